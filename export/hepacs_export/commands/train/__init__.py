@@ -1,0 +1,1 @@
+"""Train models on public data or on your own patients."""

@@ -1,0 +1,3 @@
+from hepacs.shell import main
+
+main()

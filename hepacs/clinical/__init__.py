@@ -1,0 +1,1 @@
+"""Clinical data: what hepacs knows of a patient besides the scan."""

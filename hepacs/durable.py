@@ -1,0 +1,42 @@
+"""Writing files so that they survive a power cut."""
+
+import os
+import uuid
+from pathlib import Path
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's entries, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_tree(folder: Path) -> None:
+    """Flush a folder, all that it holds, and its own entry in its parent."""
+    for path in (*folder.rglob("*"), folder, folder.parent):
+        sync(path)
+
+
+def make_folder(folder: Path) -> None:
+    """Create a folder and its missing parents, closed to other users, and flush their entries."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(mode=0o750, exist_ok=True)
+        sync(folder.parent)
+
+
+def write_durably(path: Path, *chunks: bytes | memoryview) -> None:
+    """Write a file whole or not at all."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync(path.parent)

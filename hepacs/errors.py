@@ -1,0 +1,25 @@
+"""Failures that a person can act on. Their messages name the cause and never a patient."""
+
+
+class HepacsError(Exception):
+    """The work could not be done."""
+
+    exit_status = 1
+
+
+class InputError(HepacsError):
+    """The input or the usage is wrong, so trying again cannot help."""
+
+    exit_status = 2
+
+
+class NeedsReview(HepacsError):
+    """A result might be wrong, so a person has to look first."""
+
+    exit_status = 3
+
+
+class Skipped(HepacsError):
+    """There is nothing here for hepacs to analyse."""
+
+    exit_status = 3

@@ -1,0 +1,1 @@
+"""The hospital's side of hepacs: receiving, delivering and the clinical interfaces."""

@@ -1,0 +1,38 @@
+import os
+import zipfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public imaging and clinical data, which is not part of the project."""
+    folder = os.environ.get("HEPACS_TEST_DATA")
+    if not folder:
+        pytest.skip("HEPACS_TEST_DATA does not name the folder of public data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def real_series(real_data, tmp_path_factory):
+    """Gives a read-only folder with one real series, by a short name."""
+    archives = {
+        "hcc_ct": "hcc_tace_seg/HCC_007_s4_contrast.zip",
+        "unenhanced_ct": "hcc_tace_seg/HCC_007_s2_precontrast.zip",
+        "delayed_mr": "tcga_lihc/TCGA-DD-A4NJ_s17_vibe_delayed.zip",
+        "sparse_ct": "ircad/3Dircadb2_expiration_ct.zip",
+    }
+    root = tmp_path_factory.mktemp("real")
+
+    def unpack(name):
+        if not (root / name).exists():
+            with zipfile.ZipFile(real_data / "imaging/dicom" / archives[name]) as archive:
+                archive.extractall(root / name)
+        return root / name
+
+    return unpack
