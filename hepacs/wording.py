@@ -1,0 +1,301 @@
+"""The sentences and the rounding that people see, the same in every kind of report."""
+
+import math
+from typing import NamedTuple
+
+from hepacs import codes
+from hepacs.evidence import Evidence
+from hepacs.result import (
+    DISCLAIMER,
+    ClinicalInput,
+    Contribution,
+    Criterion,
+    Finding,
+    Lesion,
+    ModelUse,
+    Prediction,
+    Recommendation,
+    Result,
+    Source,
+    Status,
+    SurvivalEstimate,
+    Withheld,
+)
+
+IF_HCC = "If this lesion is HCC"
+NO_LESION = "No lesion found"
+NO_LESION_CAVEAT = "Automatic segmentation misses lesions, so this does not rule one out."
+GENERATED = "Generated images, not a patient."
+
+# Cohorts disagree by more than this. One step for all figures also keeps RFS at or below OS.
+PERCENT_STEP = 5
+
+_UNFINISHED = {
+    Status.NEEDS_REVIEW: "Needs review: a person has to look before there is a result",
+    Status.SKIPPED: "Skipped: this study was not analysed",
+    Status.FAILED: "Failed: this study could not be analysed",
+}
+
+
+class Section(NamedTuple):
+    title: str
+    lines: list[str]
+
+
+def rounded_percent(probability: float) -> int:
+    """A probability in steps of five per cent. 1 and 99 stand for the ends, as nothing here is certain."""
+    return min(max(PERCENT_STEP * math.floor(probability * 100 / PERCENT_STEP + 0.5), 1), 99)
+
+
+def rounded_interval(lower: float, upper: float) -> tuple[int, int]:
+    """An interval in per cent, rounded outwards so that it never looks narrower than it is."""
+    low, high = (round(end * 100 / PERCENT_STEP, 6) for end in (lower, upper))
+    return PERCENT_STEP * math.floor(low), PERCENT_STEP * math.ceil(high)
+
+
+def percent(probability: float) -> str:
+    shown = rounded_percent(probability)
+    if shown % PERCENT_STEP == 0:
+        return f"about {shown}%"
+    return f"under {PERCENT_STEP}%" if shown < PERCENT_STEP else f"over {100 - PERCENT_STEP}%"
+
+
+def interval(lower: float, upper: float) -> str:
+    return "{} to {}%".format(*rounded_interval(lower, upper))
+
+
+def number(value: float) -> str:
+    """Three significant digits, all of a whole number's, and never an exponent."""
+    decimals = max(2 - math.floor(math.log10(abs(value))), 0) if value else 0
+    text = f"{value:.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def volume(ml: float) -> str:
+    if ml < 0.1:
+        return "under 0.1 mL"
+    return f"{ml:.1f} mL" if ml < 99.95 else f"{ml:.0f} mL"
+
+
+def length(mm: float) -> str:
+    return f"{mm:.0f} mm"
+
+
+def horizon(months: int) -> str:
+    count, unit = (months // 12, "year") if months % 12 == 0 else (months, "month")
+    return f"{count} {unit}{'' if count == 1 else 's'}"
+
+
+def evidence(level: Evidence) -> str:
+    return f"{level.value} ({level.meaning})"
+
+
+def counted_lesions(result: Result) -> list[Lesion]:
+    return [lesion for lesion in result.lesions if not lesion.doubtful]
+
+
+def headline(result: Prediction) -> str:
+    """What a report opens with. Takes a whole Result, or the Prediction for a row of clinical data."""
+    if isinstance(result, Result) and result.status is not Status.DONE:
+        return _UNFINISHED[result.status]
+    if result.recommendation:
+        choice = codes.CHOICES[result.recommendation.choice].meaning
+        return choice if result.hcc_recorded else f"{IF_HCC}: {_within_sentence(choice)}"
+    if isinstance(result, Result) and result.liver_volume_ml is not None and not counted_lesions(result):
+        return "Only doubtful lesions found" if result.lesions else NO_LESION
+    if result.survival and not result.hcc_recorded:
+        return f"{IF_HCC}: survival estimates, with no recommendation"
+    return "No recommendation"
+
+
+def explanation(result: Prediction) -> list[str]:
+    """The sentences under the headline."""
+    lines = []
+    if isinstance(result, Result):
+        lines += [result.reason] if result.reason else []
+        if result.mask_source == "model" and result.status is Status.DONE and not counted_lesions(result):
+            lines.append(NO_LESION_CAVEAT)
+    if result.recommendation:
+        lines.append(result.recommendation.grounds)
+    return [sentence(line) for line in lines if line.strip()]
+
+
+def sentence(text: str) -> str:
+    """`text` with a capital and a full stop."""
+    text = text.strip()
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "!", "?")) else ".")
+
+
+def source(images: Source) -> str:
+    parts = [
+        images.modality,
+        images.description,
+        images.date.isoformat() if images.date else "",
+        images.scanner,
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def mask(result: Result) -> str:
+    origin = "Outlined by a person" if result.mask_source == "person" else "Outlined automatically"
+    return f"{origin}. Evidence: {evidence(result.mask_evidence)}" if result.mask_evidence else origin
+
+
+def lesion_name(lesion: Lesion, hcc_recorded: bool) -> str:
+    """hepacs does not diagnose: a lesion is a mass until somebody records HCC."""
+    if lesion.doubtful:
+        return f"Doubtful mass {lesion.number}"
+    return f"{'Tumour' if hcc_recorded else 'Mass'} {lesion.number}"
+
+
+def lesion_role(lesion: Lesion) -> codes.Code:
+    if lesion.doubtful:
+        return codes.DOUBTFUL_LESION
+    return codes.INDEX_LESION if lesion.is_index else codes.FURTHER_LESION
+
+
+def lesion(found: Lesion, hcc_recorded: bool) -> str:
+    note = " (not counted)" if found.doubtful else " (index lesion)" if found.is_index else ""
+    size = f"long axis {length(found.long_axis_mm)}, volume {volume(found.volume_ml)}"
+    return f"{lesion_name(found, hcc_recorded)}: {size}{note}"
+
+
+def criterion_basis(item: Criterion) -> str:
+    return "; ".join(filter(None, [codes.ANSWER_SOURCES[item.source].meaning.lower(), item.detail]))
+
+
+def criterion(item: Criterion) -> str:
+    return f"{codes.CRITERIA[item.name].meaning}: {item.answer} ({criterion_basis(item)})"
+
+
+def contribution(item: Contribution) -> str:
+    points = round(abs(item.effect) * 100)
+    amount = f"{points} point{'' if points == 1 else 's'}" if points else "under 1 point"
+    return f"{item.name}: {amount} towards {'AR' if item.effect > 0 else 'NAR'}"
+
+
+def recommendation_notes(advice: Recommendation) -> list[str]:
+    """What follows the criteria: DeepDMLR's view, and what would make the choice final."""
+    lines = []
+    if advice.probability_ar is not None:
+        lines.append(f"{codes.PROBABILITY_AR.meaning}: {percent(advice.probability_ar)}")
+    if advice.contributions:
+        lines.append("Moved most by " + "; ".join(map(contribution, advice.contributions)))
+    if advice.would_settle:
+        lines.append("Would settle it: " + "; ".join(advice.would_settle))
+    return lines
+
+
+def survival_label(estimate: SurvivalEstimate) -> str:
+    label = f"{codes.ENDPOINTS[estimate.endpoint].meaning} at {horizon(estimate.months)}"
+    if estimate.operation == "any":
+        return label
+    return f"{label} {_within_sentence(codes.OPERATIONS[estimate.operation].meaning)}"
+
+
+def survival(estimate: SurvivalEstimate) -> str:
+    figures = f"{percent(estimate.probability)} ({interval(estimate.lower, estimate.upper)})"
+    return f"{survival_label(estimate)}: {figures}"
+
+
+def survival_notes(prediction: Prediction) -> list[str]:
+    """How the estimates are to be read."""
+    operations = {estimate.operation for estimate in prediction.survival}
+    lines = []
+    if operations and not prediction.hcc_recorded:
+        lines.append(f"{IF_HCC} and is resected.")
+    if "any" in operations:
+        lines.append("One estimate stands for both operations.")
+    if operations - {"any"}:
+        lines.append("Figures by operation describe patients who had it, not the effect of choosing it.")
+    if any(estimate.endpoint == "RFS" for estimate in prediction.survival):
+        lines.append("Recurrence-free means alive without recurrence.")
+    return lines
+
+
+def is_probability(item: Finding) -> bool:
+    """Unit '1' is also that of scores and ratios, which must not be shown in per cent."""
+    named = any(
+        word in f"{item.name} {item.label}".lower() for word in ("probab", "risk", "surviv", "chance")
+    )
+    return named and item.unit == "1" and not isinstance(item.value, str) and 0 <= item.value <= 1
+
+
+def finding(item: Finding) -> str:
+    if isinstance(item.value, str):
+        return f"{item.label}: {item.value}"
+    ends = None if item.lower is None or item.upper is None else (item.lower, item.upper)
+    if is_probability(item):
+        return f"{item.label}: {percent(item.value)}" + (f" ({interval(*ends)})" if ends else "")
+    spread = f" ({number(ends[0])} to {number(ends[1])})" if ends else ""
+    return f"{item.label}: {number(item.value)}{_unit(item.unit)}{spread}"
+
+
+def withheld(item: Withheld) -> str:
+    return f"{item.what[:1].upper()}{item.what[1:]}: {item.reason}"
+
+
+def input_value(item: ClinicalInput) -> str:
+    if isinstance(item.value, bool):
+        return "yes" if item.value else "no"
+    value = item.value if isinstance(item.value, str) else number(item.value)
+    return f"{item.comparator}{value}{_unit(item.unit)}"
+
+
+def input_origin(item: ClinicalInput) -> str:
+    return ", ".join(filter(None, [item.source, item.date.isoformat() if item.date else ""]))
+
+
+def clinical_input(item: ClinicalInput) -> str:
+    return f"{item.label}: {input_value(item)} ({input_origin(item)})"
+
+
+def model(use: ModelUse) -> str:
+    return f"{use.name} {use.version}: {evidence(use.evidence)}" + (
+        f". {sentence(use.note)}" if use.note else ""
+    )
+
+
+def sections(result: Prediction) -> list[Section]:
+    """Everything after the headline and its explanation. Empty sections are left out."""
+    advice = result.recommendation
+    grounds = [*map(criterion, advice.criteria), *recommendation_notes(advice)] if advice else []
+    found = [
+        Section("Liver and lesions", _measurements(result) if isinstance(result, Result) else []),
+        Section("Recommendation", [*grounds, f"Evidence: {evidence(advice.evidence)}"] if advice else []),
+        Section(
+            "Survival", [*(f"{survival(e)} [{e.evidence}]" for e in result.survival), *survival_notes(result)]
+        ),
+        Section("Further findings", [f"{finding(item)} [{item.evidence}]" for item in result.findings]),
+        Section("Withheld", [withheld(item) for item in result.withheld]),
+        Section("Not checked", ["; ".join(result.unchecked)] if result.unchecked else []),
+        Section("Inputs", [clinical_input(item) for item in result.inputs]),
+        Section("Models", [model(use) for use in result.models]),
+    ]
+    return [section for section in found if section.lines]
+
+
+def as_text(result: Prediction) -> str:
+    """A whole Result, or a Prediction, as plain text. It names no patient."""
+    blocks = ["\n".join([headline(result), *explanation(result)])]
+    blocks += ["\n  ".join([section.title, *section.lines]) for section in sections(result)]
+    generated = isinstance(result, Result) and result.source is not None and result.source.generated
+    return "\n\n".join([*blocks, *([GENERATED] if generated else []), DISCLAIMER])
+
+
+def _measurements(result: Result) -> list[str]:
+    if result.liver_volume_ml is None:
+        return []
+    lines = [f"Images: {source(result.source)}"] if result.source else []
+    lines.append(f"{codes.LIVER_VOLUME.meaning}: {volume(result.liver_volume_ml)}")
+    if result.lesions and result.tumour_free_volume_ml is not None:
+        lines.append(f"{codes.TUMOUR_FREE_VOLUME.meaning}: {volume(result.tumour_free_volume_ml)}")
+    return [*lines, *(lesion(found, result.hcc_recorded) for found in result.lesions), mask(result)]
+
+
+def _unit(unit: str) -> str:
+    return "" if unit in ("", "1") else unit if unit == "%" else f" {unit}"
+
+
+def _within_sentence(text: str) -> str:
+    return text[:1].lower() + text[1:]
