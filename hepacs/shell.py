@@ -41,7 +41,9 @@ class _Folder(TyperGroup):
                 elif (path / "__init__.py").exists():
                     groups.setdefault(command, {})[module] = path
         for command, folders in groups.items():
-            self.add_command(_Folder(command, _summary(next(iter(folders.values())) / "__init__.py"), folders))
+            self.add_command(
+                _Folder(command, _summary(next(iter(folders.values())) / "__init__.py"), folders)
+            )
 
     def list_commands(self, ctx: Any) -> list[str]:
         return sorted(self.commands)

@@ -1,0 +1,149 @@
+"""Settings: a TOML file, with HEPACS_ environment variables over it."""
+
+import difflib
+import tomllib
+import typing
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    IPvAnyNetwork,
+    SecretStr,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from hepacs.errors import InputError
+
+DEFAULT_FILE = Path("hepacs.toml")
+_file_folder: ContextVar[Path] = ContextVar("folder of the settings file")
+
+Location = Annotated[Path, AfterValidator(lambda path: (_file_folder.get(Path()) / path).absolute())]
+"""A path; a relative one starts at the settings file, so every process finds the same place."""
+AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[ -\[\]-~]{1,16}$")]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Output = Literal["seg", "measurements", "decision", "report", "summary"]
+Queue = Literal["gpu", "cpu"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Listener(Section):
+    ae_title: AeTitle = Field(default="HEPACS", description="The title that senders call.")
+    host: str = Field(default="127.0.0.1", description="The address to listen on.")
+    port: Port = 11112
+    max_associations: int = Field(default=32, ge=1, description="More are told to try again later.")
+    max_object_mb: int = Field(default=2048, ge=1, description="The largest DICOM object taken.")
+    max_spool_gb: float = Field(default=1000, gt=0, description="The most that kept images may fill.")
+    min_free_disk_mb: int = Field(default=1024, ge=0, description="Below this, images are refused.")
+
+
+class Peer(Section):
+    ae_title: AeTitle
+    host: str = Field(description="Where results go, and the address that the peer may send from.")
+    port: Port = 104
+    sends_from: list[IPvAnyNetwork] = Field(default=[], description="Further addresses it may send from.")
+    arterial_only: bool = Field(default=False, description="Its routing has already chosen the phase.")
+    trusted_for_corrections: bool = Field(default=False, description="Its SEGs replace hepacs's mask.")
+    deliver: bool = Field(default=True, description="Results go to this peer.")
+    outputs: list[Output] = Field(default=list(typing.get_args(Output)), description="Which ones it gets.")
+    after_sign_off: bool = Field(default=False, description="It gets a result only once that is signed.")
+    notices: bool = Field(default=False, description="It gets a notice of a failure or a need for review.")
+
+
+class Intake(Section):
+    quiet_seconds: float = Field(default=10, ge=0, description="The wait for a better phase of a study.")
+    patience_seconds: float = Field(
+        default=60, ge=0, description="The wait for a series that nothing shows to be complete."
+    )
+
+
+class Worker(Section):
+    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="Where the segmenter runs.")
+    queues: list[Queue] = Field(
+        default=["gpu", "cpu"], min_length=1, description="`gpu` segments; `cpu` does the rest."
+    )
+    processes: int = Field(default=1, ge=1, description="Jobs at a time.")
+    radiomics_engine: Literal["hepacs", "pyradiomics"] = "hepacs"
+    lease_seconds: float = Field(default=60, gt=0, description="A silent worker loses its job after this.")
+    time_limit_seconds: int = Field(default=1800, gt=0, description="An attempt is killed after this.")
+    max_attempts: int = Field(default=3, ge=1, description="A job that kills this many workers is parked.")
+
+
+class Console(Section):
+    port: Port = 8080
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="HEPACS_", env_nested_delimiter="__", extra="forbid", frozen=True
+    )
+
+    data_dir: Location = Field(default=Path("hepacs-data"), description="Images, results and models.")
+    database_url: SecretStr | None = Field(default=None, description="Default: SQLite under data_dir.")
+    broker_url: SecretStr | None = Field(default=None, description="Default: a folder under data_dir.")
+    shadow: bool = Field(default=False, description="Analyse, but send nothing to anyone.")
+    listener: Listener = Listener()
+    peers: list[Peer] = []
+    intake: Intake = Intake()
+    worker: Worker = Worker()
+    console: Console = Console()
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], *_: Any, **sources: PydanticBaseSettingsSource
+    ) -> tuple[PydanticBaseSettingsSource, ...]:  # type: ignore[override]
+        return sources["env_settings"], sources["init_settings"]
+
+    @model_validator(mode="after")
+    def _peers_are_distinct(self) -> Self:
+        titles = [peer.ae_title for peer in self.peers]
+        if len(set(titles)) < len(titles):
+            raise ValueError("two peers have the same ae_title")
+        return self
+
+    def peer(self, ae_title: str) -> Peer | None:
+        return next((peer for peer in self.peers if peer.ae_title == ae_title), None)
+
+    @property
+    def models_dir(self) -> Path:
+        return self.data_dir / "models"
+
+
+def load_settings(file: Path | None = None) -> Settings:
+    """The settings in `file`, or else in hepacs.toml in the current folder if there is one."""
+    if file is None and DEFAULT_FILE.exists():
+        file = DEFAULT_FILE
+    token = _file_folder.set(file.parent if file else Path())
+    try:
+        return Settings(**(tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}))
+    except ValidationError as error:
+        problems = "\n".join(f"  {_explain(problem)}" for problem in error.errors())
+        raise InputError(f"The settings are not valid:\n{problems}") from None
+    except ValueError as error:
+        raise InputError(f"The settings in {file or 'the environment'} cannot be read: {error}") from None
+    finally:
+        _file_folder.reset(token)
+
+
+def _explain(problem: Any) -> str:
+    """One validation problem, without its value, which may be a secret."""
+    name = ".".join(str(part) for part in problem["loc"]) or "settings"
+    if problem["type"] != "extra_forbidden":
+        return f"{name}: {problem['msg']}"
+    section: Any = Settings
+    for part in problem["loc"][:-1]:
+        if isinstance(part, str):
+            annotation = section.model_fields[part].annotation
+            section = next(iter(typing.get_args(annotation)), annotation)
+    close = difflib.get_close_matches(str(problem["loc"][-1]), section.model_fields, n=1)
+    return f"{name}: there is no such setting." + (f" Did you mean {close[0]}?" if close else "")

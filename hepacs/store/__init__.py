@@ -1,0 +1,1 @@
+"""The job database, which is the truth about every scan, result and delivery."""

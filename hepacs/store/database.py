@@ -1,0 +1,111 @@
+"""Connections to the job database, on SQLite or PostgreSQL."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+from sqlalchemy.orm import Session
+
+from hepacs.durable import make_folder
+from hepacs.errors import HepacsError, InputError
+from hepacs.settings import Settings
+
+MIGRATIONS = Path(__file__).parent / "migrations"
+
+
+class DatabaseUnavailable(HepacsError):
+    """The database is down, locked or full. The same work may succeed later."""
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        """Open the site's database, creating its tables or bringing them up to date."""
+        make_folder(settings.data_dir)
+        self.engine = _engine(settings)
+        self._writer = self.engine.execution_options(hepacs_writes=True)
+        with self.read() as session:
+            up_to_date = _revision(session.connection()) == newest_revision()
+        if not up_to_date:
+            self._upgrade()
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """One transaction, durable when the block ends."""
+        with _reachable(), Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        with _reachable(), Session(self.engine) as session:
+            yield session
+
+    def _upgrade(self) -> None:
+        # Alembic is slow to import, and seldom needed.
+        from alembic import command
+        from alembic.config import Config
+        from alembic.util import CommandError
+
+        with self.write() as session:
+            if self.engine.dialect.name == "postgresql":
+                # Service and workers may start together; SQLite's write lock does the same there.
+                session.execute(text("SELECT pg_advisory_xact_lock(hashtext('hepacs migrations'))"))
+            config = Config(attributes={"connection": session.connection()})
+            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            try:
+                command.upgrade(config, "head")
+            except CommandError as error:
+                raise HepacsError(f"The database was written by a newer hepacs: {error}") from error
+
+
+def newest_revision() -> str:
+    """Migrations are files named 0001_what.py, in order."""
+    return max(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.scalar(text("SELECT version_num FROM alembic_version"))
+
+
+@contextmanager
+def _reachable() -> Iterator[None]:
+    try:
+        yield
+    except (OperationalError, InterfaceError, PoolTimeout) as error:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+        raise DatabaseUnavailable(f"The database cannot be used: {cause}") from error
+
+
+def _engine(settings: Settings) -> Engine:
+    url = URL.create("sqlite", database=str(settings.data_dir / "hepacs.db"))
+    if settings.database_url:
+        try:
+            url = make_url(settings.database_url.get_secret_value())
+        except (ArgumentError, ValueError):
+            raise InputError("database_url must look like postgresql://user:password@host/name.") from None
+    # Parameters hold patient identifiers, which must not reach a log by way of an exception.
+    options: dict[str, Any] = {"hide_parameters": True, "max_overflow": 40}
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        url = url.set(drivername="postgresql+psycopg")
+        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **options)
+    if url.get_backend_name() != "sqlite":
+        raise InputError(f"database_url names {url.get_backend_name()}; hepacs runs on PostgreSQL or SQLite.")
+    engine = create_engine(url, connect_args={"timeout": 20, "isolation_level": None}, **options)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # SQLite has no row locks, so a writer takes the whole database before it reads.
+        writes = connection.get_execution_options().get("hepacs_writes")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine

@@ -1,0 +1,107 @@
+"""Changes to a job that come from outside the worker: new inputs, and people's decisions."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Literal
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from hepacs.errors import InputError
+from hepacs.settings import Queue
+from hepacs.store import outbox
+from hepacs.store.base import after
+from hepacs.store.review import Review
+from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study
+
+_LARGEST_ID = 2**63 - 1
+
+
+def get(session: Session, job_id: int, *, lock: bool = False) -> Job:
+    job = session.get(Job, job_id, with_for_update=lock or None) if 0 < job_id <= _LARGEST_ID else None
+    if job is None:
+        raise InputError(f"There is no job {job_id}. `hepacs jobs list` shows those there are.")
+    return job
+
+
+def instances(session: Session, job: Job, *roles: Role) -> list[Instance]:
+    """The objects of the job's study that have one of `roles`, in their order of arrival."""
+    query = select(Instance).join(Series).where(Series.study_id == job.study_id, Instance.role.in_(roles))
+    return list(session.scalars(query.order_by(Instance.id)))
+
+
+def inputs_changed(job: Job, status: JobStatus, queue: Queue, delay: float = 0) -> None:
+    """Have a locked job run again. Whatever a worker is computing from the old inputs will be dropped."""
+    job.revision += 1
+    job.attempts = 0
+    if job.status is not JobStatus.CANCELLED:
+        job.status, job.reason, job.queue, job.due_at = status, None, queue, after(delay)
+
+
+def reissue_for_patients(session: Session, patient_ids: Iterable[str]) -> None:
+    """Rerun prediction for these patients' scans. Only a result that then differs is issued."""
+    remaining = iter(sorted(set(patient_ids) - {""}))
+    while batch := list(islice(remaining, 500)):
+        query = select(Job).join(Study).where(Study.patient_id.in_(batch)).order_by(Job.id)
+        for job in session.scalars(query.with_for_update(of=Job)):
+            if job.due_at is not None:
+                job.revision += 1
+            elif job.status in (JobStatus.DONE, JobStatus.NEEDS_REVIEW) and job.chosen:
+                # Messages of one lab order come moments apart, and should give one new version.
+                inputs_changed(job, JobStatus.QUEUED, "cpu", delay=2)
+
+
+def retry(
+    session: Session,
+    job_id: int,
+    *,
+    series: str | None = None,
+    part: str | None = None,
+    mask: Literal["accept", "dismiss"] | None = None,
+    keep_first: bool = False,
+) -> Job:
+    """A person runs the job again, and may settle what it was waiting for."""
+    job = get(session, job_id, lock=True)
+    decisions: dict[str, object] = {
+        "images_complete": job.status is JobStatus.NEEDS_REVIEW,
+        "replaces_result": job.current.id if job.current else None,
+    }
+    if part and not series:
+        raise InputError("A part belongs to a series: name the series too.")
+    if series:
+        if series not in {each.series_instance_uid for each in job.study.series}:
+            raise InputError(f"Job {job_id} has no such series. `hepacs jobs show {job_id}` lists them.")
+        decisions |= {"series_instance_uid": series, "part": part}
+        job.chosen = None
+    if mask:
+        _settle_masks(session, job, mask)
+    if keep_first:
+        for instance in instances(session, job, Role.CONFLICT):
+            instance.role = Role.DISMISSED
+    job.review = Review.model_validate(job.review | decisions).model_dump(mode="json")
+    job.status = JobStatus.QUEUED
+    inputs_changed(job, JobStatus.QUEUED, "gpu")
+    return job
+
+
+def _settle_masks(session: Session, job: Job, decision: Literal["accept", "dismiss"]) -> None:
+    offered = instances(session, job, Role.OFFERED_MASK)
+    if decision == "dismiss" and not offered:
+        offered = instances(session, job, Role.MASK)[-1:]
+    if not offered:
+        raise InputError(f"Job {job.id} has no segmentation to {decision}.")
+    for instance in offered:
+        instance.role = Role.DISMISSED
+    if decision == "accept":
+        offered[-1].role = Role.MASK
+
+
+def cancel(session: Session, job_id: int) -> Job:
+    """Stop the job and its undelivered files. It stays stopped until a person retries it."""
+    job = get(session, job_id, lock=True)
+    undelivered = sum(outbox.cancel(result) for result in job.results)
+    if job.status is JobStatus.DONE and not undelivered:
+        raise InputError(f"Job {job_id} is done and has nothing left to send, so there is nothing to cancel.")
+    job.revision += 1
+    job.status, job.reason, job.due_at = JobStatus.CANCELLED, "Cancelled by a person.", None
+    return job

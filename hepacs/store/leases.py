@@ -1,0 +1,94 @@
+"""The queue: workers claim jobs under a lease, and a sweeper frees the leases that lapse."""
+
+import datetime as dt
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, func, select
+from sqlalchemy.orm import Session
+
+from hepacs.settings import Queue, Worker
+from hepacs.store.base import after, now
+from hepacs.store.tables import Job, JobStatus
+
+
+@dataclass(frozen=True)
+class Claim:
+    job_id: int
+    revision: int
+    lease: str
+
+
+def _is_claimable() -> ColumnElement[bool]:
+    return (Job.due_at <= now()) & Job.lease.is_(None)
+
+
+def claim(session: Session, queues: Collection[Queue], lease_seconds: float) -> Claim | None:
+    """Take the next job: live scans before backfill, then the longest waiting."""
+    query = select(Job).where(_is_claimable(), Job.queue.in_(queues)).order_by(Job.backfill, Job.due_at)
+    job = session.scalar(query.limit(1).with_for_update(skip_locked=True))
+    if job is None:
+        return None
+    job.lease, job.lease_ends_at = uuid.uuid4().hex, after(lease_seconds)
+    job.status = JobStatus.RUNNING
+    job.attempts += 1
+    return Claim(job.id, job.revision, job.lease)
+
+
+def claimable(session: Session) -> dict[str, int]:
+    """How many jobs wait for a worker, by queue."""
+    rows = session.execute(select(Job.queue, func.count()).where(_is_claimable()).group_by(Job.queue))
+    return dict(rows.all())
+
+
+def _leased(session: Session, claim: Claim) -> Job | None:
+    return session.scalar(select(Job).filter_by(id=claim.job_id, lease=claim.lease).with_for_update())
+
+
+def renew(session: Session, claim: Claim, lease_seconds: float) -> None:
+    if job := _leased(session, claim):
+        job.lease_ends_at = after(lease_seconds)
+
+
+def holds(session: Session, claim: Claim) -> bool:
+    """Whether work under this claim can still be committed."""
+    query = select(Job.id).filter_by(id=claim.job_id, lease=claim.lease, revision=claim.revision)
+    return session.scalar(query) is not None
+
+
+def release(session: Session, claim: Claim) -> Job | None:
+    """End the lease. Gives the locked job only if the lease held and its inputs are still the same."""
+    job = _leased(session, claim)
+    if job is None:
+        return None
+    job.lease = job.lease_ends_at = None
+    if job.revision == claim.revision:
+        return job
+    job.attempts = 0
+    if job.status is JobStatus.RUNNING:
+        job.status = JobStatus.QUEUED
+    return None
+
+
+def settle(job: Job, status: JobStatus, reason: str | None, due_at: dt.datetime | None = None) -> None:
+    """Record how an attempt that ran to its end left the job."""
+    job.status, job.reason, job.due_at, job.attempts = status, reason, due_at, 0
+
+
+def free_lapsed(session: Session, worker: Worker) -> list[Job]:
+    """Queue again the jobs whose worker fell silent, and park those that keep doing that to workers."""
+    jobs = list(
+        session.scalars(select(Job).where(Job.lease_ends_at < now()).with_for_update(skip_locked=True))
+    )
+    for job in jobs:
+        job.lease = job.lease_ends_at = None
+        if job.status is JobStatus.RUNNING and job.attempts >= worker.max_attempts:
+            reason = (
+                f"The worker died or hung on this job {job.attempts} times, perhaps for lack of memory. "
+                f"Look at the worker's log, then run `hepacs jobs retry {job.id}`."
+            )
+            settle(job, JobStatus.PARKED, reason)
+        elif job.status is JobStatus.RUNNING:
+            job.status = JobStatus.QUEUED
+    return jobs

@@ -1,0 +1,43 @@
+"""Which files of a result go to which destination."""
+
+from collections.abc import Collection, Iterator
+
+from hepacs.result import Status
+from hepacs.settings import Settings
+from hepacs.store.tables import Delivery, DeliveryStatus, StoredResult
+
+NOTICE = "notice.dcm"
+
+
+def plan(result: StoredResult, files: Collection[str], settings: Settings) -> None:
+    """Queue the result's files wherever the settings want them and they are not yet queued or sent."""
+    if settings.shadow:
+        return
+    planned = {
+        (delivery.destination, delivery.file)
+        for delivery in result.deliveries
+        if delivery.status is not DeliveryStatus.CANCELLED
+    }
+    for destination, file, after_sign_off in _wanted(result, settings):
+        if file in files and (destination, file) not in planned:
+            status = (
+                DeliveryStatus.HELD if after_sign_off and not result.signed_at else DeliveryStatus.PENDING
+            )
+            result.deliveries.append(Delivery(destination=destination, file=file, status=status))
+
+
+def _wanted(result: StoredResult, settings: Settings) -> Iterator[tuple[str, str, bool]]:
+    for peer in settings.peers:
+        if peer.deliver and result.status == Status.DONE:
+            yield from ((peer.ae_title, f"{output}.dcm", peer.after_sign_off) for output in peer.outputs)
+        elif peer.deliver and peer.notices and result.status != Status.SKIPPED:
+            yield peer.ae_title, NOTICE, False
+
+
+def cancel(result: StoredResult) -> int:
+    """Cancel what has not gone out yet, and say how many files that was."""
+    waiting = (DeliveryStatus.HELD, DeliveryStatus.PENDING)
+    undelivered = [delivery for delivery in result.deliveries if delivery.status in waiting]
+    for delivery in undelivered:
+        delivery.status = DeliveryStatus.CANCELLED
+    return len(undelivered)

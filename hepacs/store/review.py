@@ -1,0 +1,22 @@
+"""What a job remembers between its runs."""
+
+from hepacs.result import SeriesVerdict, Value
+
+
+class Review(Value):
+    """A person's decisions about a job."""
+
+    series_instance_uid: str | None = None
+    part: str | None = None
+    images_complete: bool = False
+    """The images are all there, although their transfer broke off."""
+    replaces_result: int | None = None
+    """The signed or retracted result that may be replaced."""
+
+
+class ChosenSeries(Value):
+    """The choice of phase, which then needs the study's other series no more."""
+
+    series_instance_uid: str
+    part: str
+    verdicts: list[SeriesVerdict]

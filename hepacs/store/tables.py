@@ -1,0 +1,211 @@
+"""The tables that follow a scan from its arrival to the delivery of its result."""
+
+import datetime as dt
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import ForeignKey, Index, UniqueConstraint, text
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from hepacs.store.base import Base, now
+
+
+class JobStatus(StrEnum):
+    RECEIVING = "receiving"
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"  # analysed, but more images may still come
+    DONE = "done"
+    NEEDS_REVIEW = "needs_review"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    PARKED = "parked"  # it kept killing its worker
+    CANCELLED = "cancelled"
+
+
+class Role(StrEnum):
+    """What a received object is to its job."""
+
+    IMAGE = "image"
+    OTHER = "other"  # neither a CT or MR image nor a segmentation
+    MASK = "mask"  # a person's correction
+    OFFERED_MASK = "offered_mask"  # a segmentation that waits for review
+    CONFLICT = "conflict"  # contradicts what came before
+    REFUSED = "refused"  # damaged, and the sender was told so
+    DISMISSED = "dismissed"
+
+
+class TransferState(StrEnum):
+    OPEN = "open"
+    RELEASED = "released"
+    BROKEN = "broken"
+
+
+class DeliveryStatus(StrEnum):
+    HELD = "held"  # until sign-off
+    PENDING = "pending"
+    SENT = "sent"
+    REFUSED = "refused"
+    CANCELLED = "cancelled"
+
+
+def _owner(column: str) -> Any:
+    return mapped_column(ForeignKey(column, ondelete="CASCADE"), index=True)
+
+
+class Study(Base):
+    __tablename__ = "studies"
+    # Folders are named by id, so the id of an erased study must never come again.
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_instance_uid: Mapped[str] = mapped_column(unique=True)
+    patient_id: Mapped[str] = mapped_column(index=True)
+    issuer: Mapped[str] = mapped_column(default="")
+    patient_name: Mapped[str] = mapped_column(default="")
+    birth_date: Mapped[str] = mapped_column(default="")
+    sex: Mapped[str] = mapped_column(default="")
+    accession_number: Mapped[str] = mapped_column(default="", index=True)
+    date: Mapped[dt.date | None]
+    sender: Mapped[str]
+
+    job: Mapped["Job"] = relationship(back_populates="study", passive_deletes="all")
+    series: Mapped[list["Series"]] = relationship(
+        back_populates="study", order_by="Series.id", passive_deletes="all"
+    )
+
+
+class Series(Base):
+    __tablename__ = "series"
+    __table_args__ = (UniqueConstraint("study_id", "series_instance_uid"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"))
+    series_instance_uid: Mapped[str]
+    modality: Mapped[str]
+    description: Mapped[str]
+
+    study: Mapped[Study] = relationship(back_populates="series")
+
+
+class Transfer(Base):
+    """One association, or one fetch, that brought images. How it ended is evidence of completeness."""
+
+    __tablename__ = "transfers"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    sender: Mapped[str]
+    arterial_only: Mapped[bool]
+    state: Mapped[TransferState] = mapped_column(default=TransferState.OPEN, index=True)
+    opened_at: Mapped[dt.datetime] = mapped_column(default=now)
+
+
+class Instance(Base):
+    __tablename__ = "instances"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    series_id: Mapped[int] = _owner("series.id")
+    transfer_id: Mapped[int] = mapped_column(ForeignKey("transfers.id"), index=True)
+    sop_instance_uid: Mapped[str] = mapped_column(index=True)
+    role: Mapped[Role]
+    problem: Mapped[str | None]
+    path: Mapped[str | None] = mapped_column(unique=True)  # under data_dir; None once cleared
+    size: Mapped[int]
+    received_at: Mapped[dt.datetime] = mapped_column(default=now)
+
+    series: Mapped[Series] = relationship()
+    transfer: Mapped[Transfer] = relationship()
+
+
+class Job(Base):
+    __tablename__ = "jobs"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"), unique=True)
+    status: Mapped[JobStatus] = mapped_column(index=True)
+    reason: Mapped[str | None]
+    revision: Mapped[int] = mapped_column(default=0)  # counts every change of the inputs
+    backfill: Mapped[bool] = mapped_column(default=False)
+    queue: Mapped[str] = mapped_column(default="gpu")
+    due_at: Mapped[dt.datetime | None] = mapped_column(index=True)  # None: nothing to do
+    attempts: Mapped[int] = mapped_column(default=0)
+    lease: Mapped[str | None]
+    lease_ends_at: Mapped[dt.datetime | None] = mapped_column(index=True)
+    chosen: Mapped[dict[str, Any] | None]  # a ChosenSeries; forgotten when more images come
+    review: Mapped[dict[str, Any]] = mapped_column(default=dict)  # a Review
+    created_at: Mapped[dt.datetime] = mapped_column(default=now, index=True)
+    last_image_at: Mapped[dt.datetime] = mapped_column(default=now)
+    updated_at: Mapped[dt.datetime] = mapped_column(default=now, onupdate=now)
+
+    study: Mapped[Study] = relationship(back_populates="job")
+    stages: Mapped[list["Stage"]] = relationship(order_by="Stage.id", passive_deletes="all")
+    results: Mapped[list["StoredResult"]] = relationship(
+        back_populates="job", order_by="StoredResult.id", passive_deletes="all"
+    )
+
+    @property
+    def current(self) -> "StoredResult | None":
+        return next((result for result in self.results if result.is_current), None)
+
+
+class Stage(Base):
+    __tablename__ = "stages"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[int] = _owner("jobs.id")
+    revision: Mapped[int]
+    name: Mapped[str]
+    started_at: Mapped[dt.datetime]
+    seconds: Mapped[float]
+    error: Mapped[str | None]
+
+
+class StoredResult(Base):
+    __tablename__ = "results"
+    __table_args__ = (
+        Index(
+            "uq_results_current",
+            "job_id",
+            unique=True,
+            sqlite_where=text("is_current"),
+            postgresql_where=text("is_current"),
+        ),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[int] = _owner("jobs.id")
+    version: Mapped[int]
+    status: Mapped[str]
+    is_current: Mapped[bool]
+    fingerprint: Mapped[str]  # equal for results that say the same
+    folder: Mapped[str]  # under data_dir
+    document: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # a hepacs.result.Result
+    created_at: Mapped[dt.datetime] = mapped_column(default=now)
+    signed_by: Mapped[str | None]
+    signed_at: Mapped[dt.datetime | None]
+    retracted_at: Mapped[dt.datetime | None]
+
+    job: Mapped[Job] = relationship(back_populates="results")
+    deliveries: Mapped[list["Delivery"]] = relationship(
+        back_populates="result", order_by="Delivery.id", passive_deletes="all"
+    )
+
+
+class Delivery(Base):
+    """The outbox: one file of a result, for one destination."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (Index(None, "status", "destination", "due_at"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    result_id: Mapped[int] = _owner("results.id")
+    destination: Mapped[str]
+    file: Mapped[str]  # in the result's folder
+    status: Mapped[DeliveryStatus]
+    attempts: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[dt.datetime] = mapped_column(default=now)
+    sent_at: Mapped[dt.datetime | None]
+    error: Mapped[str | None]
+
+    result: Mapped[StoredResult] = relationship(back_populates="deliveries")

@@ -1,0 +1,172 @@
+"""Real servers for tests, each on a free loopback port."""
+
+import glob
+import json
+import os
+import random
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+_given_out = set()
+
+
+def free_port():
+    """A port below the ephemeral range, where no outgoing connection can take it before it is bound."""
+    while True:
+        port = random.SystemRandom().randrange(12000, 32000)
+        with socket.socket() as probe:
+            if port not in _given_out and probe.connect_ex(("127.0.0.1", port)):
+                _given_out.add(port)
+                return port
+
+
+def wait_for(condition, what, seconds=240):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting for {what} after {seconds} s"
+        time.sleep(0.1)
+    return value
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def program(name):
+    """A system program. pynetdicom's scripts of the same names, in the virtual environment, won't do."""
+    folders = ["/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"]
+    path = shutil.which(name, path=os.pathsep.join(folders + glob.glob("/usr/lib/postgresql/*/bin")))  # noqa: PTH207
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+class Server:
+    """A process that can be killed and started again."""
+
+    def __init__(self, command, log, ready, **popen):
+        self.command, self.log, self.ready, self.popen = [str(part) for part in command], log, ready, popen
+        self.process = None
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, **self.popen)
+
+        def is_up():
+            assert self.process.poll() is None, f"{self.command[0]} stopped:\n{self.log.read_text()[-3000:]}"
+            return self.ready()
+
+        wait_for(is_up, f"{self.command[0]} to start")
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            return self.process.wait(60)
+        finally:
+            self.kill()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class Orthanc(Server):
+    """A PACS called PACS, with DICOMweb at /dicom-web. It knows hepacs as the modality `hepacs`."""
+
+    def __init__(self, folder, hepacs_port=11112, plugins=(), **settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.dicom_port, http_port = free_port(), free_port()
+        self.url = f"http://127.0.0.1:{http_port}"
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        configuration = {
+            "StorageDirectory": str(folder / "storage"),
+            "IndexDirectory": str(folder / "storage"),
+            "HttpPort": http_port,
+            "RemoteAccessAllowed": False,
+            "AuthenticationEnabled": False,
+            "DicomAet": "PACS",
+            "DicomPort": self.dicom_port,
+            # Orthanc binds every interface, so it is told to take nobody but hepacs on loopback.
+            "DicomAlwaysAllowEcho": False,
+            "DicomAlwaysAllowStore": False,
+            "DicomCheckModalityHost": True,
+            "DicomModalities": {"hepacs": ["HEPACS", "127.0.0.1", hepacs_port]},
+            "SyncStorageArea": False,
+            "Plugins": ["/usr/share/orthanc/plugins/libOrthancDicomWeb.so", *plugins],
+        } | settings
+        (folder / "orthanc.json").write_text(json.dumps(configuration))
+        command = [program("Orthanc"), folder / "orthanc.json"]
+        super().__init__(command, folder / "orthanc.log", lambda: is_listening(http_port))
+
+    def upload(self, paths):
+        """Store files, and give Orthanc's id of their study."""
+        for path in paths:
+            answer = self.http.post("/instances", content=Path(path).read_bytes()).raise_for_status().json()
+        return answer["ParentStudy"]
+
+    def send(self, resource):
+        self.http.post("/modalities/hepacs/store", json={"Resources": [resource]}).raise_for_status()
+
+    def series(self, study):
+        return self.http.get(f"/studies/{study}/series").raise_for_status().json()
+
+
+class Redis(Server):
+    def __init__(self, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        port = free_port()
+        self.url = f"redis://127.0.0.1:{port}/0"
+        command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+        super().__init__(command, folder / "redis.log", lambda: is_listening(port), cwd=folder)
+
+
+class Postgres(Server):
+    def __init__(self, folder):
+        # PostgreSQL refuses to run as root.
+        owner = {"user": "postgres", "cwd": folder} if os.geteuid() == 0 else {"cwd": folder}
+        if "user" in owner:
+            shutil.chown(folder, "postgres")
+        initdb = [program("initdb"), "-D", folder / "data", "-U", "hepacs", "-A", "trust", "-E", "UTF8", "-N"]
+        subprocess.run(initdb, check=True, capture_output=True, **owner)
+        self.port = free_port()
+        self._address = ["-h", "127.0.0.1", "-p", str(self.port)]
+        command = [program("postgres"), "-D", folder / "data", "-k", "", *self._address]
+        super().__init__(command, folder / "postgres.log", self._accepts, **owner)
+
+    def _accepts(self):
+        return subprocess.run([program("pg_isready"), "-q", *self._address]).returncode == 0
+
+    def new_database(self):
+        """The URL of an empty database."""
+        name = f"test_{time.monotonic_ns()}"
+        subprocess.run([program("createdb"), *self._address, "-U", "hepacs", name], check=True)
+        return f"postgresql://hepacs@127.0.0.1:{self.port}/{name}"
+
+    def stop(self):
+        # SIGQUIT is PostgreSQL's crash: no checkpoint, and no waiting for clients.
+        self.process.send_signal(3)
+        return self.process.wait(60)
+
+
+@contextmanager
+def postgres():
+    """A running server, in a folder that its user can enter, unlike pytest's."""
+    with tempfile.TemporaryDirectory(prefix="hepacs-postgres-") as folder, Postgres(Path(folder)) as server:
+        yield server
