@@ -1,0 +1,161 @@
+"""Reading the headers of DICOM files, and noticing the files that are damaged."""
+
+import os
+import struct
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import pydicom
+from pydicom.dataset import Dataset
+from pydicom.uid import UID
+
+from hepacs.errors import InputError
+from hepacs_workers.dicom import limits
+from hepacs_workers.dicom.elements import integer, string
+from hepacs_workers.dicom.syntaxes import BIG_ENDIAN, DECODABLE, DEFLATED, EXPLICIT, IMAGE_CLASSES, IMPLICIT
+
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_ITEM = b"\xfe\xff\x00\xe0"
+_END_OF_ITEMS = b"\xfe\xff\xdd\xe0"
+_TRUNCATED = "is truncated: it ends before its pixel data does"
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """One DICOM file, without its pixels."""
+
+    path: Path
+    header: Dataset
+    defect: str | None = None
+    """Why this image cannot be used. It is kept so that its series is known to be broken."""
+    pixel_offset: int | None = None
+    """Where the pixel data's value starts in the file. None in a deflated file."""
+
+    @property
+    def is_image(self) -> bool:
+        return sop_class(self.header) in IMAGE_CLASSES
+
+    @property
+    def frame_count(self) -> int:
+        return max(integer(self.header, "NumberOfFrames"), 1)
+
+
+def sop_class(header: Dataset) -> str:
+    return string(header, "SOPClassUID") or string(header.file_meta, "MediaStorageSOPClassUID")
+
+
+def transfer_syntax(header: Dataset) -> str:
+    """As stated, or for a file without meta information as its elements are encoded."""
+    if stated := string(header.file_meta, "TransferSyntaxUID"):
+        return stated
+    implicit, little_endian = header.original_encoding
+    return IMPLICIT if implicit else EXPLICIT if little_endian else BIG_ENDIAN
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Every file under a folder, at any depth, or the one file that is named."""
+    if not folder.exists():
+        raise InputError(f"{folder} does not exist")
+    if folder.is_file():
+        return [folder]
+    return sorted(Path(root, name) for root, _, names in os.walk(folder) for name in names)
+
+
+def read_instances(paths: Iterable[Path]) -> tuple[list[Instance], list[str]]:
+    """The DICOM files among `paths`, and a sentence for each file that is unreadable or damaged."""
+    instances, problems = [], []
+    for path in paths:
+        try:
+            instance = _read(path)
+        except InputError as error:
+            problems.append(f"{path.name} {error}")
+            continue
+        instances.append(instance)
+        if instance.defect:
+            problems.append(instance.defect)
+    return instances, problems
+
+
+def _read(path: Path) -> Instance:
+    try:
+        if not path.is_file():
+            raise InputError("is not a regular file")
+        with path.open("rb") as file:
+            header = _read_header(file)
+            if sop_class(header) not in IMAGE_CLASSES:
+                return Instance(path, header)
+            try:
+                return Instance(path, header, pixel_offset=_find_pixels(file, header))
+            except InputError as error:
+                return Instance(path, header, defect=f"{path.name} {error}")
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from error
+
+
+def _read_header(file: BinaryIO) -> Dataset:
+    start = file.read(1024)
+    has_preamble = start[128:132] == b"DICM"
+    # Older archives keep the bare dataset, which opens with group 2 or 8.
+    if not has_preamble and start[:2] not in (b"\x02\x00", b"\x08\x00"):
+        raise InputError("is not a DICOM file" if start else "is empty, so not a DICOM file")
+    try:
+        if has_preamble and DEFLATED.encode() in start:
+            _check_inflation(file)
+        file.seek(0)
+        header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        known = sop_class(header)
+    except InputError:
+        raise
+    except Exception as error:  # pydicom has no one class for damaged input
+        raise InputError("is truncated or damaged: its DICOM header cannot be parsed") from error
+    if not known:
+        raise InputError("is truncated or not a DICOM file: it has no SOP class")
+    return header
+
+
+def _check_inflation(file: BinaryIO) -> None:
+    """pydicom inflates a whole file at once, so measure it first."""
+    file.seek(132)
+    meta = pydicom.filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if string(meta, "TransferSyntaxUID") != DEFLATED:
+        return
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not inflater.eof and (chunk := file.read(2**14)):
+        size += len(inflater.decompress(chunk))
+        if size > limits.MAX_INFLATED_BYTES:
+            raise InputError(f"inflates to more than the limit of {limits.MAX_INFLATED_BYTES:,} bytes")
+
+
+def _find_pixels(file: BinaryIO, header: Dataset) -> int | None:
+    """Checks that all the pixel data is there, from the end of the header at which `file` stands."""
+    syntax = transfer_syntax(header)
+    if syntax not in DECODABLE:
+        raise InputError(f"has a transfer syntax that cannot be decoded ({UID(syntax).name})")
+    frames = max(integer(header, "NumberOfFrames"), 1)
+    if frames > limits.MAX_FRAMES:
+        raise InputError(f"has {frames:,} frames, over the limit of {limits.MAX_FRAMES:,}")
+    if syntax == DEFLATED:
+        return None
+    opening = file.read(8)
+    if opening[4:6] in (b"OB", b"OW", b"UN"):
+        opening = opening[:4] + file.read(4)
+    if len(opening) < 8:
+        raise InputError(_TRUNCATED)
+    group, element, length = struct.unpack(">HHI" if syntax == BIG_ENDIAN else "<HHI", opening)
+    if (group, element) != (0x7FE0, 0x0010):
+        raise InputError("has no integer pixel data")
+    offset = file.tell()
+    if length == _UNDEFINED_LENGTH:
+        while (item := file.read(8))[:4] == _ITEM:
+            file.seek(int.from_bytes(item[4:], "little"), os.SEEK_CUR)
+        if item[:4] != _END_OF_ITEMS:
+            raise InputError(_TRUNCATED)
+    else:
+        pixels = frames * integer(header, "Rows") * integer(header, "Columns")
+        present = min(length, os.fstat(file.fileno()).st_size - offset)
+        if present < pixels * integer(header, "BitsAllocated") // 8:
+            raise InputError(_TRUNCATED)
+    return offset

@@ -1,0 +1,15 @@
+"""Sizes past which input is refused, before any memory is spent on it."""
+
+from hepacs.errors import InputError
+
+MAX_FRAMES = 20_000
+"""In one multi-frame object."""
+MAX_VOXELS = 400_000_000
+"""In one volume: 1,500 slices of 512 × 512."""
+MAX_INFLATED_BYTES = 2**30
+"""Of one deflated object, which can be read only as a whole."""
+
+
+def check_voxels(count: int) -> None:
+    if count > MAX_VOXELS:
+        raise InputError(f"the volume has {count:,} voxels, over the limit of {MAX_VOXELS:,}")

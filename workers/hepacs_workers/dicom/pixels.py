@@ -1,0 +1,92 @@
+"""Decoding pixels, one frame at a time."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+from pydicom.pixels import as_pixel_options, get_decoder
+from pydicom.uid import UID
+
+from hepacs.errors import InputError
+from hepacs_workers.dicom.elements import integer
+from hepacs_workers.dicom.frames import Frame
+from hepacs_workers.dicom.instances import Instance, transfer_syntax
+from hepacs_workers.dicom.limits import check_voxels
+from hepacs_workers.dicom.syntaxes import BIG_ENDIAN, EXPLICIT, IMPLICIT
+from hepacs_workers.volume import Volume
+
+if TYPE_CHECKING:
+    from hepacs_workers.dicom.stacks import Stack
+
+
+def load_volume(stack: "Stack") -> Volume:
+    """The stack's rescaled values. Raises InputError if it is not a regular volume or cannot be decoded."""
+    geometry = stack.geometry
+    return Volume(load_frames(stack.frames), geometry, stack.modality)
+
+
+def load_frames(frames: Sequence[Frame]) -> NDArray[np.float32]:
+    rows, columns = frames[0].shape
+    check_voxels(len(frames) * rows * columns)
+    voxels = np.empty((len(frames), rows, columns), np.float32)
+    try:
+        for plane, frame in zip(voxels, frames, strict=True):
+            plane[:] = stored_values(frame)
+            if (slope := frame.number("RescaleSlope")) and slope != 1:
+                plane *= slope
+            if intercept := frame.number("RescaleIntercept"):
+                plane += intercept
+    finally:
+        _inflated.cache_clear()
+    return voxels
+
+
+def stored_values(frame: Frame) -> NDArray[np.integer]:
+    """One frame before its rescale."""
+    instance, index = frame.instance, (frame.frame_number or 1) - 1
+    if instance.defect:
+        raise InputError(instance.defect)
+    check_voxels(frame.shape[0] * frame.shape[1])
+    syntax = transfer_syntax(instance.header)
+    try:
+        if syntax in (EXPLICIT, IMPLICIT, BIG_ENDIAN):
+            values = _read_native(frame, index, ">" if syntax == BIG_ENDIAN else "<")
+        elif instance.pixel_offset is None:
+            values = pydicom.pixels.pixel_array(_inflated(instance), index=index)
+        else:
+            values = _decode(instance, index, UID(syntax))
+        return values.reshape(frame.shape)
+    except OSError as error:
+        raise InputError(f"{instance.path.name} cannot be read: {error.strerror}") from error
+    except Exception as error:  # each codec has its own
+        cause = f"its pixel data ({UID(syntax).name}) cannot be decoded"
+        raise InputError(f"{instance.path.name} is truncated or damaged: {cause}") from error
+
+
+def _read_native(frame: Frame, index: int, byte_order: str) -> NDArray[np.integer]:
+    header = frame.instance.header
+    bits = integer(header, "BitsAllocated")
+    dtype = np.dtype(f"{byte_order}{'i' if integer(header, 'PixelRepresentation') else 'u'}{bits // 8}")
+    count = frame.shape[0] * frame.shape[1]
+    offset = (frame.instance.pixel_offset or 0) + index * count * dtype.itemsize
+    values = np.fromfile(frame.instance.path, dtype, count, offset=offset)
+    # The bits above those stored may hold anything, such as an overlay (PS3.5 8.1.1).
+    if (unused := bits - (integer(header, "BitsStored") or bits)) > 0:
+        values <<= unused
+        values >>= unused
+    return values
+
+
+def _decode(instance: Instance, index: int, syntax: UID) -> NDArray[np.integer]:
+    options = as_pixel_options(instance.header, transfer_syntax_uid=syntax, pixel_keyword="PixelData")
+    with instance.path.open("rb") as file:
+        file.seek(instance.pixel_offset or 0)
+        return get_decoder(syntax).as_array(file, index=index, **options)[0]
+
+
+@lru_cache(maxsize=1)
+def _inflated(instance: Instance) -> pydicom.Dataset:
+    return pydicom.dcmread(instance.path)

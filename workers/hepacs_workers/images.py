@@ -1,0 +1,151 @@
+"""Images and masks as files: NIfTI, or DICOM."""
+
+import gzip
+import math
+import zlib
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import NDArray
+
+from hepacs.errors import InputError
+from hepacs.result import Modality
+from hepacs_workers.dicom.instances import files_in, read_instances
+from hepacs_workers.dicom.limits import check_voxels
+from hepacs_workers.dicom.pixels import load_volume
+from hepacs_workers.dicom.seg import OFF_GRID_VOXELS, read_seg
+from hepacs_workers.dicom.stacks import find_stacks
+from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Volume
+
+_AIR_HU = -500
+
+
+def is_nifti(path: Path) -> bool:
+    return path.name.lower().endswith((".nii", ".nii.gz"))
+
+
+def read_image(path: Path, modality: Modality | None = None) -> Volume:
+    """A NIfTI file, or a folder or multi-frame file with one DICOM volume.
+
+    NIfTI does not record the modality. If none is given, an image with air at Hounsfield values is CT.
+    """
+    if is_nifti(path):
+        array, geometry = read_nifti(path)
+        voxels = array.astype(np.float32, copy=False)
+        if not np.isfinite(voxels).all():
+            raise InputError(f"{path.name} has values that are not finite numbers.")
+        return Volume(voxels, geometry, modality or _apparent_modality(voxels, path))
+    volume = _read_dicom(path)
+    if modality not in (None, volume.modality):
+        raise InputError(f"The images are {volume.modality}, not {modality}.")
+    return volume
+
+
+def _apparent_modality(voxels: NDArray[np.float32], path: Path) -> Modality:
+    sample = voxels[:, ::4, ::4]
+    if (sample < _AIR_HU).mean() > 0.01:
+        return "CT"
+    if (sample < -20).mean() > 0.05:
+        # Too negative for a magnitude image: a CT that was clipped to a window.
+        return "CT"
+    return "MR"
+
+
+def _read_dicom(path: Path) -> Volume:
+    instances, problems = read_instances(files_in(path))
+    stacks = find_stacks(instances)
+    if not stacks:
+        raise InputError(
+            f"There is no CT or MR image in {path.name}" + (f": {problems[0]}." if problems else ".")
+        )
+    volumes = [stack for stack in stacks if len(stack.frames) > 1] or stacks[:1]
+    if len(volumes) > 1:
+        labels = ", ".join(stack.label for stack in volumes)
+        raise InputError(f"{path.name} holds several volumes: {labels}. Give one, or use `hepacs run`.")
+    try:
+        return load_volume(volumes[0])
+    except InputError as error:
+        raise InputError(
+            f"Cannot use {volumes[0].label}: {'; '.join(dict.fromkeys([str(error), *problems[:1]]))}."
+        ) from error
+
+
+def read_nifti(path: Path) -> tuple[NDArray[np.generic], Geometry]:
+    """A file's values, as stored or scaled, and their grid."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist.")
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("NiftiImageIO")
+    reader.SetFileName(str(path))
+    try:
+        reader.ReadImageInformation()
+        size = reader.GetSize()
+        if len(size) < 3 or math.prod(size[3:]) > 1 or reader.GetNumberOfComponents() > 1:
+            raise InputError(f"{path.name} is not one three-dimensional volume.")
+        check_voxels(math.prod(size))
+        data_bytes = math.prod(size) * int(reader.GetMetaData("bitpix")) // 8
+        # ITK fills what a file lacks with zeros, in silence.
+        if _stored_bytes(path) < float(reader.GetMetaData("vox_offset")) + data_bytes:
+            raise EOFError
+        image = reader.Execute()
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path.name} is truncated or damaged.") from error
+    except RuntimeError as error:
+        raise InputError(f"{path.name} is not a readable NIfTI file.") from error
+    image = (
+        image[(slice(None),) * 3 + (0,) * (image.GetDimension() - 3)] if image.GetDimension() > 3 else image
+    )
+    return sitk.GetArrayFromImage(image), Geometry.of(image)
+
+
+def _stored_bytes(path: Path) -> int:
+    if path.suffix.lower() != ".gz":
+        return path.stat().st_size
+    with gzip.open(path) as file:
+        return file.seek(0, 2)
+
+
+def read_labels(path: Path, geometry: Geometry) -> NDArray[np.generic]:
+    """A mask's own label values on `geometry`. Its axes may be flipped, swapped or cropped, but not shifted."""
+    if not is_nifti(path):
+        return read_seg(path, geometry).labels
+    array, own = read_nifti(path)
+    to_image = np.linalg.inv(geometry.affine) @ own.affine
+    whole = np.rint(to_image).astype(int)
+    worst = np.abs(to_image - whole)[:3] @ (*(np.array(own.shape[::-1]) - 1), 1)
+    axes = whole[:3, :3][::-1, ::-1]
+    off_grid = (
+        f"The mask {path.name} does not lie on the grid of the image, so it may belong to another scan."
+    )
+    if worst.max() > OFF_GRID_VOXELS or not np.array_equal(axes @ axes.T, np.eye(3)):
+        raise InputError(off_grid)
+    array = array.transpose(np.abs(axes).argmax(axis=1))
+    flipped = axes.sum(axis=1) < 0
+    start = whole[2::-1, 3] - flipped * (np.array(array.shape) - 1)
+    if (start < 0).any() or (start + array.shape > geometry.shape).any():
+        raise InputError(off_grid)
+    labels = np.zeros(geometry.shape, array.dtype)
+    box = tuple(slice(first, first + length) for first, length in zip(start, array.shape, strict=True))
+    labels[box] = np.flip(array, tuple(np.flatnonzero(flipped)))
+    return labels
+
+
+def read_mask(path: Path, geometry: Geometry) -> Mask:
+    """A NIfTI file with 1 for liver and 2 for tumour, or a DICOM SEG with segments for liver and lesions."""
+    values = read_labels(path, geometry)
+    if (strange := (values != 0) & (values != LIVER) & (values != TUMOUR)).any():
+        raise InputError(
+            f"The mask {path.name} has the label {values[strange][0]}: use 1 for liver, 2 for tumour."
+        )
+    return Mask(values.astype(np.uint8, copy=False), geometry)
+
+
+def write_mask(mask: Mask, path: Path) -> None:
+    if not is_nifti(path):
+        raise InputError(f"A mask is written as NIfTI, so {path.name} must end in .nii or .nii.gz.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        sitk.WriteImage(mask.geometry.image(mask.labels), str(path), imageIO="NiftiImageIO")
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{path} cannot be written.") from error
