@@ -78,6 +78,11 @@ class Diameter(Value):
     slice_index: int
     start: tuple[float, float]
     end: tuple[float, float]
+    axial: bool = Field(
+        default=True,
+        description="False on slices that are not axial: the line then only marks the lesion, "
+        "and its length is not the axial long axis.",
+    )
 
 
 class Lesion(Value):
