@@ -1,0 +1,1 @@
+"""Measuring models: intervals, discrimination, calibration, usefulness, and the report that shows them."""

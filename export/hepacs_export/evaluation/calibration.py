@@ -1,0 +1,48 @@
+"""Whether probabilities can be taken at their word, and whether acting on them would help."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hepacs_export.evaluation.bootstrap import Floats, Interval
+from hepacs_export.evaluation.survival import Labels
+
+
+@dataclass(frozen=True)
+class RiskGroup:
+    """Patients with neighbouring probabilities."""
+
+    predicted: float
+    observed: Interval
+
+
+def observed_rate(labels: Labels) -> Interval:
+    """The weighted share of yes, with Wilson's interval at the effective number of patients."""
+    rate = float(np.average(labels.yes, weights=labels.weight))
+    pull = 1.96**2 * float((labels.weight**2).sum() / labels.weight.sum() ** 2)
+    centre = (rate + pull / 2) / (1 + pull)
+    reach = float(np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)) / (1 + pull)
+    return Interval(rate, max(min(centre - reach, rate), 0), min(max(centre + reach, rate), 1))
+
+
+def calibration_curve(labels: Labels, probability: Floats) -> list[RiskGroup]:
+    """Predicted against observed rates, in up to five groups of about 25 patients or more."""
+    known = np.flatnonzero(labels.known)
+    ranked = known[np.argsort(probability[known], kind="stable")]
+    return [
+        RiskGroup(
+            float(np.average(probability[rows], weights=labels.weight[rows])), observed_rate(labels[rows])
+        )
+        for rows in np.array_split(ranked, min(max(len(ranked) // 25, 1), 5))
+    ]
+
+
+def brier_score(labels: Labels, probability: Floats) -> float:
+    known = labels.known
+    return float(np.average((labels.yes - probability)[known] ** 2, weights=labels.weight[known]))
+
+
+def net_benefit(labels: Labels, probability: Floats, thresholds: Floats) -> Floats:
+    """The decision curve: true positives per patient, less false ones weighed by each threshold's odds."""
+    acted = (probability >= thresholds[:, None]) * labels.weight / labels.weight.sum()
+    return acted @ labels.yes - acted @ ~labels.yes * thresholds / (1 - thresholds)

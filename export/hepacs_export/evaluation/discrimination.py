@@ -1,0 +1,80 @@
+"""How well a score ranks patients: ROC, AUC, DeLong's test and Harrell's C. A higher score means a yes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from hepacs_export.evaluation.bootstrap import Floats, Interval
+from hepacs_export.evaluation.survival import FollowUp, Labels
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One score's AUC less another's, on the same patients."""
+
+    difference: Interval
+    p_value: float
+
+
+def roc_curve(labels: Labels, score: Floats) -> tuple[Floats, Floats]:
+    """The false and the true positive rate at each threshold, from (0, 0) to (1, 1)."""
+    known = labels[labels.known]
+    _, step = np.unique(-score[labels.known], return_inverse=True)
+    false, true = (np.cumsum(np.bincount(step, known.weight * side)) for side in (~known.yes, known.yes))
+    return np.r_[0, false / false[-1]], np.r_[0, true / true[-1]]
+
+
+def auc(labels: Labels, score: Floats) -> Interval:
+    """The area under the ROC curve, with DeLong's interval.
+
+    On labels from `event_by` this is the censoring-aware (cumulative/dynamic) AUC at that horizon.
+    """
+    area, influence = _placements(labels, score)
+    reach = 1.96 * float(np.linalg.norm(influence))
+    return Interval(area, max(area - reach, 0), min(area + reach, 1))
+
+
+def delong_test(labels: Labels, first: Floats, second: Floats) -> Comparison:
+    first_area, first_influence = _placements(labels, first)
+    second_area, second_influence = _placements(labels, second)
+    difference = first_area - second_area
+    error = float(np.linalg.norm(first_influence - second_influence))
+    p_value = 2 * stats.norm.sf(abs(difference) / error) if error else difference == 0
+    interval = Interval(difference, difference - 1.96 * error, difference + 1.96 * error)
+    return Comparison(interval, float(p_value))
+
+
+def concordance(follow_up: FollowUp, risk: Floats) -> float:
+    """Harrell's C: of the pairs whose order of events is known, the share that `risk` orders rightly."""
+    months, event = follow_up.months, follow_up.event
+    earlier = months[event, None]
+    comparable = (months > earlier) | ((months == earlier) & ~event)
+    higher = (comparable & (risk[event, None] > risk)).sum()
+    tied = (comparable & (risk[event, None] == risk)).sum()
+    pairs = comparable.sum()
+    return float((higher + tied / 2) / pairs) if pairs else float("nan")
+
+
+def _placements(labels: Labels, score: Floats) -> tuple[float, Floats]:
+    """The AUC, and each patient's influence on it, whose squares sum to DeLong's variance."""
+    if min(labels.counts) < 2:
+        raise ValueError("An AUC needs two patients of each class.")
+    yes, no = labels.yes & labels.known, ~labels.yes & labels.known
+    yes_weight, no_weight = (labels.weight[side] / labels.weight[side].sum() for side in (yes, no))
+    yes_places = _share_below(score[yes], score[no], no_weight)
+    no_places = _share_below(-score[no], -score[yes], yes_weight)
+    area = float(yes_weight @ yes_places)
+    influence = [
+        weight * (places - area) * np.sqrt(len(places) / (len(places) - 1))
+        for weight, places in ((yes_weight, yes_places), (no_weight, no_places))
+    ]
+    return area, np.concatenate(influence)
+
+
+def _share_below(values: Floats, others: Floats, weight: Floats) -> Floats:
+    """For each value, the weight of the others below it, a tie counting half."""
+    order = np.argsort(others)
+    total = np.r_[0, np.cumsum(weight[order])]
+    below = total[np.searchsorted(others[order], values, side="left")]
+    return (below + total[np.searchsorted(others[order], values, side="right")]) / 2

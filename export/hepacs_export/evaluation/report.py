@@ -1,0 +1,58 @@
+"""An HTML report in one file, with no scripts and nothing to fetch. All text is escaped."""
+
+import base64
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from hepacs.result import DISCLAIMER
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass
+class Report:
+    """Blocks are shown in the order in which they are added."""
+
+    title: str
+    blocks: list[dict[str, Any]] = field(default_factory=list)
+
+    def heading(self, text: str) -> None:
+        """Start a section, which the list of contents links to."""
+        self.blocks.append({"kind": "heading", "text": text, "anchor": f"section-{len(self.blocks)}"})
+
+    def paragraph(self, text: str) -> None:
+        self.blocks.append({"kind": "paragraph", "text": text})
+
+    def warning(self, text: str) -> None:
+        self.blocks.append({"kind": "warning", "text": text})
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], caption: str = "") -> None:
+        """Floats and Intervals are shown to two decimals; None as a dash."""
+        cells = [[_cell(value) for value in row] for row in rows]
+        self.blocks.append({"kind": "table", "header": header, "rows": cells, "text": caption})
+
+    def figure(self, figure: "Figure", caption: str) -> None:
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=110)
+        self.picture(buffer.getvalue(), caption)
+
+    def picture(self, png: bytes, caption: str) -> None:
+        self.blocks.append({"kind": "picture", "png": base64.b64encode(png).decode(), "text": caption})
+
+    def write(self, path: Path) -> None:
+        source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+        template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
+        path.write_text(template.render(report=self, disclaimer=DISCLAIMER), encoding="utf-8")
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.2f}" if isinstance(value, float) else f"{value}"
