@@ -18,8 +18,6 @@ from hepacs_workers.dicom.seg import OFF_GRID_VOXELS, read_seg
 from hepacs_workers.dicom.stacks import find_stacks
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Volume
 
-_AIR_HU = -500
-
 
 def is_nifti(path: Path) -> bool:
     return path.name.lower().endswith((".nii", ".nii.gz"))
@@ -28,28 +26,23 @@ def is_nifti(path: Path) -> bool:
 def read_image(path: Path, modality: Modality | None = None) -> Volume:
     """A NIfTI file, or a folder or multi-frame file with one DICOM volume.
 
-    NIfTI does not record the modality. If none is given, an image with air at Hounsfield values is CT.
+    NIfTI does not record the modality. If none is given, it is taken from the values.
     """
     if is_nifti(path):
         array, geometry = read_nifti(path)
         voxels = array.astype(np.float32, copy=False)
         if not np.isfinite(voxels).all():
             raise InputError(f"{path.name} has values that are not finite numbers.")
-        return Volume(voxels, geometry, modality or _apparent_modality(voxels, path))
+        return Volume(voxels, geometry, modality or _apparent_modality(voxels))
     volume = _read_dicom(path)
     if modality not in (None, volume.modality):
         raise InputError(f"The images are {volume.modality}, not {modality}.")
     return volume
 
 
-def _apparent_modality(voxels: NDArray[np.float32], path: Path) -> Modality:
-    sample = voxels[:, ::4, ::4]
-    if (sample < _AIR_HU).mean() > 0.01:
-        return "CT"
-    if (sample < -20).mean() > 0.05:
-        # Too negative for a magnitude image: a CT that was clipped to a window.
-        return "CT"
-    return "MR"
+def _apparent_modality(voxels: NDArray[np.float32]) -> Modality:
+    """Air and fat are negative on CT, even when clipped to a window. An MR magnitude image never is."""
+    return "CT" if (voxels[:, ::4, ::4] < -20).mean() > 0.05 else "MR"
 
 
 def _read_dicom(path: Path) -> Volume:
@@ -107,7 +100,7 @@ def _stored_bytes(path: Path) -> int:
 
 
 def read_labels(path: Path, geometry: Geometry) -> NDArray[np.generic]:
-    """A mask's own label values on `geometry`. Its axes may be flipped, swapped or cropped, but not shifted."""
+    """A mask's own label values on `geometry`. It may be flipped, turned or cropped, but not shifted."""
     if not is_nifti(path):
         return read_seg(path, geometry).labels
     array, own = read_nifti(path)

@@ -69,12 +69,16 @@ def geometry_of(frames: Sequence[Frame]) -> Geometry:
     ):
         raise InputError(f"its slices are shifted against each other by up to {shift:.1f} mm")
     check_voxels(len(frames) * first.shape[0] * first.shape[1])
+    return grid_from(first, step, len(frames))
+
+
+def grid_from(first: Frame, step: NDArray[np.float64], slices: int) -> Geometry:
     affine = np.eye(4)
     directions = np.reshape(first.orientation, (2, 3))
     affine[:3, :2] = directions.T / np.linalg.norm(directions, axis=1) * first.pixel_spacing[::-1]
     affine[:3, 2] = step
-    affine[:3, 3] = positions[0]
-    return Geometry((len(frames), *first.shape), affine)
+    affine[:3, 3] = first.position
+    return Geometry((slices, *first.shape), affine)
 
 
 def _describe_gaps(gaps: NDArray[np.float64]) -> str:

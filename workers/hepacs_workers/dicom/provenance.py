@@ -52,4 +52,4 @@ def is_generated(frame: Frame) -> bool:
 
 
 def _digest(values: NDArray[np.generic]) -> str:
-    return hashlib.sha256(values.astype("<f4").tobytes()).hexdigest()[:32]
+    return hashlib.sha256(values.astype("<i4").tobytes()).hexdigest()[:32]

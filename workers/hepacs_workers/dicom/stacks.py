@@ -103,7 +103,7 @@ def _date(frame: Frame) -> dt.date | None:
 
 
 def find_stacks(instances: Iterable[Instance]) -> list[Stack]:
-    """The stacks of the CT and MR images among `instances`, the broken ones too, in order of series number."""
+    """The stacks of the CT and MR images, the broken ones too, in order of series number."""
     images = sorted((instance for instance in instances if instance.is_image), key=lambda image: image.path)
     series = grouped(images, lambda image: string(image.header, "SeriesInstanceUID"))
     stacks = [stack for members in series.values() for stack in _stacks_of(members)]
