@@ -11,7 +11,7 @@ _MONTHS = {"a": 12, "wk": 7 / 30.4375, "d": 1 / 30.4375}
 PATIENT = (
     number("age", "Age", "a", (0, 115), "patient age, age at scan, age in years", "30525-0"),
     choice("sex", "Sex", CONSTANT, "female, male", "gender, patient sex",
-           {"female": "f, w, woman", "male": "m, man"}),
+           {"female": "f, w, woman", "male": "m, man", "unknown": "u, o, other"}),
     number("height", "Height", "cm", (45, 250), "body height", "8302-2", {"m": 100, "in": 2.54}, CONSTANT),
     number("weight", "Weight", "kg", (2, 400), "body weight", "29463-7", {"lb": 0.45359237, "g": 0.001}),
     count("ecog", "ECOG performance status", (0, 4), "PS, ECOG PS, ECOG score, performance status",
@@ -70,6 +70,7 @@ FINDINGS = (
     flag("portal_vein_invasion", "Portal vein invasion", FINDING,
          "portal invasion, PVTT, portal vein tumour thrombus"),
     flag("hepatic_vein_invasion", "Hepatic vein or caval invasion", FINDING, "HVTT"),
+    flag("major_vein_invasion", "Invasion of a major portal or hepatic vein branch", FINDING),
     flag("bile_duct_invasion", "Bile duct invasion", FINDING),
     flag("adjacent_invasion", "Invasion of an adjacent organ or the peritoneum", FINDING,
          "adjacent organ invasion"),
@@ -146,6 +147,6 @@ SCORES = (
     count("cupi", "CUPI score", (-7, 12), timing=FINDING),
     choice("cupi_risk", "CUPI risk", FINDING, "low, intermediate, high"),
     count("afp_model", "French AFP model", (0, 9), timing=FINDING),
-    number("galad", "GALAD score", "", (-60, 40)),
+    number("galad", "GALAD score", "", (-30, 30)),
 )
 # fmt: on

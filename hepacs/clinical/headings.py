@@ -1,0 +1,133 @@
+"""What the heading of a column stands for."""
+
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import lru_cache
+
+from hepacs.clinical.values import read_value
+from hepacs.clinical.variable import Kind, Variable, spelling_key, unit_key
+from hepacs.clinical.vocabulary import VARIABLES, variables_called
+from hepacs.errors import InputError
+from hepacs.tables.dates import DateOrder
+from hepacs.tables.numbers import tidy
+
+
+class Role(StrEnum):
+    """A column that holds no variable of its own."""
+
+    PATIENT_ID = "patient_id"
+    ISSUER = "issuer"
+    BIRTH_DATE = "birth_date"
+    DATE = "date"
+    CODE = "code"
+    TEST = "test"
+    VALUE = "value"
+    UNIT = "unit"
+    STATUS = "status"
+    SPECIMEN = "specimen"
+
+
+# Where a table has several of a role's spellings, the earliest of them here is the one that is meant.
+_SPELLINGS = {
+    Role.PATIENT_ID: "patient id, mrn, medical record number, patient number, patient no, pat id, pid, "
+    "hospital number, subject id, patient, id",
+    Role.ISSUER: "issuer, issuer of patient id, assigning authority",
+    Role.BIRTH_DATE: "birth date, date of birth, dob, patient birth date, birthday, born",
+    Role.DATE: "collection date, collected, sample date, specimen date, date, date time, observation date, "
+    "lab date, test date, visit date, study date, scan date, exam date, result date",
+    Role.CODE: "loinc, loinc code, test code, code",
+    Role.TEST: "test, test name, analyte, variable, parameter, component",
+    Role.VALUE: "value, result, result value, test result",
+    Role.UNIT: "unit, units, result unit, uom",
+    Role.STATUS: "result status, status",
+    Role.SPECIMEN: "specimen, specimen type, sample type, material",
+}
+_ROLES = {
+    spelling_key(spelling): (role, rank)
+    for role, spellings in _SPELLINGS.items()
+    for rank, spelling in enumerate(spellings.split(","))
+}
+_UNITS = {key for variable in VARIABLES.values() for key in variable.factors}
+_BRACKETS = re.compile(r"[(\[]([^()\[\]]*(?:\[[^\]]*\][^()\[\]]*)?)[)\]]")
+_BEFORE_SURGERY = re.compile(r"^(pre[-_ .]?(operative|op)|baseline)[-_ .]+", re.IGNORECASE)
+_LEGEND = re.compile(r"(\d) *[=:,] *([a-z][a-z -]*)", re.IGNORECASE)
+_LONGEST = 200
+
+
+@dataclass(frozen=True)
+class Heading:
+    role: Role | None = None
+    rank: int = 0
+    variables: tuple[Variable, ...] = ()
+    unit: str = ""
+    legend: dict[str, str] = field(default_factory=dict)
+    date_order: DateOrder | None = None
+
+
+def is_unit(text: str) -> bool:
+    return unit_key(text) in _UNITS
+
+
+def meaning_of(text: str) -> str | None:
+    heading = read_heading(text)
+    return heading and (heading.role or heading.variables[0].name)
+
+
+@lru_cache(maxsize=8192)
+def read_heading(text: str) -> Heading | None:
+    """None for a heading that is unknown, or that has a note which may change its meaning."""
+    if len(text) > _LONGEST:
+        return None
+    text = _BEFORE_SURGERY.sub("", tidy(text))
+    notes = [note.strip() for note in _BRACKETS.findall(text)]
+    name = _BRACKETS.sub(" ", text)
+    orders = [order for note in notes if (order := _date_order(note))]
+    if role := _ROLES.get(spelling_key(name)):
+        return Heading(role[0], role[1], date_order=orders[0] if orders else None)
+    variables, unit = _named(name)
+    if not variables:
+        return None
+    if variables[0].kind is Kind.DATE:
+        return Heading(variables=variables, date_order=orders[0] if orders else None)
+    legend: dict[str, str] = {}
+    for note in notes:
+        if codes := _LEGEND.findall(note):
+            legend |= {code: word.strip() for code, word in codes}
+        elif variables[0].is_numeric and (is_unit(note) or "/" in note):
+            unit = note
+        elif set(variables).isdisjoint(variables_called(note)) and not _lists_values(variables, note):
+            if not variables[0].is_numeric or " " in note or "-" in note:
+                return None
+            unit = note  # It will be refused as an unknown unit, by the name of its column.
+    return Heading(variables=variables, unit=unit, legend=legend)
+
+
+def _date_order(note: str) -> DateOrder | None:
+    key = spelling_key(note)
+    return "day-first" if key.startswith("ddmm") else "month-first" if key.startswith("mmdd") else None
+
+
+def _named(name: str) -> tuple[tuple[Variable, ...], str]:
+    """The variables in "albumin", "albumin g/L", "afp_ng_ml" or "ALB, albumin", and the unit among it."""
+    if variables := variables_called(name):
+        return variables, ""
+    for gap in reversed(list(re.finditer(r"[\s,_.:]+|(?=%)", name))):
+        variables, rest = variables_called(name[: gap.start()]), name[gap.end() :]
+        if variables and variables[0].is_numeric:
+            unit = rest.removeprefix("in ").strip()
+            if any(unit_key(unit) in variable.factors for variable in variables) or re.match(
+                r"\w*/\w*[lL]$", unit
+            ):
+                return variables, unit
+        if not set(variables).isdisjoint(variables_called(rest)):
+            return variables, ""
+    return (), ""
+
+
+def _lists_values(variables: tuple[Variable, ...], note: str) -> bool:
+    """Whether the note only says how the values are written, as in "Y/N" or "0-4"."""
+    try:
+        return all(read_value(variables, word) for word in re.split(r"[/,;|]|(?<=\d)-| or ", note))
+    except InputError:
+        return not note

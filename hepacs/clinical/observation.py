@@ -1,0 +1,113 @@
+"""One clinical value as it arrives, by whichever way."""
+
+import datetime as dt
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from hepacs.clinical.identity import PatientIdentity
+from hepacs.clinical.variable import Comparator
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.result import ClinicalInput
+
+
+class Standing(StrEnum):
+    """In the order in which a result moves through them."""
+
+    PRELIMINARY = "preliminary"
+    FINAL = "final"
+    CORRECTED = "corrected"
+    CANCELLED = "cancelled"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+    @property
+    def amends(self) -> bool:
+        return self in (Standing.CORRECTED, Standing.CANCELLED)
+
+
+_RANKS = {standing: rank for rank, standing in enumerate(Standing)}
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    variable: str
+    value: float | bool | str | None
+    """In the variable's own unit. None for a cancelled result."""
+    source: str
+    comparator: Comparator = ""
+    taken: dt.datetime | None = None
+    """When the sample was taken or the finding made, on the site's clock."""
+    standing: Standing = Standing.FINAL
+    reference: str = ""
+    """The sender's name for the order or the result, by which a correction finds it."""
+    issued: dt.datetime | None = None
+    """When the sender released this version."""
+    of_scan: bool = False
+    """A reader gave it for the scan of the day in `taken`, so it holds for no other."""
+
+    @property
+    def day(self) -> dt.date | None:
+        return self.taken.date() if self.taken else None
+
+    def as_input(self) -> ClinicalInput:
+        assert self.value is not None
+        variable = VARIABLES[self.variable]
+        return ClinicalInput(
+            name=variable.name,
+            label=variable.label,
+            value=self.value,
+            unit=variable.unit,
+            comparator=self.comparator,
+            date=self.day,
+            source=self.source,
+        )
+
+    def is_version_of(self, earlier: "Observation") -> bool:
+        """Whether both report the same test on the same sample."""
+        if self.variable != earlier.variable or self.of_scan != earlier.of_scan:
+            return False
+        if not (self.reference and earlier.reference):
+            return self.taken == earlier.taken
+        if self.reference != earlier.reference:
+            return False
+        if self.taken is None or earlier.taken is None or self.day == earlier.day:
+            return True
+        # A correction may move the date. Otherwise another day means a standing order or a reused number.
+        return self.standing.amends or (earlier.standing.amends and not self._issued_after(earlier))
+
+    def replaces(self, earlier: "Observation") -> bool:
+        """Whether this version is the newer. A message that is sent again must not undo its correction."""
+        if self.issued and earlier.issued and self.issued < earlier.issued:
+            return False
+        if self.standing.rank >= earlier.standing.rank or (
+            self.standing is Standing.CORRECTED and self.issued
+        ):
+            return True
+        return self.standing is Standing.FINAL and self._issued_after(earlier)
+
+    def _issued_after(self, earlier: "Observation") -> bool:
+        return bool(self.issued and earlier.issued and self.issued > earlier.issued)
+
+
+def newest_versions(observations: Iterable[Observation]) -> list[Observation]:
+    """The observations, given in their order of arrival, without those that a later version replaces."""
+    by_result: dict[tuple[str, dt.datetime | None], Observation] = {}
+    for observation in observations:
+        key = observation.variable, observation.taken
+        if key not in by_result or observation.replaces(by_result[key]):
+            by_result[key] = observation
+    return list(by_result.values())
+
+
+@dataclass(frozen=True, slots=True)
+class ClinicalRow:
+    """What one row of a table, or one part of a message, says of one patient."""
+
+    patient: PatientIdentity
+    observations: list[Observation]
+    place: str = ""
+    """Where it stands, for a message: "labs.csv, row 7"."""
+    date: dt.date | None = None

@@ -1,0 +1,176 @@
+"""Choosing, from all that is known of a patient, the values that hold for one scan."""
+
+import datetime as dt
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from hepacs.clinical.identity import PatientIdentity
+from hepacs.clinical.observation import ClinicalRow, Observation, newest_versions
+from hepacs.clinical.record import ClinicalRecord
+from hepacs.clinical.table import SOURCE as TABLE
+from hepacs.clinical.variable import Timing
+from hepacs.clinical.vocabulary import VARIABLES
+
+DEFAULT_WINDOW_DAYS = 30
+READING_DAYS = 90
+"""How long after a scan a reader's finding is still taken to be about it."""
+
+_TREATMENT_DATES = ("operation_date", "treatment_date")
+_AFTER_TREATMENT = "it is not from before treatment"
+
+logger = logging.getLogger(__name__)
+
+
+def record_for_scan(
+    rows: Iterable[ClinicalRow],
+    patient: PatientIdentity,
+    scan_date: dt.date | None,
+    window_days: int = DEFAULT_WINDOW_DAYS,
+) -> ClinicalRecord:
+    """The patient's record from a table that was given for this scan. A row with no date is current.
+
+    Raises NeedsReview if the table has another birth date or sex under the patient's ID.
+    """
+    own = rows_of(rows, patient)
+    if not own:
+        logger.warning("No row of the clinical table has the patient ID of this scan, so none is used.")
+    for row in own:
+        patient = patient.completed_by(row.patient)
+    observations = newest_versions(each for row in own for each in row.observations)
+    return select(observations, patient, scan_date, window_days, TABLE)
+
+
+def rows_of(rows: Iterable[ClinicalRow], patient: PatientIdentity) -> list[ClinicalRow]:
+    """The patient's rows. Whoever gives a table with no issuers for a scan vouches for the scan's issuer."""
+    return [row for row in rows if patient.matches(row.patient, patient.issuer or row.patient.issuer)]
+
+
+def record_of_row(row: ClinicalRow) -> ClinicalRecord:
+    """One row by itself, as if a scan had been made on its date."""
+    return select(row.observations, row.patient, row.date, 0, TABLE)
+
+
+def follow_up_of(observations: Sequence[Observation]) -> ClinicalRecord:
+    """The treatment and the outcomes: the first operation or recurrence, and otherwise the latest word."""
+    chosen = {}
+    for name, known in _by_variable(observations).items():
+        if name in (*_TREATMENT_DATES, "recurrence_date"):
+            chosen[name] = min(known, key=lambda each: str(each.value))
+        elif name == "follow_up_date":
+            chosen[name] = max(known, key=lambda each: str(each.value))
+        elif name in ("operation", "treatment"):
+            chosen[name] = min(reversed(known), key=lambda each: each.day or dt.date.max)
+        elif VARIABLES[name].timing is Timing.FOLLOW_UP:
+            # An event stays one, whatever a later visit says of that visit.
+            chosen[name] = max(reversed(known), key=lambda each: (each.value is True, _recency(each)))
+    return ClinicalRecord(values={name: each.as_input() for name, each in chosen.items()})
+
+
+def select(
+    observations: Sequence[Observation],
+    patient: PatientIdentity,
+    scan_date: dt.date | None,
+    window_days: int,
+    identity_source: str,
+) -> ClinicalRecord:
+    """The record for a scan, from observations in their order of arrival."""
+    by_variable = _by_variable(observations)
+    treatments = [each for name in _TREATMENT_DATES for each in by_variable.get(name, [])]
+    scan = _Scan(scan_date, window_days, sorted(treatments, key=lambda each: str(each.value)))
+    chosen, unused = {}, {}
+    for name, known in by_variable.items():
+        if VARIABLES[name].timing is Timing.FOLLOW_UP:
+            continue
+        objections = [scan.objection_to(each) for each in known]
+        if usable := [each for each, objection in zip(known, objections, strict=True) if not objection]:
+            chosen[name] = max(reversed(usable), key=scan.preference)
+        else:
+            unused[name] = objections[-1]
+    if earlier := next((each for each in scan.treatments if scan_date and _treated(each) < scan_date), None):
+        day = dt.datetime.fromisoformat(str(earlier.value))
+        chosen["prior_therapy"] = Observation("prior_therapy", True, earlier.source, taken=day)
+    record = ClinicalRecord(
+        patient.patient_id or None, {n: each.as_input() for n, each in chosen.items()}, unused
+    )
+    return record.filled_with(each.as_input() for each in traits_of(patient, scan_date, identity_source))
+
+
+def traits_of(patient: PatientIdentity, day: dt.date | None, source: str) -> list[Observation]:
+    """The sex, and the age on `day`, where they are known."""
+    found = [Observation("sex", patient.sex, source)] if patient.sex else []
+    if day and (born := patient.birth_date):
+        age = day.year - born.year - ((day.month, day.day) < (born.month, born.day))
+        # Anonymisers put in the day of the scan, or a day long ago.
+        if 0 < age <= VARIABLES["age"].plausible[1]:
+            found.append(Observation("age", float(age), source))
+    return found
+
+
+def _by_variable(observations: Iterable[Observation]) -> dict[str, list[Observation]]:
+    grouped = defaultdict(list)
+    for observation in observations:
+        if observation.value is not None:
+            grouped[observation.variable].append(observation)
+    return grouped
+
+
+def _treated(treatment: Observation) -> dt.date:
+    return dt.date.fromisoformat(str(treatment.value))
+
+
+def _recency(observation: Observation) -> tuple[dt.date, int, dt.datetime]:
+    return observation.day or dt.date.max, observation.standing.rank, observation.taken or dt.datetime.max
+
+
+@dataclass(frozen=True)
+class _Scan:
+    date: dt.date | None
+    window_days: int
+    treatments: list[Observation]
+    """Earliest first."""
+
+    def objection_to(self, observation: Observation) -> str:
+        """Why the observation does not hold for this scan. Empty if it does."""
+        timing, day = VARIABLES[observation.variable].timing, observation.day
+        if observation.of_scan:
+            return "" if day == self.date else "it was read from another scan"
+        if timing is Timing.CONSTANT or day is None:
+            return ""
+        if self.date is None:
+            return "" if timing is Timing.LASTING else "the scan has no date to compare it with"
+        days = (day - self.date).days
+        latest = max(self.window_days, READING_DAYS) if timing is Timing.FINDING else self.window_days
+        if timing is not Timing.LASTING and not -self.window_days <= days <= latest:
+            return f"it is from {abs(days)} days {'after' if days > 0 else 'before'} the scan"
+        # Any treatment changes the blood. Other facts are only spoilt by one between them and the scan.
+        for treatment in self.treatments:
+            before_scan = _treated(treatment) < self.date
+            if timing is Timing.CURRENT or not before_scan:
+                return _AFTER_TREATMENT if self._follows(observation, treatment) else ""
+            if timing is Timing.FINDING and day <= _treated(treatment):
+                return "there was a treatment between it and the scan"
+        return ""
+
+    @staticmethod
+    def _follows(observation: Observation, treatment: Observation) -> bool:
+        assert observation.day
+        if observation.day != _treated(treatment):
+            return observation.day > _treated(treatment)
+        # On the day itself the blood may be from afterwards, unless it is the baseline in the same row.
+        same_row = (observation.taken, observation.source) == (treatment.taken, treatment.source)
+        return VARIABLES[observation.variable].timing is Timing.CURRENT and not same_row
+
+    def preference(self, observation: Observation) -> tuple[object, ...]:
+        """Greater for the better of two observations that both hold."""
+        timing = VARIABLES[observation.variable].timing
+        days = (observation.day - self.date).days if observation.day and self.date else 0
+        if timing is Timing.CURRENT:
+            return -abs(days), days <= 0, _recency(observation)
+        if timing is Timing.LASTING:
+            # No entry undoes a therapy, and what was known at the scan comes before what was learnt long after.
+            treated = observation.variable == "prior_therapy" and bool(observation.value and observation.day)
+            nearness = -max(days - self.window_days, 0)
+            return observation.of_scan, treated and days <= 0, nearness, _recency(observation)
+        return observation.of_scan, _recency(observation)

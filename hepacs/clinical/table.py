@@ -1,0 +1,259 @@
+"""Clinical tables: a column for each variable, or a laboratory export with a row for each test."""
+
+import datetime as dt
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hepacs.clinical.codings import is_loinc, is_other_than_blood
+from hepacs.clinical.headings import Heading, Role, is_unit, meaning_of, read_heading
+from hepacs.clinical.identity import PatientIdentity
+from hepacs.clinical.observation import ClinicalRow, Observation, Standing
+from hepacs.clinical.values import Reading, UnitError, in_unit, observations_of, read_value
+from hepacs.clinical.variable import Kind, spelling_key
+from hepacs.errors import InputError
+from hepacs.tables import Row, Table, dates, numbers, read_tables
+
+SOURCE = "table"
+_SHOWN = 10
+_STANDINGS = {
+    word: standing
+    for standing, words in {
+        Standing.FINAL: ("", "f", "final", "verified", "validated", "complete", "completed", "resulted"),
+        Standing.PRELIMINARY: ("p", "preliminary", "prelim", "partial", "pending"),
+        Standing.CORRECTED: ("c", "corrected", "amended", "modified"),
+        Standing.CANCELLED: ("x", "d", "w", "cancelled", "canceled", "deleted", "enteredinerror"),
+    }.items()
+    for word in words
+}
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class TableContents:
+    rows: list[ClinicalRow] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """One for each row that was refused, with its place."""
+    ignored: Counter[str] = field(default_factory=Counter)
+    """The columns and tests that the vocabulary does not know."""
+
+
+def read_clinical_table(path: Path) -> list[ClinicalRow]:
+    """Every row of a CSV or xlsx table. Raises InputError, naming the rows, if any cannot be read."""
+    contents = read_contents(path)
+    if contents.faults:
+        raise InputError(summary_of(contents.faults))
+    if contents.ignored:
+        logger.warning("%s: not read, as the names are unknown: %s", path.name, names_of(contents.ignored))
+    return contents.rows
+
+
+def read_contents(path: Path, date_order: dates.DateOrder | None = None) -> TableContents:
+    """The rows that can be read, and the faults of the others. That of a whole column raises InputError."""
+    first, *others = read_tables(path, meaning_of)
+    contents = TableContents()
+    # Further sheets count if they hold patients, and not if they hold notes or a key to the columns.
+    for table in (first, *(each for each in others if _has_patients(each))):
+        _TableReader(table, date_order, contents).read()
+    return contents
+
+
+def summary_of(faults: list[str]) -> str:
+    more = [f"... and {len(faults) - _SHOWN} more rows."] if len(faults) > _SHOWN else []
+    return "\n".join([*faults[:_SHOWN], *more])
+
+
+def names_of(ignored: Counter[str]) -> str:
+    names = [repr(name[:40]) for name, _ in ignored.most_common(_SHOWN)]
+    return ", ".join(names) + (f" and {len(ignored) - _SHOWN} more" if len(ignored) > _SHOWN else "")
+
+
+def _has_patients(table: Table) -> bool:
+    headings = [heading for heading in map(read_heading, table.headings) if heading]
+    has_values = any(heading.variables or heading.role is Role.VALUE for heading in headings)
+    return has_values and any(heading.role is Role.PATIENT_ID for heading in headings)
+
+
+class _CellError(InputError):
+    """A fault that already names its place."""
+
+
+class _TableReader:
+    def __init__(self, table: Table, date_order: dates.DateOrder | None, contents: TableContents) -> None:
+        self.table, self.contents = table, contents
+        self.headings = {
+            index: found for index, text in enumerate(table.headings) if (found := read_heading(text))
+        }
+        self.columns = {index: heading for index, heading in self.headings.items() if heading.variables}
+        self.roles: dict[Role, int] = {}
+        for index, heading in sorted(self.headings.items(), key=lambda item: item[1].rank):
+            if heading.role:
+                self.roles.setdefault(heading.role, index)
+        self.is_long = Role.VALUE in self.roles and (Role.TEST in self.roles or Role.CODE in self.roles)
+        if not self.is_long:
+            for role in (Role.CODE, Role.TEST, Role.VALUE, Role.UNIT, Role.STATUS, Role.SPECIMEN):
+                self.roles.pop(role, None)
+        if not (self.columns or self.is_long or Role.BIRTH_DATE in self.roles):
+            raise InputError(
+                f"{table.name} has no column that hepacs knows. The table needs headings such as patient_id, "
+                'date and "albumin [g/L]"; `hepacs clinical variables` lists them all.'
+            )
+        used = {*self.columns, *self.roles.values()}
+        contents.ignored.update(
+            text for index, text in enumerate(table.headings) if text and index not in used
+        )
+        self.units = {index: heading.unit for index, heading in self.columns.items()}
+        dated = [self.roles[role] for role in (Role.DATE, Role.BIRTH_DATE) if role in self.roles]
+        dated += [index for index, heading in self.columns.items() if heading.variables[0].kind is Kind.DATE]
+        shared_order = date_order or dates.date_order(table.distinct(*dated))
+        self.orders = {
+            index: self.headings[index].date_order or dates.date_order(table.distinct(index)) or shared_order
+            for index in dated
+        }
+        valued = [*self.columns, *([self.roles[Role.VALUE]] if self.is_long else [])]
+        self.marks = {index: table.decimal_mark(index) for index in valued}
+        # Beside a plus, a dash means negative. Elsewhere it is a gap.
+        self.legends = {
+            index: {"-": "no", **heading.legend}
+            for index, heading in self.columns.items()
+            if heading.variables[0].kind is Kind.FLAG and "+" in table.distinct(index)
+        }
+        # Dates, and the values of most tests, repeat many times in a large export.
+        self.moments: dict[tuple[int, str], dt.datetime | None] = {}
+        self.readings: dict[tuple[object, ...], Reading | None] = {}
+
+    def read(self) -> None:
+        rows = self.table.rows
+        if rows and self._take_units(rows[0]):
+            rows = rows[1:]
+        for index, unit in self.units.items():
+            if unit:
+                self._check_unit(index, unit)
+        for row in rows:
+            try:
+                if (read := self._row(row)) is not None:
+                    self.contents.rows.append(read)
+            except _CellError as error:
+                self.contents.faults.append(str(error))
+
+    def _take_units(self, row: Row) -> bool:
+        """Read a row of units under the headings, if this is one."""
+        cells = {
+            index: text
+            for index, heading in self.columns.items()
+            if heading.variables[0].kind is Kind.NUMBER and not numbers.is_missing(text := row.cells[index])
+        }
+        if any(numbers.readings(text) for text in cells.values()) or not any(map(is_unit, cells.values())):
+            return False
+        self.units |= {index: text.strip("()[]") for index, text in cells.items() if not self.units[index]}
+        return True
+
+    def _check_unit(self, index: int, unit: str) -> None:
+        try:
+            in_unit(self.columns[index].variables, unit)
+        except UnitError as error:
+            heading = self.table.headings[index]
+            variable = self.columns[index].variables[0]
+            example = f"{variable.name} [{variable.unit}]" if variable.unit else variable.name
+            raise InputError(
+                f'{self.table.name}, column "{heading}": {error}. Head it like "{example}".'
+            ) from None
+
+    def _text(self, row: Row, role: Role) -> str:
+        return row.cells[self.roles[role]] if role in self.roles else ""
+
+    def _fault(self, row: Row, column: int, cause: object) -> _CellError:
+        return _CellError(f"{self.table.place(row, column)}: {cause}.")
+
+    def _row(self, row: Row) -> ClinicalRow | None:
+        if not self.is_long and not any(row.cells[index] for index in self.headings):
+            return None
+        taken, born = (self._moment(row, self.roles.get(role)) for role in (Role.DATE, Role.BIRTH_DATE))
+        if born and born > (taken or dt.datetime.now()):
+            raise self._fault(row, self.roles[Role.BIRTH_DATE], "the patient would not have been born yet")
+        found: dict[str, Observation] = {}
+        for column, observation in self._observations(row, taken):
+            if found.setdefault(observation.variable, observation) != observation:
+                raise self._fault(row, column, "another column gives this variable another value")
+        sex, patient_id = found.pop("sex", None), self._text(row, Role.PATIENT_ID)
+        patient = PatientIdentity(
+            "" if numbers.is_missing(patient_id) else patient_id,
+            self._text(row, Role.ISSUER),
+            born.date() if born else None,
+            str(sex.value) if sex and sex.value else None,
+        )
+        return ClinicalRow(
+            patient, list(found.values()), self.table.place(row), taken.date() if taken else None
+        )
+
+    def _observations(self, row: Row, taken: dt.datetime | None) -> Iterator[tuple[int, Observation]]:
+        for column, heading in self.columns.items():
+            if row.cells[column] and (reading := self._reading(row, column, heading, self.units[column])):
+                yield (
+                    column,
+                    Observation(reading.variable.name, reading.value, SOURCE, reading.comparator, taken),
+                )
+        if self.is_long:
+            yield from ((self.roles[Role.VALUE], each) for each in self._test(row, taken))
+
+    def _test(self, row: Row, taken: dt.datetime | None) -> list[Observation]:
+        code, name = self._text(row, Role.CODE), self._text(row, Role.TEST)
+        heading = read_heading(code)
+        # The name cannot stand in for a LOINC code that hepacs does not know: "albumin" may be of urine.
+        if not (heading and heading.variables) and not is_loinc(code):
+            heading = read_heading(name)
+        if not (heading and heading.variables) or is_other_than_blood(self._text(row, Role.SPECIMEN)):
+            self.contents.ignored[name or code] += 1
+            return []
+        standing = _STANDINGS.get(spelling_key(self._text(row, Role.STATUS)))
+        if standing is None:
+            raise self._fault(row, self.roles[Role.STATUS], f"this is not one of: {', '.join(Standing)}")
+        unit = self._text(row, Role.UNIT)
+        unit = heading.unit if numbers.is_missing(unit) else unit
+        reading = (
+            None
+            if standing is Standing.CANCELLED
+            else self._reading(row, self.roles[Role.VALUE], heading, unit)
+        )
+        return observations_of(
+            reading, heading.variables, unit, Observation("", None, SOURCE, "", taken, standing)
+        )
+
+    def _moment(self, row: Row, column: int | None) -> dt.datetime | None:
+        if column is None:
+            return None
+        key = column, row.cells[column]
+        if key not in self.moments:
+            text = numbers.tidy(row.cells[column])
+            try:
+                missing = numbers.is_missing(text)
+                self.moments[key] = (
+                    None if missing else dates.read_moment(text, self.orders[column], self.table.epoch)
+                )
+            except InputError as error:
+                raise self._fault(row, column, error) from None
+        return self.moments[key]
+
+    def _reading(self, row: Row, column: int, heading: Heading, unit: str) -> Reading | None:
+        variable = heading.variables[0]
+        if column in self.orders:
+            moment = self._moment(row, column)
+            return moment and Reading(variable, moment.date().isoformat())
+        key = column, heading.variables, row.cells[column], unit
+        if key not in self.readings:
+            try:
+                self.readings[key] = read_value(
+                    heading.variables,
+                    row.cells[column],
+                    unit,
+                    decimal_mark=self.marks[column],
+                    legend=self.legends.get(column, heading.legend),
+                )
+            except InputError as error:
+                if isinstance(error, UnitError) and column in self.columns:
+                    self._check_unit(column, unit)
+                raise self._fault(row, column, error) from None
+        return self.readings[key]
