@@ -25,6 +25,7 @@ from hepacs.result import (
 IF_HCC = "If this lesion is HCC"
 NO_LESION = "No lesion found"
 NO_LESION_CAVEAT = "Automatic segmentation misses lesions, so this does not rule one out."
+UNVERIFIED_IN_BRIEF = "Unverified machine output, for research use"
 GENERATED = "Generated images, not a patient."
 
 # Cohorts disagree by more than this. One step for all figures also keeps RFS at or below OS.
@@ -141,6 +142,22 @@ def mask(result: Result) -> str:
     return f"{origin}. Evidence: {evidence(result.mask_evidence)}" if result.mask_evidence else origin
 
 
+def liver_volumes(result: Result) -> list[tuple[str, str]]:
+    volumes = {
+        codes.LIVER_VOLUME: result.liver_volume_ml,
+        codes.TUMOUR_FREE_VOLUME: result.tumour_free_volume_ml if result.lesions else None,
+    }
+    return [(code.meaning, volume(ml)) for code, ml in volumes.items() if ml is not None]
+
+
+def lesion_summary(result: Result) -> str:
+    counted = len(counted_lesions(result))
+    doubtful = len(result.lesions) - counted
+    text = f"{counted} lesion{'' if counted == 1 else 's'} found" if counted else NO_LESION
+    text += f", apart from {doubtful} doubtful and not counted." if doubtful else "."
+    return text if counted or result.mask_source == "person" else f"{text} {NO_LESION_CAVEAT}"
+
+
 def lesion_name(lesion: Lesion, hcc_recorded: bool) -> str:
     """hepacs does not diagnose: a lesion is a mass until somebody records HCC."""
     if lesion.doubtful:
@@ -154,8 +171,12 @@ def lesion_role(lesion: Lesion) -> codes.Code:
     return codes.INDEX_LESION if lesion.is_index else codes.FURTHER_LESION
 
 
+def lesion_note(lesion: Lesion) -> str:
+    return "not counted" if lesion.doubtful else "index lesion" if lesion.is_index else ""
+
+
 def lesion(found: Lesion, hcc_recorded: bool) -> str:
-    note = " (not counted)" if found.doubtful else " (index lesion)" if found.is_index else ""
+    note = f" ({lesion_note(found)})" if lesion_note(found) else ""
     size = f"long axis {length(found.long_axis_mm)}, volume {volume(found.volume_ml)}"
     return f"{lesion_name(found, hcc_recorded)}: {size}{note}"
 
@@ -191,6 +212,12 @@ def survival_label(estimate: SurvivalEstimate) -> str:
     if estimate.operation == "any":
         return label
     return f"{label} {_within_sentence(codes.OPERATIONS[estimate.operation].meaning)}"
+
+
+def survival_code(estimate: SurvivalEstimate) -> codes.Code:
+    """Such as OS_36m or RFS_12m_NAR: one code for each figure, for readers that show a flat list."""
+    operation = "" if estimate.operation == "any" else f"_{estimate.operation}"
+    return codes.Code(f"{estimate.endpoint}_{estimate.months}m{operation}", survival_label(estimate))
 
 
 def survival(estimate: SurvivalEstimate) -> str:
@@ -266,13 +293,26 @@ def sections(result: Prediction) -> list[Section]:
         Section(
             "Survival", [*(f"{survival(e)} [{e.evidence}]" for e in result.survival), *survival_notes(result)]
         ),
-        Section("Further findings", [f"{finding(item)} [{item.evidence}]" for item in result.findings]),
-        Section("Withheld", [withheld(item) for item in result.withheld]),
-        Section("Not checked", ["; ".join(result.unchecked)] if result.unchecked else []),
-        Section("Inputs", [clinical_input(item) for item in result.inputs]),
-        Section("Models", [model(use) for use in result.models]),
+    ]
+    return [section for section in found if section.lines] + supporting_sections(result)
+
+
+def supporting_sections(prediction: Prediction) -> list[Section]:
+    """The sections after survival, which are plain lists in every kind of report."""
+    found = [
+        Section("Withheld", [withheld(item) for item in prediction.withheld]),
+        Section("Further findings", [f"{finding(item)} [{item.evidence}]" for item in prediction.findings]),
+        Section("Not checked", ["; ".join(prediction.unchecked)] if prediction.unchecked else []),
+        Section("Inputs", [clinical_input(item) for item in prediction.inputs]),
+        Section("Models", [model(use) for use in prediction.models]),
     ]
     return [section for section in found if section.lines]
+
+
+def in_brief(result: Result) -> list[str]:
+    """At most four lines, to be written over an image."""
+    furthest = sorted(result.survival, key=lambda estimate: (estimate.endpoint, -estimate.months))
+    return [headline(result), *map(survival, furthest[:2]), UNVERIFIED_IN_BRIEF]
 
 
 def as_text(result: Prediction) -> str:
@@ -287,9 +327,7 @@ def _measurements(result: Result) -> list[str]:
     if result.liver_volume_ml is None:
         return []
     lines = [f"Images: {source(result.source)}"] if result.source else []
-    lines.append(f"{codes.LIVER_VOLUME.meaning}: {volume(result.liver_volume_ml)}")
-    if result.lesions and result.tumour_free_volume_ml is not None:
-        lines.append(f"{codes.TUMOUR_FREE_VOLUME.meaning}: {volume(result.tumour_free_volume_ml)}")
+    lines += [f"{label}: {value}" for label, value in liver_volumes(result)]
     return [*lines, *(lesion(found, result.hcc_recorded) for found in result.lesions), mask(result)]
 
 

@@ -1,0 +1,112 @@
+"""Scans with a known mask, their reports, and other people's tools to read them with."""
+
+import dataclasses
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pydicom
+import pypdfium2
+
+from hepacs.evidence import Evidence
+from hepacs.result import Prediction, Result, Status
+from hepacs_workers import phantom
+from hepacs_workers.dicom.instances import files_in, read_instances
+from hepacs_workers.dicom.pixels import load_volume
+from hepacs_workers.dicom.stacks import Stack, find_stacks
+from hepacs_workers.measurement import measure
+from hepacs_workers.reports import write_outputs
+from hepacs_workers.segmentation import from_person
+from hepacs_workers.volume import Mask, Segmentation, Volume
+from tests.support.results import FIRST_DAY, SEGMENTER
+from tests.support.servers import program
+
+
+@dataclass(frozen=True)
+class Case:
+    result: Result
+    stack: Stack
+    volume: Volume
+    segmentation: Segmentation
+
+    def saying(self, prediction=None, **fields):
+        result = self.result.model_copy(update=dict(prediction or {}) | fields)
+        return dataclasses.replace(self, result=result)
+
+    def write(self, folder):
+        write_outputs(self.result, self.stack, self.volume, self.segmentation, folder)
+        return Written(self, folder)
+
+
+@dataclass(frozen=True)
+class Written:
+    case: Case
+    folder: Path
+
+    @property
+    def dicom_files(self):
+        return sorted(self.folder.glob("*.dcm"))
+
+    def read(self, name):
+        return pydicom.dcmread(self.folder / f"{name}.dcm")
+
+    @property
+    def pdf(self):
+        return pypdfium2.PdfDocument(self.folder / "report.pdf")
+
+    @property
+    def page_text(self):
+        return " ".join(self.pdf[0].get_textpage().get_text_bounded().split())
+
+
+def case_of(folder, draw, doubtful=()):
+    """The first stack in a folder, as if the segmenter had found the labels that `draw(geometry)` gives."""
+    stack = find_stacks(read_instances(files_in(folder))[0])[0]
+    volume = load_volume(stack)
+    drawn = from_person(Mask(draw(stack.geometry), stack.geometry))
+    segmentation = dataclasses.replace(
+        drawn,
+        lesion_confidence=(0.9,) * len(drawn.lesion_confidence),
+        doubtful=frozenset(doubtful),
+        evidence=Evidence.PUBLIC_DATA,
+        model=SEGMENTER,
+    )
+    measured = measure(volume, segmentation)
+    result = Result(
+        **dict(FIRST_DAY if measured.lesions else Prediction(models=[SEGMENTER])),
+        status=Status.DONE,
+        source=stack.source(),
+        mask_source="model",
+        mask_evidence=segmentation.evidence,
+        liver_volume_ml=measured.liver_volume_ml,
+        tumour_free_volume_ml=measured.tumour_free_volume_ml,
+        lesions=measured.lesions,
+    )
+    return Case(result, stack, volume, segmentation)
+
+
+def phantom_case(folder, doubtful=(), patient_name="Phantom^Generated", **shape):
+    phantom.write_study(folder, patient_name=patient_name, accession_number="A100", **shape)
+    return case_of(folder, lambda _: phantom.liver_phantom(**shape)[1].labels, doubtful)
+
+
+def dciodvfy_errors(path):
+    run = subprocess.run([program("dciodvfy"), path], capture_output=True, text=True, errors="replace")
+    lines = run.stderr.splitlines()
+    assert lines, "dciodvfy names the kind of object at least"
+    return [line for line in lines if line.startswith(("Error", "Abort")) or " - Error - " in line]
+
+
+def content_items(node):
+    """Every item under a node of a structured report, at any depth."""
+    for child in node.get("ContentSequence", []):
+        yield child
+        yield from content_items(child)
+
+
+def named(node, code_value):
+    def name(item):
+        code = item.get("ConceptNameCodeSequence", [pydicom.Dataset()])[0]
+        return code.get("CodeValue", code.get("LongCodeValue"))
+
+    return [item for item in content_items(node) if name(item) == code_value]

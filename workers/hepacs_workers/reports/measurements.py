@@ -1,0 +1,64 @@
+"""measurements.dcm: volumes, diameters and key radiomics, tied to the segments."""
+
+from collections.abc import Sequence
+
+from pydicom.dataset import Dataset
+
+from hepacs import codes, wording
+from hepacs.result import Lesion, Result
+from hepacs_workers.dicom.stacks import Stack
+from hepacs_workers.reports import concepts, content, kinds, tid1500
+from hepacs_workers.reports.content import MODIFIER
+from hepacs_workers.reports.segments import Segment
+
+
+def measurements_report(
+    result: Result, stack: Stack, segments: Sequence[Segment], seg: Dataset, evidence: list[Dataset]
+) -> Dataset:
+    groups = [_group(segment, result, stack, seg) for segment in segments]
+    evaluations = [content.text(codes.SUMMARY, wording.lesion_summary(result))]
+    evaluations.append(content.text(codes.MASK, wording.mask(result)))
+    if result.mask_evidence:
+        evaluations.append(content.code(codes.EVIDENCE, codes.EVIDENCE_LEVELS[result.mask_evidence]))
+    return tid1500.measurement_report(
+        kinds.MEASUREMENTS, result, stack, evidence, segments, groups, evaluations
+    )
+
+
+def marked_size(segment: Segment, result: Result, stack: Stack) -> Dataset:
+    """The one figure that a viewer draws for a segment: a lesion's long axis, or the liver's volume."""
+    mark = content.drawn_on(stack.frames[segment.mark.slice_index], segment.mark)
+    if segment.lesion:
+        return content.number(concepts.LONG_AXIS, segment.lesion.long_axis_mm, concepts.MILLIMETRE, [mark])
+    return content.number(concepts.VOLUME, result.liver_volume_ml or 0, concepts.CUBIC_CENTIMETRE, [mark])
+
+
+def _group(segment: Segment, result: Result, stack: Stack, seg: Dataset) -> Dataset:
+    children = [
+        content.instance(seg, concepts.REFERENCED_SEGMENT, ReferencedSegmentNumber=segment.number),
+        content.uid(concepts.SOURCE_SERIES, stack.series_uid),
+        content.code(concepts.FINDING_SITE, concepts.LIVER, MODIFIER),
+    ]
+    if lesion := segment.lesion:
+        children += [
+            content.number(concepts.VOLUME, lesion.volume_ml, concepts.CUBIC_CENTIMETRE),
+            marked_size(segment, result, stack),
+            *_radiomics(lesion, result),
+            content.code(codes.LESION_ROLE, wording.lesion_role(lesion)),
+        ]
+    else:
+        children.append(marked_size(segment, result, stack))
+        if (tumour_free := result.tumour_free_volume_ml) is not None:
+            children.append(content.number(codes.TUMOUR_FREE_VOLUME, tumour_free, concepts.CUBIC_CENTIMETRE))
+    # OHIF labels a mark with the group's comments, and shows neither its tracking identifier nor its codes.
+    children.append(content.text(concepts.COMMENT, segment.label))
+    return tid1500.group(segment, children, "1411")
+
+
+def _radiomics(lesion: Lesion, result: Result) -> list[Dataset]:
+    values = result.radiomics.values if result.radiomics and lesion.is_index else {}
+    return [
+        content.number(name, value, unit)
+        for feature, (name, unit) in concepts.KEY_RADIOMICS.items()
+        if (value := values.get(feature)) is not None
+    ]

@@ -1,0 +1,137 @@
+"""What stands on the page, as the plain data that page.typ lays out."""
+
+import base64
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from pydicom.dataset import Dataset
+from pydicom.valuerep import PersonName
+
+from hepacs import codes, wording
+from hepacs.result import DISCLAIMER, Choice, Lesion, Result, Status, SurvivalEstimate
+from hepacs_workers.dicom.elements import prose, string
+from hepacs_workers.reports.header import date_of, sex_of, software_version
+from hepacs_workers.reports.pictures import SIDE, Picture
+from hepacs_workers.reports.segments import (
+    DOUBTFUL_COLOUR,
+    LESION_COLOUR,
+    LIVER_COLOUR,
+    by_importance,
+    colour_of,
+)
+
+LISTED_LESIONS = 6
+LISTED_SERIES = 8
+
+
+def report(result: Result, source: Dataset, pictures: Sequence[Picture]) -> dict[str, Any]:
+    advice = result.recommendation
+    legend = {"Liver": LIVER_COLOUR}
+    if wording.counted_lesions(result):
+        legend["Lesion"] = LESION_COLOUR
+    if any(lesion.doubtful for lesion in result.lesions):
+        legend["Doubtful lesion"] = DOUBTFUL_COLOUR
+    lesions = by_importance(result)
+    unlisted = len(lesions) - LISTED_LESIONS
+    return _heading(result, source) | {
+        "pictures": [{"svg": _as_svg(picture), "caption": picture.caption} for picture in pictures],
+        "legend": list(legend.items()),
+        "mask": wording.mask(result),
+        "volumes": wording.liver_volumes(result),
+        "lesions": [_lesion(lesion, result) for lesion in lesions[:LISTED_LESIONS]],
+        "lesion_notes": [f"And {unlisted} more, listed in the measurements report."] if unlisted > 0 else [],
+        "criteria": [
+            [codes.CRITERIA[item.name].meaning, item.answer, wording.sentence(wording.criterion_basis(item))]
+            for item in (advice.criteria if advice else [])
+        ],
+        "advice_notes": wording.recommendation_notes(advice) if advice else [],
+        "survival": [_survival(estimate) for estimate in result.survival],
+        "survival_notes": wording.survival_notes(result),
+        "lists": wording.supporting_sections(result),
+    }
+
+
+def notice(result: Result, source: Dataset) -> dict[str, Any]:
+    """It holds no measurement: whatever was found is not to be relied on."""
+    verdicts = sorted(result.series, key=lambda verdict: not verdict.chosen)
+    lines = [f"{v.description or 'Unnamed series'}: {v.reason}" for v in verdicts[:LISTED_SERIES]]
+    if len(verdicts) > LISTED_SERIES:
+        lines.append(f"And {len(verdicts) - LISTED_SERIES} more.")
+    return _heading(result, source) | {"lists": [wording.Section("Series", lines)] if lines else []}
+
+
+def _heading(result: Result, source: Dataset) -> dict[str, Any]:
+    advice = result.recommendation if result.status is Status.DONE else None
+    name = _name(source)
+    born, scanned = date_of(source, "PatientBirthDate"), date_of(source, "StudyDate")
+    patient = {"ID": prose(source, "PatientID"), "Born": born, "Sex": sex_of(source)}
+    study = {"Study": scanned, "Accession": prose(source, "AccessionNumber")}
+    return {
+        "title": codes.REPORT.meaning,
+        "issue": f"Version {result.version}, {result.created_at:%Y-%m-%d %H:%M}",
+        "name": name or "No name given",
+        "language": _han_language(name, source),
+        "details": [[label, _one_line(str(value))] for label, value in (patient | study).items() if value],
+        "images": _one_line(wording.source(result.source)) if result.source else "",
+        "generated": wording.GENERATED if result.source and result.source.generated else "",
+        "headline": wording.headline(result),
+        "settled": advice is not None and advice.choice in (Choice.AR, Choice.NAR),
+        "explanation": wording.explanation(result),
+        "evidence": f"Evidence: {wording.evidence(advice.evidence)}" if advice else "",
+        "disclaimer": DISCLAIMER,
+        "software": f"hepacs {result.software_version or software_version()}",
+    }
+
+
+def _name(source: Dataset) -> str:
+    """Each spelling that the header has, with the family name first as in DICOM."""
+    spellings = []
+    for group in PersonName(prose(source, "PatientName"), validation_mode=0).components:
+        family, *given = (_one_line(part) for part in group.split("^"))
+        rest = " ".join(filter(None, given))
+        # The comma is for alphabets in which the family name usually comes last.
+        spellings.append((", " if family < "\u0590" else " ").join(filter(None, [family, rest])))
+    return "  ·  ".join(filter(None, spellings))
+
+
+def _han_language(name: str, source: Dataset) -> str:
+    """Chinese, Japanese and Korean draw some of the same characters differently."""
+    character_set = string(source, "SpecificCharacterSet")
+    if re.search("[\u3040-\u30ff\uff66-\uff9f]", name) or re.search(r"IR (87|159|13)\b", character_set):
+        return "ja"
+    return "ko" if re.search("[\uac00-\ud7af]", name) or "IR 149" in character_set else "zh"
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())[:200]
+
+
+def _lesion(lesion: Lesion, result: Result) -> dict[str, Any]:
+    return {
+        "name": wording.lesion_name(lesion, result.hcc_recorded),
+        "colour": colour_of(lesion),
+        "note": wording.lesion_note(lesion),
+        "axis": wording.length(lesion.long_axis_mm),
+        "volume": wording.volume(lesion.volume_ml),
+    }
+
+
+def _survival(estimate: SurvivalEstimate) -> dict[str, Any]:
+    return {
+        "label": wording.survival_label(estimate),
+        "figure": wording.percent(estimate.probability),
+        "interval": wording.interval(estimate.lower, estimate.upper),
+        "point": wording.rounded_percent(estimate.probability),
+        "ends": wording.rounded_interval(estimate.lower, estimate.upper),
+        "evidence": estimate.evidence.value,
+    }
+
+
+def _as_svg(picture: Picture) -> str:
+    """Typst takes only text from memory, and an SVG is text that can hold a JPEG."""
+    jpeg = io.BytesIO()
+    picture.image.save(jpeg, "JPEG", quality=90, subsampling=0)
+    size, data = f'width="{SIDE}" height="{SIDE}"', base64.b64encode(jpeg.getvalue()).decode()
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}><image {size} href="data:image/jpeg;base64,{data}"/></svg>'

@@ -1,0 +1,127 @@
+// The report's page, and the short notice. page.py gives the content.
+#let data = json(bytes(sys.inputs.content))
+#let is-report = "pictures" in data
+
+#let ink = rgb("#17222e")
+#let grey = rgb("#56626f")
+#let faint = rgb("#d5dbe1")
+#let blue = rgb("#14507d")
+#let amber = rgb("#9a5200")
+
+#set document(title: data.title, author: data.software)
+#set text(font: ("FiraGO", "Noto Sans CJK JP"), size: 8.6pt, fill: ink, lang: "en", number-width: "tabular")
+#set par(leading: 0.5em, spacing: 0.65em)
+#set page(width: 210mm, height: auto, margin: (x: 14mm, y: 11mm), fill: white)
+#show heading: it => block(
+  width: 100%, above: 4.2mm, below: 2mm, inset: (bottom: 1.3mm), stroke: (bottom: 0.5pt + faint),
+  text(size: 9.5pt, fill: blue, it.body),
+)
+
+#let small(body) = text(size: 7.6pt, fill: grey, body)
+#let swatch(colour) = box(width: 2.2mm, height: 2.2mm, radius: 0.5mm, fill: rgb(..colour))
+#let rows(columns, align: left, cells) = grid(
+  columns: columns, align: align, column-gutter: 3mm, row-gutter: 1.8mm, ..cells.flatten(),
+)
+
+#let masthead = {
+  grid(
+    columns: (1fr, auto), align: bottom,
+    text(size: 11pt, weight: "bold", fill: blue, data.title), small(data.issue),
+  )
+  block(above: 2mm, below: 3.4mm, line(length: 100%, stroke: 1.2pt + blue))
+  par(text(size: 14pt, weight: "bold", lang: data.language, data.name))
+  block(above: 2.8mm, data.details.map(((label, value)) => box[#text(fill: grey, label) #box(value)]).join(h(5mm)))
+  if data.images != "" { par[#text(fill: grey)[Images] #data.images] }
+  if data.generated != "" { par(text(weight: "bold", fill: amber, data.generated)) }
+  if "unprintable" in sys.inputs {
+    par(text(fill: amber)[
+      #sys.inputs.unprintable stands for characters that no font on this server can print.
+      The DICOM header has the full text.
+    ])
+  }
+}
+
+#let verdict = {
+  let colour = if data.settled { blue } else { amber }
+  block(
+    width: 100%, above: 3.6mm, below: 3.6mm, inset: (x: 4mm, y: 3.2mm),
+    fill: colour.lighten(92%), stroke: (left: 3pt + colour),
+    {
+      block(below: 2.8mm, text(size: 13pt, weight: "bold", fill: colour, data.headline))
+      for line in data.explanation { par(text(size: 9.2pt, line)) }
+      if data.evidence != "" { par(small(data.evidence)) }
+    },
+  )
+}
+
+#let pictures() = {
+  grid(
+    columns: (1fr,) * data.pictures.len(), column-gutter: 2mm, row-gutter: 1.5mm,
+    ..data.pictures.map(picture => image(bytes(picture.svg), width: 100%, alt: picture.caption)),
+    ..data.pictures.map(picture => small(picture.caption)),
+  )
+  let keys = data.legend.map(((name, colour)) => [#swatch(colour) #name])
+  block(above: 2.2mm, small((..keys, data.mask).join(h(3.5mm))))
+}
+
+#let lesions() = {
+  [= Liver and lesions]
+  rows((1fr, auto), align: (left, right), data.volumes.map(((label, value)) => (label, strong(value))))
+  if data.lesions.len() > 0 {
+    let cells = data.lesions.map(lesion => (
+      [#swatch(lesion.colour) #lesion.name #small(lesion.note)], strong(lesion.axis), strong(lesion.volume),
+    ))
+    let header = ([], small[Axial long axis], small[Volume])
+    block(above: 2.8mm, below: 2mm, rows((1fr, auto, auto), align: (left, right, right), (header, cells)))
+  }
+  for note in data.lesion_notes { par(small(note)) }
+}
+
+#let grounds() = if data.criteria.len() + data.advice_notes.len() > 0 {
+  [= Criteria for anatomical resection]
+  let cells = data.criteria.map(((name, answer, basis)) => ([#name \ #small(basis)], strong(answer)))
+  block(below: 2.4mm, rows((1fr, auto), align: (left, right), cells))
+  for note in data.advice_notes { par(note) }
+}
+
+#let gauge(estimate) = box(width: 100%, height: 2mm, {
+  let (low, high) = estimate.ends
+  place(horizon, line(length: 100%, stroke: 0.8pt + faint))
+  place(horizon, dx: low * 1%, rect(width: (high - low) * 1%, height: 1.6mm, radius: 0.8mm, fill: blue.lighten(65%)))
+  place(horizon, dx: estimate.point * 1% - 1.1mm, circle(radius: 1.1mm, fill: blue))
+})
+
+#let survival() = if data.survival.len() > 0 {
+  [= Survival after resection]
+  let header = ([], small[Estimate], small[Interval], small[0 #h(1fr) 50 #h(1fr) 100%], small[Evidence])
+  let cells = data.survival.map(it => (it.label, strong(it.figure), it.interval, gauge(it), small(it.evidence)))
+  let align = (left, right, right, left, left).map(side => side + horizon)
+  block(below: 2.2mm, rows((1fr, auto, auto, 38mm, auto), align: align, (header, cells)))
+  par(small(data.survival_notes.join(" ")))
+}
+
+#let lists = if data.lists.len() > 0 {
+  block(above: 4mm, below: 2mm, line(length: 100%, stroke: 0.5pt + faint))
+  set text(size: 7.8pt)
+  // Short entries run on, and sentences get a line each.
+  let joined(lines) = lines.join(if lines.all(line => line.len() < 70) [#h(1mm) · #h(1mm)] else { linebreak() })
+  rows((23mm, 1fr), data.lists.map(((title, lines)) => (text(weight: "bold", fill: blue, title), joined(lines))))
+}
+
+#let body = {
+  masthead
+  verdict
+  if is-report {
+    pictures()
+    block(above: 4.2mm, grid(columns: (1fr, 1fr), column-gutter: 8mm, lesions(), grounds()))
+    survival()
+  }
+  lists
+}
+
+// A4, and longer only if the content needs it: nothing is cut off or shrunk.
+#grid(columns: (0pt, 1fr), block(height: if is-report { 266mm } else { 0mm }), body)
+#block(
+  above: 3mm, width: 100%, height: 6mm, stroke: (top: 0.5pt + faint),
+  align(bottom)[#strong(data.disclaimer) #h(1fr) #small(data.software)],
+)

@@ -1,0 +1,89 @@
+"""The frame of both structured reports: TID 1500, the one template that common viewers open."""
+
+from collections.abc import Iterable, Sequence
+
+from pydicom.dataset import Dataset
+
+from hepacs import codes, identity
+from hepacs.result import DISCLAIMER, Result
+from hepacs_workers.dicom.stacks import Stack
+from hepacs_workers.reports import concepts, content
+from hepacs_workers.reports.content import CONTEXT, MODIFIER
+from hepacs_workers.reports.header import item, new_output, software_version
+from hepacs_workers.reports.kinds import Kind
+from hepacs_workers.reports.segments import Segment
+
+
+def measurement_report(
+    kind: Kind,
+    result: Result,
+    stack: Stack,
+    evidence: list[Dataset],
+    marked: Sequence[Segment],
+    groups: Iterable[Dataset],
+    evaluations: Iterable[Dataset],
+) -> Dataset:
+    """`marked` are the segments on whose slices the groups draw."""
+    slices = sorted({segment.mark.slice_index for segment in marked})
+    library = content.container(
+        concepts.IMAGE_LIBRARY_GROUP, [content.image(stack.frames[i]) for i in slices]
+    )
+    children = [
+        content.code(concepts.LANGUAGE, concepts.ENGLISH, MODIFIER),
+        *device_observer(),
+        content.code(concepts.PROCEDURE, concepts.PROCEDURES[stack.modality], MODIFIER),
+        content.container(concepts.IMAGE_LIBRARY, [library]),
+        content.container(concepts.IMAGING_MEASUREMENTS, [*_algorithm(), *groups]),
+        content.container(
+            concepts.QUALITATIVE_EVALUATIONS,
+            [
+                *evaluations,
+                content.text(codes.VERSION, str(result.version)),
+                content.text(codes.DISCLAIMER, DISCLAIMER),
+            ],
+        ),
+    ]
+    scheme = item(
+        CodingSchemeDesignator=codes.SCHEME,
+        CodingSchemeUID=codes.SCHEME_UID,
+        CodingSchemeName=codes.SCHEME_NAME,
+    )
+    dataset = new_output(kind, stack.middle.instance.header, result)
+    dataset.update(content.root(concepts.MEASUREMENT_REPORT, children, "1500"))
+    dataset.update(
+        item(
+            CompletionFlag="COMPLETE",
+            VerificationFlag="UNVERIFIED",
+            PreliminaryFlag="PRELIMINARY",
+            ReferencedPerformedProcedureStepSequence=[],
+            PerformedProcedureCodeSequence=[],
+            CurrentRequestedProcedureEvidenceSequence=evidence,
+            CodingSchemeIdentificationSequence=[scheme],
+        )
+    )
+    return dataset
+
+
+def device_observer() -> list[Dataset]:
+    return [
+        content.code(concepts.OBSERVER_TYPE, concepts.DEVICE, CONTEXT),
+        content.uid(concepts.DEVICE_UID, identity.DEVICE_UID, CONTEXT),
+        content.text(concepts.DEVICE_NAME, identity.MODEL_NAME, CONTEXT),
+    ]
+
+
+def group(segment: Segment, children: Iterable[Dataset], template: str) -> Dataset:
+    """A measurement group about a segment. OHIF fails on one in which nothing is drawn on an image."""
+    opening = [
+        content.text(concepts.TRACKING_ID, segment.label, CONTEXT),
+        content.uid(concepts.TRACKING_UID, segment.tracking_uid, CONTEXT),
+        content.code(concepts.FINDING, segment.finding),
+    ]
+    return content.container(concepts.MEASUREMENT_GROUP, [*opening, *children], template)
+
+
+def _algorithm() -> list[Dataset]:
+    return [
+        content.text(concepts.ALGORITHM_NAME, identity.MODEL_NAME, MODIFIER),
+        content.text(concepts.ALGORITHM_VERSION, software_version(), MODIFIER),
+    ]
