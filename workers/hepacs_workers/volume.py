@@ -1,13 +1,16 @@
 """Images and masks in patient space."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from hepacs.evidence import Evidence
 from hepacs.result import Modality, ModelUse
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
 
 LIVER = 1
 TUMOUR = 2
@@ -25,7 +28,7 @@ class Geometry:
     affine: NDArray[np.float64]
 
     @classmethod
-    def of(cls, image: sitk.Image) -> "Geometry":
+    def of(cls, image: "sitk.Image") -> "Geometry":
         affine = np.eye(4)
         affine[:3, :3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
         affine[:3, 3] = image.GetOrigin()
@@ -41,8 +44,10 @@ class Geometry:
     def voxel_ml(self) -> float:
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
 
-    def image(self, array: NDArray[np.generic]) -> sitk.Image:
+    def image(self, array: NDArray[np.generic]) -> "sitk.Image":
         """`array` as a SimpleITK image on this grid."""
+        import SimpleITK as sitk  # the listener uses these types, and should not carry ITK
+
         image = sitk.GetImageFromArray(array)
         image.SetSpacing(self.spacing.tolist())
         image.SetOrigin(self.affine[:3, 3].tolist())

@@ -44,6 +44,13 @@ def load_frames(frames: Sequence[Frame]) -> NDArray[np.float32]:
     return voxels
 
 
+def same_pixels(one: Frame, other: Frame) -> bool:
+    try:
+        return bool(np.array_equal(*load_frames([one, other])))
+    except InputError:
+        return False
+
+
 def stored_values(frame: Frame) -> NDArray[np.integer]:
     """One frame before its rescale."""
     instance, index = frame.instance, (frame.frame_number or 1) - 1

@@ -14,9 +14,9 @@ from hepacs_workers.dicom.frames import Frame, frames_of
 from hepacs_workers.dicom.geometry import missing_geometry
 from hepacs_workers.dicom.instances import Instance, read_instances, sop_class
 from hepacs_workers.dicom.limits import MAX_FRAMES, check_voxels
+from hepacs_workers.dicom.syntaxes import SEGMENTATION_CLASSES
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask
 
-SEGMENTATION_CLASSES = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
 OFF_GRID_VOXELS = 0.25
 """How far a mask's voxel centres may lie from the image's: converters round, but a real offset is refused."""
 

@@ -15,7 +15,7 @@ from hepacs_workers.dicom.elements import string
 from hepacs_workers.dicom.frames import Frame, frames_of
 from hepacs_workers.dicom.geometry import geometry_of, heights, levels, missing_geometry
 from hepacs_workers.dicom.instances import Instance, sop_class
-from hepacs_workers.dicom.pixels import load_frames
+from hepacs_workers.dicom.pixels import same_pixels
 from hepacs_workers.dicom.splitting import grouped, split
 from hepacs_workers.dicom.syntaxes import IMAGE_CLASSES
 from hepacs_workers.volume import Geometry
@@ -192,12 +192,5 @@ def _without_copies(frames: list[Frame]) -> list[Frame]:
     return [
         frame
         for first, *others in twins.values()
-        for frame in (first, *(other for other in others if not _same_pixels(first, other)))
+        for frame in (first, *(other for other in others if not same_pixels(first, other)))
     ]
-
-
-def _same_pixels(one: Frame, other: Frame) -> bool:
-    try:
-        return bool(np.array_equal(*load_frames([one, other])))
-    except InputError:
-        return False

@@ -10,6 +10,8 @@ IMAGE_CLASSES: dict[str, str] = {
 }
 """The SOP classes that are analysed, each with its modality."""
 
+SEGMENTATION_CLASSES = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
+
 IMPLICIT = "1.2.840.10008.1.2"
 EXPLICIT = "1.2.840.10008.1.2.1"
 DEFLATED = "1.2.840.10008.1.2.1.99"
