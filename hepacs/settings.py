@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    HttpUrl,
     IPvAnyNetwork,
     SecretStr,
     StringConstraints,
@@ -20,6 +21,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
 
 DEFAULT_FILE = Path("hepacs.toml")
@@ -83,6 +85,64 @@ class Console(Section):
     port: Port = 8080
 
 
+class Clinical(Section):
+    window_days: int = Field(default=30, ge=0, description="How far from the scan a lab value may be.")
+    local_issuer: str = Field(default="", description="The issuer of patient IDs that name none.")
+    codes: dict[str, str] = Field(
+        default={}, description='The variable for each of the lab\'s own codes; "" ignores a code.'
+    )
+
+    @model_validator(mode="after")
+    def _codes_name_variables(self) -> Self:
+        if unknown := set(self.codes.values()) - {"", *VARIABLES}:
+            raise ValueError(f"codes names {min(unknown)}, which `hepacs clinical variables` does not list")
+        return self
+
+
+class Hl7Receiver(Section):
+    host: str
+    port: Port = 2575
+    application: str = Field(default="", description="For MSH-5.")
+    facility: str = Field(default="", description="For MSH-6.")
+    attach_pdf: bool = Field(default=True, description="The report goes along in an OBX of type ED.")
+    after_sign_off: bool = Field(default=False, description="It gets a result only once that is signed.")
+
+
+class Hl7(Section):
+    port: Port | None = Field(default=None, description="Listen for ORU and ADT here, usually on 2575.")
+    host: str = Field(default="127.0.0.1", description="The address to listen on.")
+    allow_from: list[IPvAnyNetwork] = Field(default=[], description="Who may send, besides this machine.")
+    processing_id: Literal["P", "T", "D"] = Field(default="P", description="The MSH-11 taken and sent.")
+    max_message_mb: int = Field(default=16, ge=1, description="A larger message is rejected.")
+    max_connections: int = Field(default=16, ge=1, description="More are closed at once.")
+    send_to: Hl7Receiver | None = Field(default=None, description="Where results go as ORU messages.")
+
+
+class Fhir(Section):
+    url: HttpUrl = Field(description="The base of the site's FHIR R4 server.")
+    identifier_system: str = Field(min_length=1, description="The system of the IDs that scans carry.")
+    token: SecretStr | None = Field(default=None, description="A bearer token; see also token_file.")
+    token_file: Location | None = Field(
+        default=None, description="Read anew each time, so it can be renewed."
+    )
+    ca_file: Location | None = Field(default=None, description="The site's own certificate authority.")
+    poll_seconds: float = Field(default=300, ge=0, description="Between searches for a patient; 0 for none.")
+    recent_days: int = Field(
+        default=30, ge=1, description="How long after a scan its patient is searched for."
+    )
+    send_results: bool = Field(default=False, description="Results go to the server.")
+    after_sign_off: bool = Field(default=False, description="It gets a result only once that is signed.")
+
+    @model_validator(mode="after")
+    def _secrets_stay_secret(self) -> Self:
+        if self.url.username or self.url.password or self.url.query:
+            raise ValueError("url must have no password and no query; use token or token_file")
+        is_local = self.url.host in ("localhost", "127.0.0.1", "[::1]")
+        if (self.token or self.token_file) and self.url.scheme != "https" and not is_local:
+            raise ValueError("a token is sent to another machine only over https")
+        return self
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="HEPACS_", env_nested_delimiter="__", extra="forbid", frozen=True
@@ -96,6 +156,9 @@ class Settings(BaseSettings):
     peers: list[Peer] = []
     intake: Intake = Intake()
     worker: Worker = Worker()
+    clinical: Clinical = Clinical()
+    hl7: Hl7 = Hl7()
+    fhir: Fhir | None = None
     console: Console = Console()
 
     @classmethod
@@ -117,6 +180,18 @@ class Settings(BaseSettings):
     @property
     def models_dir(self) -> Path:
         return self.data_dir / "models"
+
+    @property
+    def spool_dir(self) -> Path:
+        return self.data_dir / "spool"
+
+    def job_dir(self, job_id: int) -> Path:
+        """Where a job's results and kept stage outputs lie."""
+        return self.data_dir / "jobs" / str(job_id)
+
+    @property
+    def corrections_dir(self) -> Path:
+        return self.data_dir / "corrections"
 
 
 def load_settings(file: Path | None = None) -> Settings:

@@ -1,18 +1,21 @@
 """Changes to a job that come from outside the worker: new inputs, and people's decisions."""
 
+import uuid
 from collections.abc import Iterable
 from itertools import islice
+from pathlib import Path
 from typing import Literal
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload
 
+from hepacs.durable import make_folder, write_durably
 from hepacs.errors import InputError
-from hepacs.settings import Queue
+from hepacs.settings import Queue, Settings
 from hepacs.store import outbox
 from hepacs.store.base import after
 from hepacs.store.review import Review
-from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study
+from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
 
 _LARGEST_ID = 2**63 - 1
 
@@ -27,7 +30,8 @@ def get(session: Session, job_id: int, *, lock: bool = False) -> Job:
 def instances(session: Session, job: Job, *roles: Role) -> list[Instance]:
     """The objects of the job's study that have one of `roles`, in their order of arrival."""
     query = select(Instance).join(Series).where(Series.study_id == job.study_id, Instance.role.in_(roles))
-    return list(session.scalars(query.order_by(Instance.id)))
+    related = selectinload(Instance.series), selectinload(Instance.transfer)
+    return list(session.scalars(query.options(*related).order_by(Instance.id)))
 
 
 def inputs_changed(job: Job, status: JobStatus, queue: Queue, delay: float = 0) -> None:
@@ -57,7 +61,7 @@ def retry(
     *,
     series: str | None = None,
     part: str | None = None,
-    mask: Literal["accept", "dismiss"] | None = None,
+    offered_mask: Literal["accept", "dismiss"] | None = None,
     keep_first: bool = False,
 ) -> Job:
     """A person runs the job again, and may settle what it was waiting for."""
@@ -73,8 +77,8 @@ def retry(
             raise InputError(f"Job {job_id} has no such series. `hepacs jobs show {job_id}` lists them.")
         decisions |= {"series_instance_uid": series, "part": part}
         job.chosen = None
-    if mask:
-        _settle_masks(session, job, mask)
+    if offered_mask:
+        _settle_masks(session, job, offered_mask)
     if keep_first:
         for instance in instances(session, job, Role.CONFLICT):
             instance.role = Role.DISMISSED
@@ -94,6 +98,27 @@ def _settle_masks(session: Session, job: Job, decision: Literal["accept", "dismi
         instance.role = Role.DISMISSED
     if decision == "accept":
         offered[-1].role = Role.MASK
+
+
+def add_mask(session: Session, job: Job, file: Path, settings: Settings) -> None:
+    """Take a person's mask, a SEG or NIfTI, as the job's correction. A `retry` then uses it."""
+    suffix = next((each for each in (".nii.gz", ".nii") if file.name.lower().endswith(each)), ".dcm")
+    kept = settings.job_dir(job.id) / "masks" / f"{uuid.uuid4().hex}{suffix}"
+    make_folder(kept.parent)
+    write_durably(kept, file.read_bytes())
+    # It came outside DICOM, so it is filed under a series with no UID.
+    series = next((each for each in job.study.series if not each.series_instance_uid), None)
+    session.add(
+        Instance(
+            series=series
+            or Series(study=job.study, series_instance_uid="", modality="SEG", description="Corrected masks"),
+            transfer=Transfer(sender="a person", arterial_only=False, state=TransferState.RELEASED),
+            sop_instance_uid="",
+            role=Role.MASK,
+            path=str(kept.relative_to(settings.data_dir)),
+            size=kept.stat().st_size,
+        )
+    )
 
 
 def cancel(session: Session, job_id: int) -> Job:

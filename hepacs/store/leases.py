@@ -4,8 +4,9 @@ import datetime as dt
 import uuid
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple, get_args
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from hepacs.settings import Queue, Worker
@@ -18,6 +19,13 @@ class Claim:
     job_id: int
     revision: int
     lease: str
+    queue: str
+
+
+class Due(NamedTuple):
+    job_id: int
+    queue: str
+    since: dt.datetime
 
 
 def _is_claimable() -> ColumnElement[bool]:
@@ -33,13 +41,13 @@ def claim(session: Session, queues: Collection[Queue], lease_seconds: float) -> 
     job.lease, job.lease_ends_at = uuid.uuid4().hex, after(lease_seconds)
     job.status = JobStatus.RUNNING
     job.attempts += 1
-    return Claim(job.id, job.revision, job.lease)
+    return Claim(job.id, job.revision, job.lease, job.queue)
 
 
-def claimable(session: Session) -> dict[str, int]:
-    """How many jobs wait for a worker, by queue."""
-    rows = session.execute(select(Job.queue, func.count()).where(_is_claimable()).group_by(Job.queue))
-    return dict(rows.all())
+def due(session: Session, most: int = 16) -> set[Due]:
+    """The first jobs of each queue that wait for a worker."""
+    query = select(Job.id, Job.queue, Job.due_at).where(_is_claimable()).order_by(Job.due_at).limit(most)
+    return {Due(*row) for queue in get_args(Queue) for row in session.execute(query.filter_by(queue=queue))}
 
 
 def _leased(session: Session, claim: Claim) -> Job | None:

@@ -1,6 +1,6 @@
 """Which files of a result go to which destination."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from hepacs.result import Status
 from hepacs.settings import Settings
@@ -9,17 +9,17 @@ from hepacs.store.tables import Delivery, DeliveryStatus, StoredResult
 NOTICE = "notice.dcm"
 
 
-def plan(result: StoredResult, files: Collection[str], settings: Settings) -> None:
+def plan(result: StoredResult, settings: Settings) -> None:
     """Queue the result's files wherever the settings want them and they are not yet queued or sent."""
     if settings.shadow:
         return
     planned = {
         (delivery.destination, delivery.file)
         for delivery in result.deliveries
-        if delivery.status is not DeliveryStatus.CANCELLED
+        if delivery.status not in (DeliveryStatus.CANCELLED, DeliveryStatus.REFUSED)
     }
     for destination, file, after_sign_off in _wanted(result, settings):
-        if file in files and (destination, file) not in planned:
+        if (destination, file) not in planned and (settings.data_dir / result.folder / file).exists():
             status = (
                 DeliveryStatus.HELD if after_sign_off and not result.signed_at else DeliveryStatus.PENDING
             )

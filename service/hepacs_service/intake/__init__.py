@@ -1,0 +1,1 @@
+"""Taking a received object into the spool and the job store."""

@@ -1,0 +1,118 @@
+"""What a received file says of itself."""
+
+import datetime as dt
+from dataclasses import dataclass
+from pathlib import Path
+
+import pydicom
+
+from hepacs.errors import InputError
+from hepacs.identity import is_own_output
+from hepacs.store.tables import Role, Series, Study
+from hepacs_workers.dicom.elements import integer, prose, string
+from hepacs_workers.dicom.frames import frames_of
+from hepacs_workers.dicom.instances import Instance, read_instances, sop_class
+from hepacs_workers.dicom.pixels import same_pixels
+from hepacs_workers.dicom.syntaxes import SEGMENTATION_CLASSES
+
+_LONGEST_TEXT = 256
+
+
+class ContradictsRequest(InputError):
+    """The data set is not the one that the request announced."""
+
+
+@dataclass(frozen=True)
+class Arrival:
+    instance: Instance
+
+    @classmethod
+    def read(cls, path: Path) -> "Arrival":
+        instances, problems = read_instances([path])
+        if not instances:
+            raise InputError(problems[0].replace(path.name, "the object"))
+        arrival, header = cls(instances[0]), instances[0].header
+        for keyword in ("SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID"):
+            if not 0 < len(uid := string(header, keyword)) <= _LONGEST_TEXT or not uid.isprintable():
+                raise InputError(f"the object is damaged: it has no valid {keyword}")
+        for keyword in ("SOPClassUID", "SOPInstanceUID"):
+            announced = string(header.file_meta, f"MediaStorage{keyword}")
+            if announced and string(header, keyword) not in (announced, ""):
+                raise ContradictsRequest(f"the object's {keyword} is not the request's")
+        return arrival
+
+    def uid(self, level: str) -> str:
+        return string(self.instance.header, f"{level}InstanceUID")
+
+    @property
+    def damage(self) -> str | None:
+        defect = self.instance.defect
+        return defect and defect.replace(self.instance.path.name, "the image")
+
+    @property
+    def announced_images(self) -> int:
+        return integer(self.instance.header, "ImagesInAcquisition")
+
+    def is_ours(self) -> bool:
+        # A person may have edited our mask under its old UID, which only the pixels show.
+        whole = sop_class(self.instance.header) in SEGMENTATION_CLASSES
+        return is_own_output(pydicom.dcmread(self.instance.path) if whole else self.instance.header)
+
+    def role(self, *, trusted_for_corrections: bool) -> Role:
+        if sop_class(self.instance.header) in SEGMENTATION_CLASSES:
+            return Role.MASK if trusted_for_corrections else Role.OFFERED_MASK
+        if self.instance.is_image:
+            return Role.REFUSED if self.damage else Role.IMAGE
+        return Role.OTHER
+
+    def study(self, sender: str) -> Study:
+        try:
+            date = dt.date.fromisoformat(self._text("StudyDate").replace(".", ""))
+        except ValueError:
+            date = None
+        return Study(
+            study_instance_uid=self.uid("Study"),
+            patient_id=self._text("PatientID"),
+            issuer=self._text("IssuerOfPatientID"),
+            patient_name=self._text("PatientName"),
+            birth_date=self._text("PatientBirthDate"),
+            sex=self._text("PatientSex"),
+            accession_number=self._text("AccessionNumber"),
+            date=date,
+            sender=sender,
+        )
+
+    def series(self, study: Study) -> Series:
+        return Series(
+            study_id=study.id,
+            series_instance_uid=self.uid("Series"),
+            modality=self._text("Modality"),
+            description=self._text("SeriesDescription"),
+        )
+
+    def is_of_another_patient(self, study: Study) -> bool:
+        """An attribute that only one side has contradicts nothing, unless it is the patient ID."""
+        known = {
+            "IssuerOfPatientID": study.issuer,
+            "PatientBirthDate": study.birth_date,
+            "PatientSex": study.sex,
+        }
+        return self._text("PatientID") != study.patient_id or any(
+            value and self._text(keyword) not in (value, "") for keyword, value in known.items()
+        )
+
+    def has_pixels_of(self, earlier: Path) -> bool:
+        """Whatever transfer syntax each came in."""
+        others, _ = read_instances([earlier])
+        if not (others and "Rows" in self.instance.header):
+            return True
+        ours, theirs = frames_of(self.instance), frames_of(others[0])
+        if not self.instance.is_image:
+            return pydicom.dcmread(self.instance.path).get("PixelData") == pydicom.dcmread(earlier).get(
+                "PixelData"
+            )
+        return len(ours) == len(theirs) and all(map(same_pixels, ours, theirs))
+
+    def _text(self, keyword: str) -> str:
+        # PostgreSQL stores no NUL, and indexes no long text.
+        return prose(self.instance.header, keyword).replace("\0", "")[:_LONGEST_TEXT]

@@ -1,0 +1,1 @@
+"""The DICOM port: who may send, and what each sender is answered."""

@@ -1,0 +1,33 @@
+"""Which associations are accepted, and for what."""
+
+import ipaddress
+import socket
+from collections.abc import Iterable
+
+from pynetdicom import AllStoragePresentationContexts, build_context
+from pynetdicom.presentation import PresentationContext
+
+from hepacs.settings import Peer
+from hepacs_workers.dicom.syntaxes import DECODABLE
+
+# A PACS gives up on a whole study if one report or screenshot in it is not taken.
+STORAGE_CLASSES = frozenset(context.abstract_syntax for context in AllStoragePresentationContexts)
+
+
+def may_send_from(peer: Peer, address: str) -> bool:
+    """An AE title is no secret, so the address has to be the peer's too."""
+    sender = ipaddress.ip_address(address)
+    sender = getattr(sender, "ipv4_mapped", None) or sender
+    if any(sender in network for network in peer.sends_from):
+        return True
+    try:
+        own = {ipaddress.ip_address(found[4][0]) for found in socket.getaddrinfo(peer.host, None)}
+    except OSError:
+        return False
+    return sender in own
+
+
+def storage_contexts(requested: Iterable[PresentationContext]) -> list[PresentationContext]:
+    """Only the classes that were asked for: pynetdicom copies its whole list for each association."""
+    classes = {context.abstract_syntax for context in requested} & STORAGE_CLASSES
+    return [build_context(str(sop_class), list(DECODABLE)) for sop_class in classes]

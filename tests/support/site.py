@@ -1,0 +1,145 @@
+"""A hepacs site for tests, with the real listener, store and delivery."""
+
+import json
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import pydicom
+from pynetdicom import AE, build_context
+from sqlalchemy import select
+
+from hepacs.result import Result
+from hepacs.settings import load_settings
+from hepacs.store import views
+from hepacs.store.database import Database
+from hepacs.store.tables import Job
+from hepacs_service.delivery.courier import delivering
+from hepacs_service.demo.pacs import StandInPacs
+from hepacs_service.intake.inbox import Inbox
+from hepacs_service.listener.server import listening
+from hepacs_workers.queue.worker import work_on_next_job
+from tests.support.servers import Server, free_port, is_listening, wait_for
+
+SMALL = {"matrix": 128, "slices": 40}
+"""A phantom that is quick to send and to analyse."""
+
+
+def hepacs(*arguments, status=0, **options):
+    """Run the command as a user would."""
+    command = [sys.executable, "-m", "hepacs", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        pairs = (f"{key} = {_toml(each)}" for key, each in value.items() if each is not None)
+        return "{" + ", ".join(pairs) + "}"
+    return "[" + ", ".join(map(_toml, value)) + "]" if isinstance(value, list) else json.dumps(value)
+
+
+class Site:
+    """Settings and a database. Its parts run as threads (`running`) or as processes (`process`)."""
+
+    def __init__(self, folder, pacs_port=None, peer=None, **settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        pacs = {
+            "ae_title": "PACS",
+            "host": "127.0.0.1",
+            "port": pacs_port or free_port(),
+            "arterial_only": True,
+        }
+        values = {"data_dir": "data", "peers": [pacs | (peer or {})]} | settings
+        values["listener"] = {"port": free_port(), "min_free_disk_mb": 10} | settings.get("listener", {})
+        values["intake"] = {"quiet_seconds": 0, "patience_seconds": 0} | settings.get("intake", {})
+        values["console"] = {"port": free_port()} | settings.get("console", {})
+        self.config = folder / "hepacs.toml"
+        self.config.write_text("".join(f"{k} = {_toml(v)}\n" for k, v in values.items() if v is not None))
+        self.settings = load_settings(self.config)
+        self.port = self.settings.listener.port
+        self.database = Database(self.settings)
+
+    @contextmanager
+    def running(self):
+        """Listener and delivery. The test is the worker: it calls `work`."""
+        with (
+            delivering(self.settings, self.database),
+            listening(self.settings, Inbox(self.settings, self.database)),
+        ):
+            yield self
+
+    def process(self, command, name=None, **popen):
+        """`hepacs serve` or `hepacs worker`, not yet started."""
+        ready = (lambda: is_listening(self.port)) if command == "serve" else (lambda: True)
+        arguments = [sys.executable, "-m", "hepacs", command, "--config", self.config]
+        return Server(arguments, self.config.with_name(f"{name or command}.log"), ready, **popen)
+
+    def associate(self, datasets, ae_title="PACS", called="HEPACS"):
+        kinds = {(each.SOPClassUID, each.file_meta.TransferSyntaxUID) for each in datasets}
+        contexts = [build_context(*kind) for kind in kinds] + [build_context("1.2.840.10008.1.1")]
+        return AE(ae_title).associate("127.0.0.1", self.port, contexts, ae_title=called)
+
+    def send(self, files, ae_title="PACS", abort=False, status=0x0000):
+        """Store paths or datasets on one association, expecting `status`. Gives the last answer."""
+        datasets = [each if isinstance(each, pydicom.Dataset) else pydicom.dcmread(each) for each in files]
+        association = self.associate(datasets, ae_title)
+        assert association.is_established
+        try:
+            for dataset in datasets:
+                answer = association.send_c_store(dataset)
+                assert answer.Status == status, answer
+        finally:
+            association.abort() if abort else association.release()
+        return answer
+
+    def jobs(self):
+        with self.database.read() as session:
+            return [views.details(session, job) for job in session.scalars(select(Job).order_by(Job.id))]
+
+    def job(self):
+        """The newest."""
+        return self.jobs()[-1]
+
+    def result(self):
+        return Result.model_validate(self.job()["result"])
+
+    def step(self):
+        """One attempt, as soon as a job is due. Gives the newest job."""
+        wait_for(lambda: work_on_next_job(self.settings, self.database), "a job to be due")
+        return self.job()
+
+    def is_idle(self):
+        with self.database.read() as session:
+            return session.scalar(select(Job.id).where(Job.due_at.is_not(None)).limit(1)) is None
+
+    def work(self):
+        """Work until every job has ended. Gives the newest."""
+        while not self.is_idle():
+            self.step()
+        return self.job()
+
+    def delivered(self):
+        """Wait until every job has ended and nothing is left to send. Gives the newest."""
+
+        def is_over():
+            jobs = self.is_idle() and self.jobs()
+            versions = [version for job in jobs or [] for version in job["versions"]]
+            return jobs and all(each["status"] != "pending" for v in versions for each in v["deliveries"])
+
+        wait_for(is_over, "the jobs to end and their results to go out")
+        return self.job()
+
+
+@contextmanager
+def running_site(folder, **settings):
+    """A running site whose `.pacs` is a stand-in that keeps what it gets."""
+    with ExitStack() as parts:
+        pacs = StandInPacs()
+        parts.callback(pacs.close)
+        site = parts.enter_context(Site(folder, pacs.port, **settings).running())
+        parts.callback(site.database.engine.dispose)
+        site.pacs = pacs
+        yield site
