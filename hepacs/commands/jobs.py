@@ -1,0 +1,170 @@
+"""List, show, retry and cancel jobs."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from sqlalchemy import select
+from sqlalchemy.orm import contains_eager
+
+from hepacs import wording
+from hepacs.options import ConfigOption, JsonOption
+from hepacs.result import Result
+from hepacs.settings import load_settings
+from hepacs.store import jobs, views
+from hepacs.store.database import Database
+from hepacs.store.tables import Job, JobStatus, Study
+from hepacs.terminal import print_json, print_table, printable
+
+app = typer.Typer(help=__doc__, no_args_is_help=True)
+JobId = Annotated[int, typer.Argument(metavar="ID", help="As `hepacs jobs list` shows it.")]
+
+
+@app.command("list")
+def list_jobs(
+    status: Annotated[JobStatus | None, typer.Option(case_sensitive=False, help="Only these jobs.")] = None,
+    patient: Annotated[str | None, typer.Option(metavar="ID", help="Only this patient's.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="The most to show; 0 for all.")] = 1000,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """List jobs, the newest first.
+
+    Example: hepacs jobs list --status needs_review
+    """
+    query = select(Job).join(Study).options(contains_eager(Job.study)).order_by(Job.id.desc())
+    if status:
+        query = query.where(Job.status == status)
+    if patient is not None:
+        query = query.where(Study.patient_id == patient)
+    with Database(load_settings(config)).read() as session:
+        found = [views.summary(job) for job in session.scalars(query.limit(limit or None))]
+    if as_json:
+        print_json(found)
+    else:
+        _print_summaries(found)
+    if found and len(found) == limit:
+        typer.echo(f"These are the newest {limit}; --limit 0 shows all.", err=True)
+
+
+@app.command()
+def show(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Show a job's series, stages, deliveries and current result.
+
+    Example: hepacs jobs show 12
+    """
+    settings = load_settings(config)
+    with Database(settings).read() as session:
+        job = views.details(session, jobs.get(session, job_id))
+    if as_json:
+        print_json(job)
+        return
+    _print_summaries([job])
+    result = Result.model_validate(job["result"]) if job["result"] else None
+    print()
+    if result and result.series:
+        verdicts = [
+            (
+                each.series_instance_uid,
+                each.part,
+                each.description,
+                each.images,
+                "yes" if each.chosen else "no",
+                each.reason,
+            )
+            for each in result.series
+        ]
+        print_table(("Series", "Part", "Description", "Images", "Chosen", "Why"), verdicts)
+    else:
+        print_table(
+            ("Series", "Modality", "Description", "Objects"), [list(each.values()) for each in job["series"]]
+        )
+    print()
+    stages = [
+        (each["name"], _when(each["started_at"]), f"{each['seconds']:.2f}", each["error"])
+        for each in job["stages"]
+    ]
+    print_table(("Stage", "Started", "Seconds", "Error"), stages)
+    for version in job["versions"]:
+        state = "current" if version["is_current"] else "replaced"
+        print(
+            f"\nVersion {version['version']}, {version['status']}, {state}: {settings.data_dir / version['folder']}"
+        )
+        if version["deliveries"]:
+            columns = "destination", "file", "status", "attempts", "error"
+            rows = [[each[name] for name in columns] for each in version["deliveries"]]
+            print_table([name.capitalize() for name in columns], rows)
+    if result:
+        print(f"\n{printable(wording.as_text(result))}")
+
+
+@app.command()
+def retry(
+    job_id: JobId,
+    series: Annotated[str | None, typer.Option(metavar="UID", help="The arterial series.")] = None,
+    part: Annotated[
+        str | None, typer.Option(help="The phase within that series, as `show` names it.")
+    ] = None,
+    mask: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="A checked or corrected mask: SEG or NIfTI."),
+    ] = None,
+    offered_mask: Annotated[
+        Literal["accept", "dismiss"] | None, typer.Option(help="Settle a segmentation that waits for review.")
+    ] = None,
+    keep_first: Annotated[
+        bool, typer.Option("--keep-first", help="Dismiss the images that conflict with earlier ones.")
+    ] = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Run a job again, and send what was refused or cancelled. The options settle a review.
+
+    Example: hepacs jobs retry 12 --series 1.2.840.113619.2.55.3
+    """
+    settings = load_settings(config)
+    with Database(settings).write() as session:
+        job = jobs.retry(
+            session, job_id, series=series, part=part, offered_mask=offered_mask, keep_first=keep_first
+        )
+        if mask:
+            jobs.add_mask(session, job, mask, settings)
+    _print_changed(job_id, job.status, as_json)
+
+
+@app.command()
+def cancel(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Stop a job, and whatever it has not yet delivered.
+
+    Example: hepacs jobs cancel 12
+    """
+    with Database(load_settings(config)).write() as session:
+        job = jobs.cancel(session, job_id)
+    _print_changed(job_id, job.status, as_json)
+
+
+def _print_changed(job_id: int, status: JobStatus, as_json: bool) -> None:
+    if as_json:
+        print_json({"id": job_id, "status": status})
+    else:
+        print(f"Job {job_id} is {status}.")
+
+
+def _print_summaries(found: list[dict[str, Any]]) -> None:
+    rows = [
+        (
+            job["id"],
+            job["status"],
+            _when(job["created_at"]),
+            job["sender"],
+            job["patient_id"],
+            job["accession_number"],
+            job["reason"],
+        )
+        for job in found
+    ]
+    print_table(("ID", "Status", "Received", "Sender", "Patient", "Accession", "Reason"), rows)
+
+
+def _when(moment: Any) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

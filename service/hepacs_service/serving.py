@@ -1,0 +1,72 @@
+"""The service: all its parts, started in order and drained in reverse."""
+
+import logging
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from hepacs.errors import HepacsError
+from hepacs.settings import Settings
+from hepacs.store.database import Database
+from hepacs_service.background import repeating
+from hepacs_service.delivery.courier import delivering
+from hepacs_service.intake.inbox import Inbox
+from hepacs_service.listener.server import listening
+from hepacs_service.sweeper import SWEEP_SECONDS, Sweeper
+
+log = logging.getLogger(__name__)
+
+
+class EmbeddedWorker:
+    """`hepacs worker` as a child process, so that no crash in the analysis can take the listener down."""
+
+    def __init__(self, config: Path | None) -> None:
+        self._command = [sys.executable, "-m", "hepacs", "worker", "--embedded"]
+        self._command += ["--config", str(config)] if config else []
+        self._process = self._start()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # In its own session it gets one signal, from us, and not Ctrl-C's as well.
+        return subprocess.Popen(self._command, start_new_session=True)
+
+    def keep_alive(self) -> None:
+        status = self._process.poll()
+        if status is not None and status > 0:
+            raise HepacsError("The worker stopped; its reason is above.")
+        if status is not None:
+            log.warning("The worker was killed, and starts again.")
+            self._process = self._start()
+
+    def stop(self) -> None:
+        self._process.terminate()
+        self._process.wait()
+
+
+def serve(settings: Settings, config: Path | None) -> None:
+    """Run until SIGTERM or Ctrl-C. `config` is the file that the settings came from."""
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    if not settings.peers:
+        log.warning("No peers are set, so every sender will be rejected. Add [[peers]] to the settings.")
+    database = Database(settings)
+    with ExitStack() as parts:
+        try:
+            parts.enter_context(FileLock(settings.data_dir / "serve.lock", timeout=0))
+        except Timeout:
+            raise HepacsError(f"Another `hepacs serve` is using {settings.data_dir}.") from None
+        parts.enter_context(delivering(settings, database))
+        worker = None if settings.broker_url else EmbeddedWorker(config)
+        if worker:
+            parts.callback(worker.stop)
+        wake = parts.enter_context(repeating("Sweeper", Sweeper(settings, database).sweep, SWEEP_SECONDS))
+        parts.enter_context(listening(settings, Inbox(settings, database), wake))
+        while not stopping.wait(0.5):
+            if worker:
+                worker.keep_alive()
+        log.info("Stopping: transfers and the current job may finish first.")

@@ -1,0 +1,150 @@
+"""From a study's files to its result. `hepacs run` and the workers both take this one path."""
+
+import datetime as dt
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset
+
+from hepacs.clinical.record import ClinicalRecord
+from hepacs.errors import InputError, NeedsReview
+from hepacs.evidence import Evidence
+from hepacs.result import Features, Measurements, Result, Status, Withheld
+from hepacs_workers.dicom.elements import prose
+from hepacs_workers.dicom.instances import read_instances
+from hepacs_workers.dicom.stacks import Stack
+from hepacs_workers.images import read_mask
+from hepacs_workers.measurement import measure
+from hepacs_workers.phase import choose_arterial
+from hepacs_workers.prediction import ScanEvidence, predict
+from hepacs_workers.scan import Scan
+from hepacs_workers.segmentation import check, from_person
+from hepacs_workers.tools import Tools
+from hepacs_workers.volume import LIVER, Mask, Segmentation, Volume
+
+_NAMED_PROBLEMS = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    files: Sequence[Path]
+    clinical: Callable[[Dataset, dt.date | None], ClinicalRecord]
+    """Gives the patient's clinical data, from an image's header and the date of the scan."""
+    series: str | None = None
+    part: str | None = None
+    arterial_only: bool = False
+    mask: Path | None = None
+    """A person's, which wins over the model's."""
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    result: Result
+    header: Dataset | None = None
+    """Of any image of the study, for a notice that has to name the patient."""
+    scan: Scan | None = None
+    liver_is_cut: bool = False
+    unreadable: Sequence[str] = ()
+
+
+def analyse(request: Request, tools: Tools) -> Analysis:
+    with tools.stage("choose"):
+        instances, unreadable = read_instances(request.files)
+        choice = choose_arterial(
+            instances,
+            segment=tools.segment,
+            named_series=request.series,
+            named_part=request.part,
+            arterial_only=request.arterial_only,
+        )
+    known: dict[str, Any] = {"series": choice.verdicts, "software_version": version("hepacs")}
+    if choice.status is not Status.DONE or choice.stack is None or choice.volume is None:
+        header = next((instance.header for instance in instances if instance.is_image), None)
+        status = Status.FAILED if unreadable and not instances else choice.status
+        reason = _with_causes(choice.reason, unreadable)
+        return Analysis(Result(status=status, reason=reason, patient_id=_patient_id(header), **known), header)
+
+    stack, volume, header = choice.stack, choice.volume, choice.stack.middle.instance.header
+    with tools.stage("segment"):
+        if request.mask:
+            segmentation = _corrected(request.mask, stack, volume, tools)
+        else:
+            segmentation = choice.segmentation or tools.segment(volume)
+        concerns = check(volume, segmentation)
+    scan = Scan(stack, volume, segmentation)
+    known |= {
+        "patient_id": _patient_id(header),
+        "source": stack.source(),
+        "mask_source": "model" if segmentation.model else "person",
+        "mask_evidence": segmentation.evidence,
+        "mask_confidence": segmentation.confidence,
+    }
+    try:
+        if segmentation.evidence is Evidence.SIMULATED and not known["source"].generated:
+            raise NeedsReview("The active segmenter was trained on generated scans, and is not for patients.")
+        if concerns:
+            raise NeedsReview(" ".join(concern.reason for concern in concerns))
+        result = Result(status=Status.DONE, **known, **_findings(scan, request, tools))
+    except NeedsReview as doubt:
+        result = Result(status=Status.NEEDS_REVIEW, reason=str(doubt), **known)
+    return Analysis(
+        result, header, scan, any(concern.kind == "cut_liver" for concern in concerns), unreadable
+    )
+
+
+def _corrected(path: Path, stack: Stack, volume: Volume, tools: Tools) -> Segmentation:
+    mask = read_mask(path, volume.geometry, stack.series_uid)
+    if not (mask.labels == LIVER).any():
+        # Readers often outline the lesions alone.
+        liver = np.minimum(tools.segment(volume).mask.labels, LIVER)
+        mask = Mask(np.maximum(mask.labels, liver), mask.geometry)
+    return from_person(mask)
+
+
+def _findings(scan: Scan, request: Request, tools: Tools) -> dict[str, Any]:
+    """The fields of a result that follow from a mask which has passed its checks."""
+    segmentation, source = scan.segmentation, scan.stack.source()
+    with tools.stage("measure"):
+        measurements = measure(scan.volume, segmentation)
+    with tools.stage("radiomics"):
+        features, withheld = _radiomics(scan, measurements, tools)
+    with tools.stage("predict"):
+        record = request.clinical(scan.stack.middle.instance.header, source.date)
+        evidence = ScanEvidence(source, measurements, features, segmentation.evidence)
+        prediction = predict(record, tools.registry, evidence)
+    return dict(prediction) | {
+        "liver_volume_ml": measurements.liver_volume_ml,
+        "tumour_free_volume_ml": measurements.tumour_free_volume_ml,
+        "lesions": measurements.lesions,
+        "radiomics": features,
+        "withheld": withheld + prediction.withheld,
+        "models": ([segmentation.model] if segmentation.model else []) + prediction.models,
+    }
+
+
+def _radiomics(
+    scan: Scan, measurements: Measurements, tools: Tools
+) -> tuple[Features | None, list[Withheld]]:
+    index = next((lesion for lesion in measurements.lesions if lesion.is_index), None)
+    if index is None:
+        return None, []
+    try:
+        return tools.features(scan.volume, scan.segmentation.lesion_map == index.number), []
+    except InputError as error:
+        return None, [Withheld(what="radiomics", reason=str(error))]
+
+
+def _patient_id(header: Dataset | None) -> str | None:
+    return None if header is None else prose(header, "PatientID") or None
+
+
+def _with_causes(reason: str, unreadable: Sequence[str]) -> str:
+    unnamed = [problem for problem in unreadable if problem not in reason]
+    if not unnamed:
+        return reason
+    more = f"; and {len(unnamed) - _NAMED_PROBLEMS} more" if len(unnamed) > _NAMED_PROBLEMS else ""
+    return f"{reason} Unreadable: {'; '.join(unnamed[:_NAMED_PROBLEMS])}{more}."

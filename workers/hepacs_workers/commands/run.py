@@ -1,0 +1,76 @@
+"""Analyse a study in a folder, with no services."""
+
+import datetime as dt
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydicom import Dataset
+
+from hepacs import wording
+from hepacs.clinical.header import identity_of, with_header
+from hepacs.clinical.record import ClinicalRecord
+from hepacs.clinical.selection import record_for_scan
+from hepacs.clinical.table import read_clinical_table
+from hepacs.errors import InputError
+from hepacs.logs import silence_libraries
+from hepacs.options import ConfigOption
+from hepacs.result import Status
+from hepacs.settings import load_settings
+from hepacs.terminal import printable
+from hepacs_workers.analysis import Request, analyse
+from hepacs_workers.dicom.instances import files_in
+from hepacs_workers.outputs import replace_files
+from hepacs_workers.tools import ReportingTools
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    dicom_dir: Annotated[Path, typer.Argument(exists=True, metavar="DICOM_DIR", help="One study.")],
+    out: Annotated[Path, typer.Option(file_okay=False, metavar="DIR", help="Where the reports go.")],
+    clinical: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, metavar="TABLE", help="CSV or xlsx.")
+    ] = None,
+    mask: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, metavar="FILE", help="A person's SEG or NIfTI mask."),
+    ] = None,
+    series: Annotated[str | None, typer.Option(metavar="UID", help="The arterial series.")] = None,
+    part: Annotated[str | None, typer.Option(help="The phase, if that series holds several.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Analyse a study in a folder, and write the SEG, the reports and result.json.
+
+    Exit status: 0 done, 2 unusable input, 3 skipped or needs review.
+
+    Example: hepacs run scans/A1 --out results/A1 --clinical labs.csv
+    """
+    silence_libraries()
+    settings = load_settings(config)
+    rows = read_clinical_table(clinical) if clinical else None
+
+    def record(header: Dataset, scan_date: dt.date | None) -> ClinicalRecord:
+        if rows is None:
+            return with_header(ClinicalRecord(), header)
+        return with_header(
+            record_for_scan(rows, identity_of(header), scan_date, settings.clinical.window_days), header
+        )
+
+    if not (files := files_in(dicom_dir)):
+        raise InputError(f"{dicom_dir} holds no files.")
+    analysis = analyse(Request(files, record, series=series, part=part, mask=mask), ReportingTools(settings))
+    replace_files(analysis, out, keep=mask)
+    result = analysis.result
+    if result.status is Status.FAILED:
+        raise InputError(printable(result.reason))
+    for problem in analysis.unreadable:
+        print(printable(f"Passed over: {problem}."), file=sys.stderr)
+    print(printable(wording.as_text(result)))
+    if result.source is None:
+        for each in result.series:
+            print(printable(f"  {each.series_instance_uid} {each.part} {each.description}: {each.reason}"))
+    print(f"\nThe files are in {out}.")
+    raise typer.Exit(0 if result.status is Status.DONE else 3)

@@ -1,0 +1,58 @@
+"""The broker is only a doorbell. Its one message means "claim the next job" and carries nothing."""
+
+import logging
+
+from celery import Celery
+from kombu.exceptions import KombuError
+
+from hepacs.durable import make_folder
+from hepacs.errors import InputError
+from hepacs.settings import Settings
+
+TASK = "hepacs.claim_next_job"
+log = logging.getLogger(__name__)
+
+
+def celery_app(settings: Settings) -> Celery:
+    app = Celery("hepacs", set_as_current=False)
+    # Messages are acknowledged early and may be lost: the sweeper rings again for whatever still waits.
+    app.conf.update(
+        task_ignore_result=True,
+        task_publish_retry=False,
+        task_time_limit=settings.worker.time_limit_seconds,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+        worker_proc_alive_timeout=600,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+    )
+    if settings.broker_url:
+        url = settings.broker_url.get_secret_value()
+        if not url.startswith(("redis://", "rediss://", "redis+socket://")):
+            raise InputError("broker_url must look like redis://host:6379/0.")
+        options = {"socket_connect_timeout": 5, "socket_timeout": 10, "socket_keepalive": True}
+        app.conf.update(broker_url=url, broker_transport_options=options)
+    else:
+        folder = settings.data_dir / "broker"
+        make_folder(folder)
+        folders = dict.fromkeys(("data_folder_in", "data_folder_out"), str(folder))
+        app.conf.update(
+            broker_url="filesystem://",
+            broker_transport="hepacs_workers.queue.transport:Transport",
+            broker_transport_options=folders
+            | {"control_folder": str(folder / "control"), "polling_interval": 0.05},
+        )
+    return app
+
+
+def ring(app: Celery, queue: str) -> bool:
+    """Tell one worker of `queue` to look for a job. Says whether the broker took the message."""
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            app.send_task(TASK, queue=queue, connection=connection, ignore_result=True)
+    except (KombuError, OSError, *app.connection_for_write().connection_errors) as error:
+        log.warning("The broker cannot be reached; jobs wait in the database: %s", error)
+        return False
+    return True

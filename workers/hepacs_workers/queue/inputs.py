@@ -1,0 +1,64 @@
+"""A job's inputs as they stood at its claim."""
+
+import datetime as dt
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydicom import Dataset
+from sqlalchemy.orm import Session
+
+from hepacs.clinical.record import ClinicalRecord
+from hepacs.errors import InputError
+from hepacs.settings import Settings
+from hepacs.store import jobs, results
+from hepacs.store.database import Database
+from hepacs.store.review import ChosenSeries, Review
+from hepacs.store.tables import Instance, Job, Role
+from hepacs_workers.analysis import Request
+
+
+@dataclass(frozen=True)
+class Inputs:
+    request: Request
+    review: Review
+    chosen: ChosenSeries | None
+    """Set once a series was chosen and found complete."""
+    conflict: str | None
+    version: int
+
+
+def read_inputs(session: Session, job: Job, settings: Settings, database: Database) -> Inputs:
+    review = Review.model_validate(job.review)
+    chosen = ChosenSeries.model_validate(job.chosen) if job.chosen else None
+    objects = jobs.instances(session, job, Role.IMAGE, Role.REFUSED, Role.OTHER)
+    if chosen:
+        objects = [each for each in objects if each.series.series_instance_uid == chosen.series_instance_uid]
+    files = _paths(objects, settings)
+    if not any(each.path for each in objects if each.role is Role.IMAGE) and any(
+        not each.path for each in objects
+    ):
+        raise InputError(
+            "The images were cleared at the end of their retention period. Send or fetch the study again."
+        )
+    images = [each for each in objects if each.role is Role.IMAGE]
+    masks = _paths(jobs.instances(session, job, Role.MASK), settings)
+
+    def clinical(header: Dataset, scan_date: dt.date | None) -> ClinicalRecord:
+        with database.read() as reading:
+            return stored_record(reading, header, scan_date, settings)
+
+    named = chosen or review
+    request = Request(
+        files,
+        clinical,
+        series=named.series_instance_uid,
+        part=named.part,
+        arterial_only=bool(images) and all(image.transfer.arterial_only for image in images),
+        mask=masks[-1] if masks else None,
+    )
+    conflict = next((each.problem for each in jobs.instances(session, job, Role.CONFLICT)), None)
+    return Inputs(request, review, chosen, conflict, results.next_version(job))
+
+
+def _paths(instances: list[Instance], settings: Settings) -> list[Path]:
+    return [settings.data_dir / instance.path for instance in instances if instance.path]

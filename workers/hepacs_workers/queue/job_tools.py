@@ -1,0 +1,90 @@
+"""The analysis's tools as a worker uses them: timed, kept, and shared between the two queues."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hepacs.logs import describe
+from hepacs.result import Features
+from hepacs.settings import Queue, Settings
+from hepacs.store import leases
+from hepacs.store.base import now
+from hepacs.store.database import Database
+from hepacs.store.tables import Stage
+from hepacs_workers.boxes import bounding_box
+from hepacs_workers.queue.kept import Kept, digest
+from hepacs_workers.radiomics import default_settings
+from hepacs_workers.tools import Tools
+from hepacs_workers.volume import Segmentation, Volume
+
+
+class Overtaken(Exception):
+    """The job's inputs have changed, or its lease has gone to another worker."""
+
+
+class HandOver(Exception):
+    """The next step is for a worker of the other queue."""
+
+    def __init__(self, queue: Queue) -> None:
+        self.queue = queue
+
+
+class JobTools(Tools):
+    def __init__(self, settings: Settings, database: Database, claim: leases.Claim) -> None:
+        super().__init__(settings)
+        self._database, self._claim = database, claim
+        self._kept = Kept(settings.job_dir(claim.job_id) / "stages")
+        self._digested: tuple[Volume, str] | None = None
+        self.stages: list[Stage] = []
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        with self._database.read() as session:
+            if not leases.holds(session, self._claim):
+                raise Overtaken
+        if name == "measure" and "cpu" not in self.settings.worker.queues:
+            raise HandOver("cpu")
+        stage = Stage(job_id=self._claim.job_id, revision=self._claim.revision, name=name, started_at=now())
+        started = time.perf_counter()
+        try:
+            yield
+        except Exception as error:
+            stage.error = None if isinstance(error, HandOver) else describe(error)
+            raise
+        finally:
+            stage.seconds = time.perf_counter() - started
+            self.stages.append(stage)
+
+    def segment(self, volume: Volume) -> Segmentation:
+        key = self._digest(volume)
+        kept = self._kept.segmentation(key, volume.geometry)
+        # New lab values must not change a mask that people have seen, even if the model has changed since.
+        if kept and (self._claim.queue == "cpu" or self._is_by_active_model(kept)):
+            return kept
+        if "gpu" not in self.settings.worker.queues:
+            raise HandOver("gpu")
+        segmentation = super().segment(volume)
+        self._kept.keep_segmentation(key, segmentation)
+        return segmentation
+
+    def features(self, volume: Volume, region: NDArray[np.bool_]) -> Features:
+        box = bounding_box(region)
+        method = f"{self.settings.worker.radiomics_engine} {default_settings(volume.modality)!r}"
+        key = digest(self._digest(volume), repr(box), region[box], method)
+        features = self._kept.features(key)
+        if features is None:
+            features = super().features(volume, region)
+            self._kept.keep_features(key, features)
+        return features
+
+    def _is_by_active_model(self, segmentation: Segmentation) -> bool:
+        model = segmentation.model
+        return model is not None and f"{model.name}@{model.version}" == self.segmenter_bundle.label
+
+    def _digest(self, volume: Volume) -> str:
+        if self._digested is None or self._digested[0] is not volume:
+            self._digested = volume, digest(volume.modality, volume.geometry.affine, volume.voxels)
+        return self._digested[1]

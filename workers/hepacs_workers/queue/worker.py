@@ -1,0 +1,102 @@
+"""The Celery worker and its one task."""
+
+import logging
+import multiprocessing
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from celery import signals
+
+from hepacs.settings import Settings
+from hepacs.store import leases
+from hepacs.store.database import Database, DatabaseUnavailable
+from hepacs_workers.queue.doorbell import TASK, celery_app, ring
+
+log = logging.getLogger(__name__)
+
+# The analysis is imported inside functions. It is then loaded only in the pool's processes, after the
+# fork, which CUDA and the inference libraries' thread pools would not survive.
+
+
+def work_on_next_job(settings: Settings, database: Database) -> bool:
+    """Says whether there was one."""
+    from hepacs_workers.queue.attempt import Attempt
+
+    with database.write() as session:
+        claim = leases.claim(session, settings.worker.queues, settings.worker.lease_seconds)
+    if claim:
+        with _renewing(claim, database, settings.worker.lease_seconds):
+            Attempt(settings, database, claim).run()
+    return claim is not None
+
+
+@contextmanager
+def _renewing(claim: leases.Claim, database: Database, seconds: float) -> Iterator[None]:
+    ended = threading.Event()
+
+    def renew() -> None:
+        while not ended.wait(seconds / 4):
+            with suppress(DatabaseUnavailable), database.write() as session:
+                leases.renew(session, claim, seconds)
+
+    threading.Thread(target=renew, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+def _segmenter_device(settings: Settings) -> str:
+    from hepacs_workers.tools import Tools
+
+    return Tools(settings).segmenter.device
+
+
+def _warm_up(settings: Settings) -> None:
+    import hepacs_workers.queue.attempt  # noqa: F401
+    from hepacs_workers.radiomics import warm_up
+
+    device = _segmenter_device(settings) if "gpu" in settings.worker.queues else None
+    if "cpu" in settings.worker.queues:
+        warm_up()
+    log.info("Worker ready; %s.", f"it segments on {device}" if device else "it does not segment")
+
+
+def run_worker(settings: Settings) -> int:
+    """Work until SIGTERM, which lets the current job finish. Gives the exit status."""
+    if settings.worker.device == "cuda" and "gpu" in settings.worker.queues:
+        # In the pool, a failure would only make Celery start the process again.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as trial:
+            trial.submit(_segmenter_device, settings).result()
+    database, app = Database(settings), celery_app(settings)
+    database.engine.dispose()
+
+    @app.task(name=TASK, shared=False)
+    def claim_next_job() -> None:
+        try:
+            if work_on_next_job(settings, database):
+                # A task for each job, so that the time limit is each job's own.
+                ring(app, settings.worker.queues[0])
+        except DatabaseUnavailable as error:
+            log.warning("%s", error)
+
+    def start_process(**_: Any) -> None:
+        _warm_up(settings)
+
+    signals.worker_process_init.connect(start_process)
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    worker = app.Worker(
+        queues=settings.worker.queues,
+        concurrency=settings.worker.processes,
+        pool="prefork",
+        quiet=True,
+        redirect_stdouts=False,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    worker.start()
+    return int(worker.exitcode or 0)

@@ -1,0 +1,13 @@
+"""A chosen series with its pixels and its mask."""
+
+from dataclasses import dataclass
+
+from hepacs_workers.dicom.stacks import Stack
+from hepacs_workers.volume import Segmentation, Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    stack: Stack
+    volume: Volume
+    segmentation: Segmentation

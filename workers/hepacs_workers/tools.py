@@ -1,0 +1,66 @@
+"""The models and engines that an analysis uses."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.console import Console
+
+from hepacs.bundle import Bundle
+from hepacs.registry import Registry
+from hepacs.result import Features
+from hepacs.settings import Settings
+from hepacs_workers.radiomics import extract_features
+from hepacs_workers.segmentation import Segmenter
+from hepacs_workers.volume import Segmentation, Volume
+
+STAGES = {
+    "choose": "Choosing the arterial series",
+    "segment": "Segmenting",
+    "measure": "Measuring",
+    "radiomics": "Computing radiomics",
+    "predict": "Predicting",
+}
+
+
+@lru_cache(maxsize=1)
+def _loaded(bundle: Bundle, device: Literal["auto", "cpu", "cuda"]) -> Segmenter:
+    return Segmenter(bundle, device)
+
+
+class Tools:
+    """Does each slow stage when asked. A worker extends it to keep the outputs and to record the times."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.registry = Registry(settings.models_dir)
+
+    @property
+    def segmenter_bundle(self) -> Bundle:
+        return self.registry.active("segmenter")[0]
+
+    @property
+    def segmenter(self) -> Segmenter:
+        return _loaded(self.segmenter_bundle, self.settings.worker.device)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        yield
+
+    def segment(self, volume: Volume) -> Segmentation:
+        return self.segmenter.segment(volume)
+
+    def features(self, volume: Volume, region: NDArray[np.bool_]) -> Features:
+        return extract_features(volume, region, engine=self.settings.worker.radiomics_engine)
+
+
+class ReportingTools(Tools):
+    """Shows the current stage on a terminal."""
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        with Console(stderr=True).status(STAGES[name]):
+            yield
