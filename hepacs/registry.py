@@ -12,6 +12,8 @@ from hepacs.bundle import MANIFEST, Bundle
 from hepacs.durable import sync_tree, write_durably
 from hepacs.errors import InputError
 
+_ACTIVATIONS = "activations.json"
+
 
 @cache
 def _open(folder: Path) -> Bundle:
@@ -28,16 +30,19 @@ def shipped_bundles() -> tuple[Bundle, ...]:
 class Registry:
     """A site's bundles, in a folder that every worker sees. With no folder, the shipped ones alone.
 
-    Each bundle name has a stack of activated versions; the top one is in use, and a shipped bundle of
-    that name lies beneath it. The stacks are read at every call, so workers follow without a restart.
+    The folder keeps the list of activations. For each name the latest is in use, and a shipped bundle of
+    that name lies beneath them all. The list is read at every call, so workers follow without a restart.
     """
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
 
     def active(self, family: str | None = None) -> list[Bundle]:
-        """The bundles in use, the site's before the shipped."""
-        site = [self._installed(name, versions[-1]) for name, versions in self._stacks().items() if versions]
+        """The bundles in use: the site's, the last activated first, and then the shipped."""
+        versions: dict[str, str] = {}
+        for activation in reversed(self._activations()):
+            versions |= {name: version for name, version in activation.items() if name not in versions}
+        site = [_open(self._root / name / version) for name, version in versions.items()]
         replaced = {bundle.manifest.name for bundle in site}
         shipped = [bundle for bundle in shipped_bundles() if bundle.manifest.name not in replaced]
         return [bundle for bundle in site + shipped if family in (None, bundle.manifest.family)]
@@ -55,28 +60,38 @@ class Registry:
             raise InputError(f"There is no bundle {label!r}. `hepacs models list` shows those there are.")
         return bundles[label]
 
+    def resolve(self, text: str) -> list[Bundle]:
+        """What a person names: a bundle's folder, a folder of bundles, or a label for `find`."""
+        folder = Path(text)
+        manifests = [*folder.glob(MANIFEST)] or sorted(folder.glob(f"*/{MANIFEST}"))
+        return [Bundle.open(manifest.parent) for manifest in manifests] or [self.find(text)]
+
     def activate(self, bundles: list[Bundle]) -> None:
         """Copy bundles into the registry and put them in use, all at one moment or none."""
+        activation = {bundle.manifest.name: bundle.manifest.version for bundle in bundles}
+        if len(activation) < len(bundles):
+            raise InputError("Two of these bundles have the same name, so only one of them can be in use.")
         for bundle in bundles:
             bundle.verify()
         with self._lock():
-            stacks = self._stacks()
             for bundle in bundles:
                 self._install(bundle)
-                versions = stacks.setdefault(bundle.manifest.name, [])
-                if versions[-1:] != [bundle.manifest.version]:
-                    versions.append(bundle.manifest.version)
-            self._save(stacks)
+            if (activations := self._activations())[-1:] != [activation]:
+                self._save([*activations, activation])
 
-    def roll_back(self, names: list[str]) -> None:
-        """Go back to what was in use under each name before its last activation."""
+    def roll_back(self, names: list[str]) -> list[str]:
+        """Undo the last activation of each name, or with none the last activation. Gives the names."""
         with self._lock():
-            stacks = self._stacks()
+            activations = self._activations()
+            if not activations:
+                raise InputError("No bundle has been activated here, so there is nothing to roll back.")
+            names = names or list(activations[-1])
             for name in names:
-                if not stacks.get(name):
+                if not (latest := next((each for each in reversed(activations) if name in each), None)):
                     raise InputError(f"No version of {name!r} was activated here: nothing to roll back.")
-                stacks[name].pop()
-            self._save(stacks)
+                del latest[name]
+            self._save([activation for activation in activations if activation])
+        return names
 
     @property
     def _root(self) -> Path:
@@ -87,9 +102,6 @@ class Registry:
     def _lock(self) -> FileLock:
         self._root.mkdir(parents=True, exist_ok=True)
         return FileLock(self._root / ".lock")
-
-    def _installed(self, name: str, version: str) -> Bundle:
-        return _open(self._root / name / version)
 
     def _install(self, bundle: Bundle) -> None:
         target = self._root / bundle.manifest.name / bundle.manifest.version
@@ -104,11 +116,12 @@ class Registry:
         staging.rename(target)
         sync_tree(target.parent)
 
-    def _stacks(self) -> dict[str, list[str]]:
-        if self._folder is None or not (self._folder / "active.json").exists():
-            return {}
-        stacks: dict[str, list[str]] = json.loads((self._folder / "active.json").read_bytes())
-        return stacks
+    def _activations(self) -> list[dict[str, str]]:
+        """Oldest first; each gives a version for some names."""
+        if self._folder is None or not (self._folder / _ACTIVATIONS).exists():
+            return []
+        activations: list[dict[str, str]] = json.loads((self._folder / _ACTIVATIONS).read_bytes())
+        return activations
 
-    def _save(self, stacks: dict[str, list[str]]) -> None:
-        write_durably(self._root / "active.json", json.dumps(stacks, indent=1).encode())
+    def _save(self, activations: list[dict[str, str]]) -> None:
+        write_durably(self._root / _ACTIVATIONS, json.dumps(activations, indent=1).encode())

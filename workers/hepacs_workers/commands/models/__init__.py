@@ -1,0 +1,1 @@
+"""List, check, activate and export model bundles."""

@@ -1,0 +1,32 @@
+"""Put bundles in use."""
+
+from typing import Annotated
+
+import typer
+
+from hepacs.options import ConfigOption
+from hepacs.registry import Registry
+from hepacs.settings import load_settings
+from hepacs_workers.fitness import check_fitness
+
+app = typer.Typer()
+
+
+@app.command()
+def activate(
+    bundles: Annotated[
+        list[str], typer.Argument(help="A bundle's folder, a folder of bundles, or NAME@VERSION.")
+    ],
+    config: ConfigOption = None,
+) -> None:
+    """Put bundles in use, all or none. Workers take them up with their next job, without a restart.
+
+    Example: hepacs models activate trained/
+    """
+    registry = Registry(load_settings(config).models_dir)
+    found = [bundle for text in bundles for bundle in registry.resolve(text)]
+    for bundle in found:
+        check_fitness(bundle)
+    registry.activate(found)
+    for bundle in found:
+        print(f"{bundle.label} is in use: {bundle.manifest.evidence.meaning}.")
