@@ -116,6 +116,14 @@ def of_finding(finding: Finding) -> Code:
     return Code(f"{finding.family}.{finding.name}", finding.label[:64])
 
 
+def interval_of(figure: Code) -> tuple[Code, Code]:
+    """The two ends of a figure's interval, such as OS_36m_lower and OS_36m_upper."""
+    lower, upper = (
+        Code(f"{figure.value}_{end.value}", f"{end.meaning}, {figure.value}"[:64]) for end in (LOWER, UPPER)
+    )
+    return lower, upper
+
+
 def catalogue() -> list[Code]:
     """Every fixed code, in the order above."""
     found: list[Code] = []

@@ -31,6 +31,8 @@ GENERATED = "Generated images, not a patient."
 # Cohorts disagree by more than this. One step for all figures also keeps RFS at or below OS.
 PERCENT_STEP = 5
 
+# The UCUM units that people would not read as they are, with their spacing.
+_UNITS = {"": "", "1": "", "%": "%", "a": " years", "mo": " months", "10*9/L": " x 10^9/L"}
 _UNFINISHED = {
     Status.NEEDS_REVIEW: "Needs review: a person has to look before there is a result",
     Status.SKIPPED: "Skipped: this study was not analysed",
@@ -119,6 +121,11 @@ def explanation(result: Prediction) -> list[str]:
     if result.recommendation:
         lines.append(result.recommendation.grounds)
     return [sentence(line) for line in lines if line.strip()]
+
+
+def opening(result: Prediction) -> str:
+    """The headline and its explanation as one paragraph."""
+    return " ".join([sentence(headline(result)), *explanation(result)])
 
 
 def sentence(text: str) -> str:
@@ -332,7 +339,7 @@ def _measurements(result: Result) -> list[str]:
 
 
 def _unit(unit: str) -> str:
-    return "" if unit in ("", "1") else unit if unit == "%" else f" {unit}"
+    return _UNITS.get(unit, f" {unit}")
 
 
 def _within_sentence(text: str) -> str:

@@ -1,16 +1,16 @@
 """decision.dcm: the recommendation, its grounds, survival, and what they rest on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pydicom.dataset import Dataset
 
 from hepacs import codes, wording
 from hepacs.codes import Code
 from hepacs.evidence import Evidence
-from hepacs.result import Finding, Recommendation, Result
+from hepacs.result import Finding, Result
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, content, kinds, tid1500
-from hepacs_workers.reports.content import MODIFIER, PROPERTY
+from hepacs_workers.reports.content import MODIFIER, Item
 from hepacs_workers.reports.measurements import marked_size
 from hepacs_workers.reports.segments import Segment
 
@@ -27,81 +27,83 @@ def decision_report(
         *(content.text(concepts.COMMENT, line) for line in wording.in_brief(result)),
     ]
     group = tid1500.group(subject, children, "1501")
-    statements = _statements(result)
+    statements = [*_coded_statements(result), *_sentences(result)]
     return tid1500.measurement_report(kinds.DECISION, result, stack, evidence, [subject], [group], statements)
 
 
-def _figures(result: Result) -> Iterator[Dataset]:
+def _figures(result: Result) -> Iterator[Item]:
     advice = result.recommendation
     if advice and advice.probability_ar is not None:
-        yield _probability(codes.PROBABILITY_AR, advice.probability_ar, None, advice.evidence)
+        yield from _probability(
+            codes.PROBABILITY_AR, advice.probability_ar, None, [_evidence(advice.evidence)]
+        )
     for estimate in result.survival:
         operation = content.code(codes.OPERATION, codes.OPERATIONS[estimate.operation], MODIFIER)
         name, interval = wording.survival_code(estimate), (estimate.lower, estimate.upper)
-        yield _probability(name, estimate.probability, interval, estimate.evidence, operation)
+        yield from _probability(
+            name, estimate.probability, interval, [operation, _evidence(estimate.evidence)]
+        )
     for finding in result.findings:
         if not isinstance(finding.value, str):
-            yield _numeric_finding(finding, finding.value)
+            yield from _numeric_finding(finding, finding.value)
 
 
 def _probability(
-    name: Code, value: float, interval: tuple[float, float] | None, evidence: Evidence, *modifiers: Dataset
-) -> Dataset:
-    children = [*modifiers, _evidence(evidence)]
+    name: Code, value: float, interval: tuple[float, float] | None, modifiers: list[Item]
+) -> Iterator[Item]:
+    yield content.number(name, 100 * value, concepts.PER_CENT, modifiers, wording.rounded_percent(value))
     if interval:
-        ends = zip((codes.LOWER, codes.UPPER), interval, wording.rounded_interval(*interval), strict=True)
-        children += [
-            content.number(end, 100 * exact, concepts.PER_CENT, shown=shown, relationship=PROPERTY)
-            for end, exact, shown in ends
-        ]
-    return content.number(
-        name, 100 * value, concepts.PER_CENT, children, shown=wording.rounded_percent(value)
-    )
+        ends = zip(codes.interval_of(name), interval, wording.rounded_interval(*interval), strict=True)
+        for end, exact, shown in ends:
+            yield content.number(end, 100 * exact, concepts.PER_CENT, shown=shown)
 
 
-def _numeric_finding(finding: Finding, value: float) -> Dataset:
-    name = codes.of_finding(finding)
+def _numeric_finding(finding: Finding, value: float) -> Iterator[Item]:
+    name, modifiers = codes.of_finding(finding), [_evidence(finding.evidence)]
     interval = None if finding.lower is None or finding.upper is None else (finding.lower, finding.upper)
     if wording.is_probability(finding):
-        return _probability(name, value, interval, finding.evidence)
+        yield from _probability(name, value, interval, modifiers)
+        return
     unit = concepts.NO_UNIT if finding.unit in ("", "1") else Code(finding.unit, finding.unit, "UCUM")
-    ends = zip((codes.LOWER, codes.UPPER), interval or (), strict=False)
-    bounds = [content.number(end, bound, unit, relationship=PROPERTY) for end, bound in ends]
-    return content.number(name, value, unit, [_evidence(finding.evidence), *bounds])
+    yield content.number(name, value, unit, modifiers)
+    for end, bound in zip(codes.interval_of(name), interval or (), strict=False):
+        yield content.number(end, bound, unit)
 
 
-def _statements(result: Result) -> Iterator[Dataset]:
-    yield content.text(codes.SUMMARY, "\r\n".join([wording.headline(result), *wording.explanation(result)]))
+def _coded_statements(result: Result) -> Iterator[Item]:
     yield content.code(codes.STATUS, codes.STATUSES[result.status])
     yield content.code(codes.HCC_RECORDED, codes.ANSWERS["yes" if result.hcc_recorded else "no"])
-    if result.recommendation:
-        yield from _recommendation(result.recommendation)
-    lines = {
+    if advice := result.recommendation:
+        choice = codes.CHOICES[advice.choice]
+        yield content.code(codes.RECOMMENDATION, choice, children=[_evidence(advice.evidence)])
+        for criterion in advice.criteria:
+            source = content.code(codes.ANSWERED_BY, codes.ANSWER_SOURCES[criterion.source], MODIFIER)
+            yield content.code(
+                codes.CRITERIA[criterion.name], codes.ANSWERS[criterion.answer], children=[source]
+            )
+
+
+def _sentences(result: Result) -> Iterator[Item]:
+    advice = result.recommendation
+    lines: dict[Code, Iterable[str]] = {
+        codes.SUMMARY: [wording.opening(result)],
+        codes.GROUNDS: map(wording.criterion, advice.criteria if advice else []),
+        codes.CONTRIBUTION: map(wording.contribution, advice.contributions if advice else []),
+        codes.WOULD_SETTLE: advice.would_settle if advice else [],
         codes.SURVIVAL: [*map(wording.survival, result.survival), *wording.survival_notes(result)],
-        codes.WITHHELD: [wording.withheld(item) for item in result.withheld],
+        **{
+            codes.of_finding(finding): [f"{finding.value} [{finding.evidence}]"]
+            for finding in result.findings
+            if isinstance(finding.value, str)
+        },
+        codes.WITHHELD: map(wording.withheld, result.withheld),
         codes.UNCHECKED: result.unchecked,
-        codes.INPUT: [wording.clinical_input(item) for item in result.inputs],
+        codes.INPUT: map(wording.clinical_input, result.inputs),
         codes.MASK: [wording.mask(result)],
-        codes.MODEL: [wording.model(use) for use in result.models],
+        codes.MODEL: map(wording.model, result.models),
     }
-    for finding in result.findings:
-        if isinstance(finding.value, str):
-            yield content.text(codes.of_finding(finding), f"{finding.value} [{finding.evidence}]")
-    for name, texts in lines.items():
-        yield from (content.text(name, line) for line in texts)
+    return (content.text(name, line) for name, texts in lines.items() for line in texts)
 
 
-def _recommendation(advice: Recommendation) -> Iterator[Dataset]:
-    yield content.code(
-        codes.RECOMMENDATION, codes.CHOICES[advice.choice], children=[_evidence(advice.evidence)]
-    )
-    for criterion in advice.criteria:
-        source = content.code(codes.ANSWERED_BY, codes.ANSWER_SOURCES[criterion.source], MODIFIER)
-        yield content.code(codes.CRITERIA[criterion.name], codes.ANSWERS[criterion.answer], children=[source])
-    yield from (content.text(codes.GROUNDS, wording.criterion(criterion)) for criterion in advice.criteria)
-    yield from (content.text(codes.CONTRIBUTION, wording.contribution(item)) for item in advice.contributions)
-    yield from (content.text(codes.WOULD_SETTLE, finding) for finding in advice.would_settle)
-
-
-def _evidence(level: Evidence) -> Dataset:
+def _evidence(level: Evidence) -> Item:
     return content.code(codes.EVIDENCE, codes.EVIDENCE_LEVELS[level], MODIFIER)

@@ -30,7 +30,6 @@ def encapsulated_pdf(pdf: bytes, source: Dataset, result: Result) -> Dataset:
 
 def secondary_capture(kind: kinds.Kind, page: Image.Image, source: Dataset, result: Result) -> Dataset:
     dataset = new_output(kind, source, result)
-    comments = " ".join([wording.sentence(wording.headline(result)), *wording.explanation(result)])
     dataset.update(
         item(
             ImageType=["DERIVED", "SECONDARY"],
@@ -38,7 +37,7 @@ def secondary_capture(kind: kinds.Kind, page: Image.Image, source: Dataset, resu
             BodyPartExamined="LIVER",
             PatientOrientation="",
             BurnedInAnnotation="YES",
-            ImageComments=f"{comments[:2000]} {DISCLAIMER}",
+            ImageComments=f"{wording.opening(result)[:2000]} {DISCLAIMER}",
             Rows=page.height,
             Columns=page.width,
             SamplesPerPixel=3,

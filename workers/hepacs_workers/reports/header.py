@@ -18,6 +18,7 @@ from hepacs import identity
 from hepacs.errors import InputError
 from hepacs.result import Result
 from hepacs_workers.dicom.elements import prose, string
+from hepacs_workers.dicom.instances import sop_class
 from hepacs_workers.reports.kinds import KINDS, Kind
 
 FIRST_SERIES_NUMBER = 9000
@@ -80,11 +81,13 @@ def start_series(dataset: Dataset, made_at: dt.datetime) -> None:
     dataset.SeriesTime = dataset.ContentTime = dataset.InstanceCreationTime = f"{made_at:%H%M%S}"
 
 
+def class_and_instance(header: Dataset) -> tuple[str, str]:
+    return sop_class(header), string(header, "SOPInstanceUID")
+
+
 def reference(header: Dataset) -> Dataset:
-    return item(
-        ReferencedSOPClassUID=string(header, "SOPClassUID") or header.file_meta.MediaStorageSOPClassUID,
-        ReferencedSOPInstanceUID=string(header, "SOPInstanceUID"),
-    )
+    class_uid, instance_uid = class_and_instance(header)
+    return item(ReferencedSOPClassUID=class_uid, ReferencedSOPInstanceUID=instance_uid)
 
 
 def study_references(headers: Iterable[Dataset]) -> list[Dataset]:

@@ -8,7 +8,7 @@ from hepacs import codes, wording
 from hepacs.result import Lesion, Result
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, content, kinds, tid1500
-from hepacs_workers.reports.content import MODIFIER
+from hepacs_workers.reports.content import MODIFIER, Item
 from hepacs_workers.reports.segments import Segment
 
 
@@ -16,16 +16,18 @@ def measurements_report(
     result: Result, stack: Stack, segments: Sequence[Segment], seg: Dataset, evidence: list[Dataset]
 ) -> Dataset:
     groups = [_group(segment, result, stack, seg) for segment in segments]
-    evaluations = [content.text(codes.SUMMARY, wording.lesion_summary(result))]
-    evaluations.append(content.text(codes.MASK, wording.mask(result)))
-    if result.mask_evidence:
-        evaluations.append(content.code(codes.EVIDENCE, codes.EVIDENCE_LEVELS[result.mask_evidence]))
+    levels = [result.mask_evidence] if result.mask_evidence else []
+    evaluations = [
+        *(content.code(codes.EVIDENCE, codes.EVIDENCE_LEVELS[level]) for level in levels),
+        content.text(codes.SUMMARY, wording.lesion_summary(result)),
+        content.text(codes.MASK, wording.mask(result)),
+    ]
     return tid1500.measurement_report(
         kinds.MEASUREMENTS, result, stack, evidence, segments, groups, evaluations
     )
 
 
-def marked_size(segment: Segment, result: Result, stack: Stack) -> Dataset:
+def marked_size(segment: Segment, result: Result, stack: Stack) -> Item:
     """The one figure that a viewer draws for a segment: a lesion's long axis, or the liver's volume."""
     mark = content.drawn_on(stack.frames[segment.mark.slice_index], segment.mark)
     if segment.lesion:
@@ -33,9 +35,9 @@ def marked_size(segment: Segment, result: Result, stack: Stack) -> Dataset:
     return content.number(concepts.VOLUME, result.liver_volume_ml or 0, concepts.CUBIC_CENTIMETRE, [mark])
 
 
-def _group(segment: Segment, result: Result, stack: Stack, seg: Dataset) -> Dataset:
+def _group(segment: Segment, result: Result, stack: Stack, seg: Dataset) -> Item:
     children = [
-        content.instance(seg, concepts.REFERENCED_SEGMENT, ReferencedSegmentNumber=segment.number),
+        content.segment(seg, segment.number),
         content.uid(concepts.SOURCE_SERIES, stack.series_uid),
         content.code(concepts.FINDING_SITE, concepts.LIVER, MODIFIER),
     ]
@@ -55,7 +57,7 @@ def _group(segment: Segment, result: Result, stack: Stack, seg: Dataset) -> Data
     return tid1500.group(segment, children, "1411")
 
 
-def _radiomics(lesion: Lesion, result: Result) -> list[Dataset]:
+def _radiomics(lesion: Lesion, result: Result) -> list[Item]:
     values = result.radiomics.values if result.radiomics and lesion.is_index else {}
     return [
         content.number(name, value, unit)

@@ -133,5 +133,6 @@ def _as_svg(picture: Picture) -> str:
     """Typst takes only text from memory, and an SVG is text that can hold a JPEG."""
     jpeg = io.BytesIO()
     picture.image.save(jpeg, "JPEG", quality=90, subsampling=0)
-    size, data = f'width="{SIDE}" height="{SIDE}"', base64.b64encode(jpeg.getvalue()).decode()
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}><image {size} href="data:image/jpeg;base64,{data}"/></svg>'
+    size = f'width="{SIDE}" height="{SIDE}"'
+    image = f'<image {size} href="data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"/>'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>{image}</svg>'

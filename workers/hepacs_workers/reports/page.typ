@@ -104,7 +104,9 @@
   block(above: 4mm, below: 2mm, line(length: 100%, stroke: 0.5pt + faint))
   set text(size: 7.8pt)
   // Short entries run on, and sentences get a line each.
-  let joined(lines) = lines.join(if lines.all(line => line.len() < 70) [#h(1mm) · #h(1mm)] else { linebreak() })
+  let joined(lines) = if lines.all(line => line.len() < 80) {
+    lines.map(box).join[#h(1mm) · #h(1mm)]
+  } else { lines.join(linebreak()) }
   rows((23mm, 1fr), data.lists.map(((title, lines)) => (text(weight: "bold", fill: blue, title), joined(lines))))
 }
 

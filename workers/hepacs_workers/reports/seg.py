@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from highdicom import AlgorithmIdentificationSequence
 from highdicom.color import CIELabColor
+from highdicom.seg import SegmentDescription
 from pydicom.dataset import Dataset
 from pydicom.tag import Tag
 from pydicom.uid import generate_uid
@@ -14,7 +16,7 @@ from hepacs.result import DISCLAIMER, Result
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, kinds, seg_frames
 from hepacs_workers.reports.content import coded
-from hepacs_workers.reports.header import item, new_output, reference, save, software_version
+from hepacs_workers.reports.header import item, new_output, reference, save
 from hepacs_workers.reports.segments import Segment
 from hepacs_workers.volume import Segmentation
 
@@ -53,7 +55,7 @@ def write_seg(
             ],
             SegmentationType="BINARY",
             SegmentsOverlap="YES" if len(segments) > 1 else "NO",
-            SegmentSequence=[_describe(segment, result, segmentation) for segment in segments],
+            SegmentSequence=[_describe(segment, segmentation) for segment in segments],
             SharedFunctionalGroupsSequence=[_shared_groups(stack)],
             NumberOfFrames=len(frames),
             Rows=rows,
@@ -72,31 +74,28 @@ def write_seg(
     return dataset
 
 
-def _describe(segment: Segment, result: Result, segmentation: Segmentation) -> Dataset:
-    category = concepts.ABNORMAL_STRUCTURE if segment.lesion else concepts.ANATOMICAL_STRUCTURE
-    description = item(
-        SegmentNumber=segment.number,
-        SegmentLabel=segment.label,
-        SegmentDescription=_in_words(segment),
-        SegmentAlgorithmType="AUTOMATIC" if segmentation.model else "MANUAL",
-        SegmentedPropertyCategoryCodeSequence=[coded(category)],
-        SegmentedPropertyTypeCodeSequence=[coded(segment.finding)],
-        RecommendedDisplayCIELabValue=list(CIELabColor.from_rgb(*segment.colour).value),
-        TrackingID=segment.label,
-        TrackingUID=segment.tracking_uid,
+def _describe(segment: Segment, segmentation: Segmentation) -> Dataset:
+    model = segmentation.model
+    family = coded(concepts.ARTIFICIAL_INTELLIGENCE)
+    description = SegmentDescription(
+        segment_number=segment.number,
+        segment_label=segment.label,
+        segmented_property_category=coded(
+            concepts.ABNORMAL_STRUCTURE if segment.lesion else concepts.ANATOMICAL_STRUCTURE
+        ),
+        segmented_property_type=coded(segment.finding),
+        algorithm_type="AUTOMATIC" if model else "MANUAL",
+        algorithm_identification=(
+            AlgorithmIdentificationSequence(f"hepacs {model.name}"[:64], family, model.version[:64])
+            if model
+            else None
+        ),
+        tracking_id=segment.label,
+        tracking_uid=segment.tracking_uid,
+        anatomic_regions=[coded(concepts.LIVER)] if segment.lesion else None,
+        display_color=CIELabColor.from_rgb(*segment.colour),
     )
-    if segment.lesion:
-        description.AnatomicRegionSequence = [coded(concepts.LIVER)]
-    if model := segmentation.model:
-        description.SegmentAlgorithmName = f"hepacs {model.name}"[:64]
-        description.SegmentationAlgorithmIdentificationSequence = [
-            item(
-                AlgorithmFamilyCodeSequence=[coded(concepts.ARTIFICIAL_INTELLIGENCE)],
-                AlgorithmName=description.SegmentAlgorithmName,
-                AlgorithmVersion=model.version[:64],
-                AlgorithmSource=f"hepacs {result.software_version or software_version()}",
-            )
-        ]
+    description.SegmentDescription = _in_words(segment)
     return description
 
 

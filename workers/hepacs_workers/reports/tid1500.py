@@ -8,7 +8,7 @@ from hepacs import codes, identity
 from hepacs.result import DISCLAIMER, Result
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, content
-from hepacs_workers.reports.content import CONTEXT, MODIFIER
+from hepacs_workers.reports.content import CONTEXT, MODIFIER, Item
 from hepacs_workers.reports.header import item, new_output, software_version
 from hepacs_workers.reports.kinds import Kind
 from hepacs_workers.reports.segments import Segment
@@ -20,14 +20,13 @@ def measurement_report(
     stack: Stack,
     evidence: list[Dataset],
     marked: Sequence[Segment],
-    groups: Iterable[Dataset],
-    evaluations: Iterable[Dataset],
+    groups: Iterable[Item],
+    evaluations: Iterable[Item],
 ) -> Dataset:
     """`marked` are the segments on whose slices the groups draw."""
-    slices = sorted({segment.mark.slice_index for segment in marked})
-    library = content.container(
-        concepts.IMAGE_LIBRARY_GROUP, [content.image(stack.frames[i]) for i in slices]
-    )
+    frames = [stack.frames[index] for index in sorted({segment.mark.slice_index for segment in marked})]
+    images = [content.instance(frame.instance.header, frame.frame_number) for frame in frames]
+    library = content.container(concepts.IMAGE_LIBRARY_GROUP, images)
     children = [
         content.code(concepts.LANGUAGE, concepts.ENGLISH, MODIFIER),
         *device_observer(),
@@ -64,7 +63,7 @@ def measurement_report(
     return dataset
 
 
-def device_observer() -> list[Dataset]:
+def device_observer() -> list[Item]:
     return [
         content.code(concepts.OBSERVER_TYPE, concepts.DEVICE, CONTEXT),
         content.uid(concepts.DEVICE_UID, identity.DEVICE_UID, CONTEXT),
@@ -72,7 +71,7 @@ def device_observer() -> list[Dataset]:
     ]
 
 
-def group(segment: Segment, children: Iterable[Dataset], template: str) -> Dataset:
+def group(segment: Segment, children: Iterable[Item], template: str) -> Item:
     """A measurement group about a segment. OHIF fails on one in which nothing is drawn on an image."""
     opening = [
         content.text(concepts.TRACKING_ID, segment.label, CONTEXT),
@@ -82,7 +81,7 @@ def group(segment: Segment, children: Iterable[Dataset], template: str) -> Datas
     return content.container(concepts.MEASUREMENT_GROUP, [*opening, *children], template)
 
 
-def _algorithm() -> list[Dataset]:
+def _algorithm() -> list[Item]:
     return [
         content.text(concepts.ALGORITHM_NAME, identity.MODEL_NAME, MODIFIER),
         content.text(concepts.ALGORITHM_VERSION, software_version(), MODIFIER),
