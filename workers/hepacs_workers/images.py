@@ -99,10 +99,10 @@ def _stored_bytes(path: Path) -> int:
         return file.seek(0, 2)
 
 
-def read_labels(path: Path, geometry: Geometry) -> NDArray[np.generic]:
+def read_labels(path: Path, geometry: Geometry, series_uid: str | None = None) -> NDArray[np.generic]:
     """A mask's own label values on `geometry`. It may be flipped, turned or cropped, but not shifted."""
     if not is_nifti(path):
-        return read_seg(path, geometry).labels
+        return read_seg(path, geometry, series_uid).labels
     array, own = read_nifti(path)
     to_image = np.linalg.inv(geometry.affine) @ own.affine
     whole = np.rint(to_image).astype(int)
@@ -124,9 +124,9 @@ def read_labels(path: Path, geometry: Geometry) -> NDArray[np.generic]:
     return labels
 
 
-def read_mask(path: Path, geometry: Geometry) -> Mask:
+def read_mask(path: Path, geometry: Geometry, series_uid: str | None = None) -> Mask:
     """A NIfTI file with 1 for liver and 2 for tumour, or a DICOM SEG with segments for liver and lesions."""
-    values = read_labels(path, geometry)
+    values = read_labels(path, geometry, series_uid)
     if (strange := (values != 0) & (values != LIVER) & (values != TUMOUR)).any():
         raise InputError(
             f"The mask {path.name} has the label {values[strange][0]}: use 1 for liver, 2 for tumour."
@@ -135,10 +135,18 @@ def read_mask(path: Path, geometry: Geometry) -> Mask:
 
 
 def write_mask(mask: Mask, path: Path) -> None:
+    _write_nifti(mask.labels, mask.geometry, path)
+
+
+def write_volume(volume: Volume, path: Path) -> None:
+    _write_nifti(volume.voxels, volume.geometry, path)
+
+
+def _write_nifti(array: NDArray[np.generic], geometry: Geometry, path: Path) -> None:
     if not is_nifti(path):
-        raise InputError(f"A mask is written as NIfTI, so {path.name} must end in .nii or .nii.gz.")
+        raise InputError(f"The output is NIfTI, so {path.name} must end in .nii or .nii.gz.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        sitk.WriteImage(mask.geometry.image(mask.labels), str(path), imageIO="NiftiImageIO")
+        sitk.WriteImage(geometry.image(array), str(path), imageIO="NiftiImageIO")
     except (OSError, RuntimeError) as error:
         raise InputError(f"{path} cannot be written.") from error

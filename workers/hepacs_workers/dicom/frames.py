@@ -83,6 +83,13 @@ class Frame:
         stamp = self.string("FrameAcquisitionDateTime")[8:] or self.string("AcquisitionTime")
         return elements.seconds_of_day(stamp or self.string("AcquisitionDateTime")[8:])
 
+    @property
+    def dynamic_offset(self) -> float | None:
+        """Seconds since the start of a dynamic scan, where GE or Philips give all its phases one time."""
+        if (trigger := self.number("TriggerTime")) is not None:
+            return trigger / 1000
+        return elements.as_number(self.private("Philips MR Imaging DD 001", 0x2005, 0xA0, "FL"))
+
 
 def frames_of(instance: Instance) -> list[Frame]:
     header = instance.header

@@ -10,6 +10,7 @@ from pydicom.dataset import Dataset
 from pydicom.pixels import iter_pixels
 
 from hepacs.errors import InputError
+from hepacs_workers.dicom.elements import string
 from hepacs_workers.dicom.frames import Frame, frames_of
 from hepacs_workers.dicom.geometry import missing_geometry
 from hepacs_workers.dicom.instances import Instance, read_instances, sop_class
@@ -47,13 +48,18 @@ def label_of(segment: Dataset) -> int:
     return LIVER if kind.get("CodeValue") in _LIVER_CODES or any(map(_LIVER_WORDS.fullmatch, names)) else 0
 
 
-def read_seg(path: Path, geometry: Geometry) -> Mask:
+def read_seg(path: Path, geometry: Geometry, series_uid: str | None = None) -> Mask:
+    """Phases share one grid, so with `series_uid` a SEG that says it was drawn on other series is refused."""
     instances, problems = read_instances([path])
     if problems:
         raise InputError(f"The mask {problems[0]}.")
     if sop_class(instances[0].header) not in SEGMENTATION_CLASSES:
         raise InputError(f"The mask {path.name} is DICOM, but not a Segmentation.")
     try:
+        references = instances[0].header.get("ReferencedSeriesSequence", [])
+        drawn_on = {string(item, "SeriesInstanceUID") for item in references} - {""}
+        if series_uid and drawn_on and series_uid not in drawn_on:
+            raise InputError("it was drawn on another series")
         return Mask(_draw(instances[0], geometry), geometry)
     except InputError as error:
         raise InputError(f"The mask {path.name} cannot be used: {error}.") from error

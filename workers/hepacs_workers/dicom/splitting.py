@@ -3,17 +3,27 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import pairwise
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hepacs_workers.dicom.elements import as_number, seconds_of_day
+from hepacs_workers.dicom.elements import seconds_of_day
 from hepacs_workers.dicom.frames import Frame
 from hepacs_workers.dicom.geometry import heights, levels
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
-Parts = list[tuple[str, list[Frame]]]
+
+
+class Part(NamedTuple):
+    name: str
+    frames: list[Frame]
+    turn: int = 0
+    """Its place in time among the phases of its series, from 1; 0 if there are no others."""
+
+
+Parts = list[Part]
 
 # What kind of image a frame is. Each kind may still hold several phases.
 _KINDS: dict[str, Callable[[Frame], str]] = {
@@ -32,12 +42,11 @@ _COUNTERS: dict[str, Callable[[Frame], float | None]] = {
 }
 _CLOCKS: tuple[Callable[[Frame], float | None], ...] = (
     lambda frame: frame.acquired_at,
-    lambda frame: frame.number("TriggerTime"),
-    lambda frame: as_number(frame.private("Philips MR Imaging DD 001", 0x2005, 0xA0, "FL")),
+    lambda frame: frame.dynamic_offset,
     lambda frame: seconds_of_day(frame.string("ContentTime")),
     lambda frame: frame.number("FrameAcquisitionNumber", "AcquisitionNumber"),
 )
-HALF_DAY_S = 43_200
+_HALF_DAY_S = 43_200
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -45,6 +54,11 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     for item in items:
         groups[key(item)].append(item)
     return groups
+
+
+def past_midnight(times: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Seconds of the day, counted on through midnight if they lie on both sides of it."""
+    return times + 2 * _HALF_DAY_S * (times < np.nanmax(times, initial=0) - _HALF_DAY_S)
 
 
 def split(frames: list[Frame]) -> Parts:
@@ -55,21 +69,21 @@ def split(frames: list[Frame]) -> Parts:
     places = levels(frames)
     depth = int(np.bincount(places).max())
     if places.max() == 0:
-        return [("", frames)]
+        return [Part("", frames)]
     if depth == 1:
-        return _interleaved_phases(frames) or [("", frames)]
+        return _interleaved_phases(frames) or [Part("", frames)]
     for name, kind in _KINDS.items():
         groups = grouped(frames, kind)
         if 1 < len(groups) <= depth:
             return [
-                (", ".join(filter(None, (f"{name} {value}".strip(), inner))), part)
+                part._replace(name=", ".join(filter(None, (f"{name} {value}".strip(), part.name))))
                 for value, group in sorted(groups.items())
-                for inner, part in split(group)
+                for part in split(group)
             ]
     for parts in _ways_to_split(frames, depth):
-        if len(parts) > 1 and all(levels(part).max() + 1 == len(part) for _, part in parts):
+        if len(parts) > 1 and all(levels(part.frames).max() + 1 == len(part.frames) for part in parts):
             return parts
-    return [("", frames)]
+    return [Part("", frames)]
 
 
 def _ways_to_split(frames: list[Frame], depth: int) -> Iterator[Parts]:
@@ -86,12 +100,12 @@ def _by_counters(frames: list[Frame]) -> Iterator[Parts]:
         groups = grouped(frames, counter)
         numbers = sorted(number for number in groups if number is not None)
         if 1 < len(numbers) == len(groups):
-            yield [(f"{name} {number:g}", groups[number]) for number in numbers]
+            yield [Part(f"{name} {number:g}", groups[number], turn) for turn, number in enumerate(numbers, 1)]
 
 
 def _overlap(parts: Parts) -> bool:
     """Whether all the parts pass through one stretch of the body, as phases do and table steps do not."""
-    spans = [heights(part) for _, part in parts]
+    spans = [heights(part.frames) for part in parts]
     return max(span.min() for span in spans) < min(span.max() for span in spans)
 
 
@@ -111,8 +125,7 @@ def _by_pauses(frames: list[Frame], clock: Callable[[Frame], float | None], dept
     times = np.array([clock(frame) for frame in frames], float)
     if np.isnan(times).any():
         return []
-    if clock is not _CLOCKS[1] and np.ptp(times) > HALF_DAY_S:
-        times[times < HALF_DAY_S] += 2 * HALF_DAY_S
+    times = past_midnight(times)
     order = np.argsort(times, kind="stable")
     pauses = np.diff(times[order])
     ranked = np.argsort(-pauses, kind="stable")
@@ -142,4 +155,4 @@ def _by_storage_order(frames: list[Frame], depth: int) -> list[list[Frame]]:
 
 
 def _numbered(phases: list[list[Frame]]) -> Parts:
-    return [(f"phase {number}", phase) for number, phase in enumerate(phases, 1)]
+    return [Part(f"phase {turn}", phase, turn) for turn, phase in enumerate(phases, 1)]

@@ -32,6 +32,8 @@ class Stack:
     """Tells apart the stacks that share a series UID. Empty if there is only one."""
     series_frames: Sequence[Frame] = field(repr=False)
     damage: str | None = None
+    turn: int = 0
+    """Its place in time among the phases of its series, from 1; 0 if there are no others."""
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -129,15 +131,16 @@ def _stacks_of(images: list[Instance]) -> list[Stack]:
     lost = [frame for frame in lost if frame.instance.defect or frame.shape in shapes]
     stacks = []
     for number, plane in enumerate(planes, 1):
-        for name, part in split(plane):
+        for name, part, turn in split(plane):
             ordered = tuple(part[i] for i in np.argsort(heights(part), kind="stable"))
             names = (f"stack {number}" if number > 1 else "", name)
-            stacks.append(Stack(ordered, ", ".join(filter(None, names)), series, _damage(part + lost)))
+            stacks.append(Stack(ordered, ", ".join(filter(None, names)), series, _damage(part + lost), turn))
     return stacks
 
 
 def mixed_owners(images: Sequence[Instance]) -> str | None:
     """Such as "2 patients", if the images are not all of one patient and one study."""
+    images = [image for image in images if not image.defect]
     spellings = {
         (string(image.header, "PatientID"), string(image.header, "PatientName")): image.header
         for image in images

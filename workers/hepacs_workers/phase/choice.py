@@ -1,24 +1,35 @@
-"""The choice among a study's stacks."""
+"""The choice among a study's stacks, with a reason for each."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from pydicom.uid import UID
 
 from hepacs.errors import InputError
 from hepacs.result import SeriesVerdict, Status
-from hepacs_workers.dicom.instances import Instance
+from hepacs_workers.dicom.elements import prose, string
+from hepacs_workers.dicom.instances import Instance, sop_class
 from hepacs_workers.dicom.pixels import load_volume
-from hepacs_workers.dicom.stacks import Stack, find_stacks
+from hepacs_workers.dicom.splitting import grouped
+from hepacs_workers.dicom.stacks import Stack, find_stacks, mixed_owners
+from hepacs_workers.phase import marks, weighing
+from hepacs_workers.phase.candidates import Candidate, Examiner, candidates_from
 from hepacs_workers.volume import Segmentation, Volume
+
+_NAME_IT = "Name the arterial series to have it analysed."
 
 
 @dataclass(frozen=True, eq=False)
 class PhaseChoice:
+    """There is a stack, and its volume, only if the status is DONE."""
+
     status: Status
     reason: str
-    verdicts: list[SeriesVerdict]
+    verdicts: list[SeriesVerdict] = field(default_factory=list)
     stack: Stack | None = None
     volume: Volume | None = None
     segmentation: Segmentation | None = None
+    """The chosen volume's, if it was needed for the choice."""
 
 
 def choose_arterial(
@@ -29,25 +40,153 @@ def choose_arterial(
     named_part: str | None = None,
     arterial_only: bool = False,
 ) -> PhaseChoice:
-    """Takes the earliest phase of the named series, or of the first one described as arterial."""
-    stacks = [s for s in find_stacks(instances) if named_series in (None, s.series_uid)]
-    stacks = [s for s in stacks if named_part in (None, s.part)]
-    if not stacks:
-        return PhaseChoice(Status.SKIPPED, "There is no CT or MR series to analyse.", [])
-    if not (named_series or arterial_only):
-        stacks = [s for s in stacks if s.part or "art" in s.description.lower()]
-    if not stacks:
-        return PhaseChoice(Status.NEEDS_REVIEW, "No series is known to be arterial.", [])
-    stack, reason = stacks[0], "It is the earliest arterial phase."
+    """Finds the late arterial volume among the files of one study.
+
+    `named_series` (a UID), `named_part` and `arterial_only` say that a person or a router has chosen. Their
+    word is taken where it leaves one phase; where it leaves several, the pixels choose among them.
+    """
+    instances = list(instances)
+    stacks = find_stacks(instances)
+    wanted = [s for s in stacks if named_series in (None, s.series_uid) and named_part in (None, s.part)]
+    named = named_series is not None or named_part is not None
+    reasons = {stack: "Another series was named." for stack in stacks if stack not in wanted}
+    excluded = {s: why for s in wanted if (why := marks.exclusion(s)) and not marks.is_fragment(s)}
+    if named and len(wanted) == 1:
+        excluded = {}
+    candidates = candidates_from([stack for stack in wanted if stack not in excluded])
+
+    if named and not wanted:
+        choice = PhaseChoice(Status.FAILED, "The series that was named is not among the CT and MR images.")
+    elif owners := mixed_owners(list({frame.instance for stack in wanted for frame in stack.frames})):
+        choice = PhaseChoice(
+            Status.NEEDS_REVIEW, f"The images belong to {owners}. Give one study, or name the series."
+        )
+    elif not candidates:
+        choice = _nothing_to_choose(excluded)
+    else:
+        word = "It was named as the arterial series." if named else "Its sender sends only arterial series."
+        choice = _choose(candidates, Examiner(segment), word if named or arterial_only else None)
+
+    reasons |= excluded | {candidate.stack: _passed_over(candidate, choice) for candidate in candidates}
+    verdicts = [_verdict(stack, choice, reasons[stack]) for stack in stacks]
+    return replace(choice, verdicts=verdicts + _other_objects(instances))
+
+
+def _nothing_to_choose(excluded: dict[Stack, str]) -> PhaseChoice:
+    if not excluded:
+        return PhaseChoice(Status.SKIPPED, "There is no CT or MR image.")
+    kinds = " ".join(f"{_capitalised(stack.label)}: {why}" for stack, why in list(excluded.items())[:3])
+    more = f" The other {len(excluded) - 3} are no better." if len(excluded) > 3 else ""
+    return PhaseChoice(Status.SKIPPED, f"No series can be the arterial volume of a liver. {kinds}{more}")
+
+
+def _choose(candidates: list[Candidate], examiner: Examiner, word: str | None) -> PhaseChoice:
+    """`word` is the reason to give if somebody vouches for the phase."""
+    one_moment = all(candidate.moment.is_same(candidates[0].moment) for candidate in candidates)
+    if word and len(candidates) == 1:
+        return _on_trust(candidates[0], word)
+    examiner.examine(candidates)
+    best = weighing.best_of(candidates)
+    if best and not best.defect:
+        # It was measured through another phase's liver, unless it was the first guess.
+        try:
+            best.measure_with(examiner.segmented(best.stack)[1])
+        except InputError as error:
+            best.defect = str(error)
+        best = weighing.best_of(candidates)
+    if word and one_moment and not best:
+        return _on_trust(weighing.best_reconstruction(candidates), word)
+    if not best:
+        return _none_is_arterial(candidates, vouched=bool(word))
+    for candidate in (best, *candidates):
+        if candidate.defect and (candidate is best or weighing.may_be_the_arterial(candidate, best)):
+            return _failure(candidate)
+    if not word and (doubt := weighing.objection(best, candidates)):
+        finding = f"{best.stack.label} {_look(best)}, but {doubt}"
+        return PhaseChoice(Status.NEEDS_REVIEW, f"The phase is uncertain: {finding}. {_NAME_IT}")
     try:
-        volume = load_volume(stack)
+        volume, segmentation = examiner.segmented(best.stack)
     except InputError as error:
-        return PhaseChoice(Status.FAILED, f"{stack.label}: {error}", [])
-    verdict = SeriesVerdict(
+        best.defect = str(error)
+        return _failure(best)
+    reason = "; ".join([f"It {_look(best)}", *weighing.support(best, candidates)])
+    return PhaseChoice(Status.DONE, f"{reason}.", [], best.stack, volume, segmentation)
+
+
+def _on_trust(candidate: Candidate, word: str) -> PhaseChoice:
+    try:
+        if not candidate.defect:
+            volume = load_volume(candidate.stack)
+            return PhaseChoice(Status.DONE, f"{word} Its phase was not checked.", [], candidate.stack, volume)
+    except InputError as error:
+        candidate.defect = str(error)
+    return _failure(candidate)
+
+
+def _none_is_arterial(candidates: list[Candidate], *, vouched: bool) -> PhaseChoice:
+    described = [c for c in candidates if marks.named_phase(c.stack) == "arterial"]
+    for candidate in (*described, *candidates):
+        if candidate.defect:
+            return _failure(candidate)
+    measured = [candidate for candidate in (*described, *candidates) if candidate.enhancement]
+    if not measured:
+        return PhaseChoice(Status.SKIPPED, "No liver was found in any series.")
+    if described and described[0].enhancement:
+        finding = f"{described[0].stack.label} is described as arterial, but {_look(described[0])}"
+        return PhaseChoice(Status.NEEDS_REVIEW, f"The phase is uncertain: {finding}. {_NAME_IT}")
+    nearest = max(measured, key=lambda candidate: candidate.enhancement.aorta if candidate.enhancement else 0)
+    reason = f"No arterial phase was found. The nearest, {nearest.stack.label}, {_look(nearest)}. {_NAME_IT}"
+    return PhaseChoice(Status.NEEDS_REVIEW if vouched else Status.SKIPPED, reason)
+
+
+def _failure(candidate: Candidate) -> PhaseChoice:
+    return PhaseChoice(
+        Status.FAILED, f"{_capitalised(candidate.stack.label)} cannot be used: {candidate.defect}."
+    )
+
+
+def _look(candidate: Candidate) -> str:
+    if not candidate.enhancement:
+        return "shows no liver, or too little of it"
+    return f"looks {candidate.enhancement.stage.value} ({candidate.enhancement})"
+
+
+def _passed_over(candidate: Candidate, choice: PhaseChoice) -> str:
+    if candidate.defect:
+        return f"It cannot be used: {candidate.defect}."
+    if not candidate.view:
+        return choice.reason
+    if choice.stack and candidate.stage and candidate.stage.is_arterial:
+        return f"It {_look(candidate)}, but {choice.stack.label} is later, more complete or better reconstructed."
+    return f"It {_look(candidate)}."
+
+
+def _verdict(stack: Stack, choice: PhaseChoice, reason: str) -> SeriesVerdict:
+    return SeriesVerdict(
         series_instance_uid=stack.series_uid,
         part=stack.part,
+        description=stack.description,
         images=len(stack.frames),
-        chosen=True,
-        reason=reason,
+        chosen=stack is choice.stack,
+        reason=choice.reason if stack is choice.stack else reason,
     )
-    return PhaseChoice(Status.DONE, reason, [verdict], stack, volume)
+
+
+def _other_objects(instances: Sequence[Instance]) -> list[SeriesVerdict]:
+    """A verdict for each series that holds no CT or MR image."""
+    series = grouped(instances, lambda instance: string(instance.header, "SeriesInstanceUID"))
+    return [
+        SeriesVerdict(
+            series_instance_uid=uid,
+            description=prose(members[0].header, "SeriesDescription"),
+            images=len(members),
+            chosen=False,
+            reason=f"It is not a CT or MR image, but {UID(sop_class(members[0].header)).name}.",
+        )
+        for uid, members in series.items()
+        if uid and not any(member.is_image for member in members)
+    ]
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
