@@ -1,0 +1,70 @@
+"""Measure a segmenter against reference masks."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from hepacs.errors import InputError
+from hepacs.evidence import Evidence
+from hepacs.options import ConfigOption
+from hepacs_export.segmentation.options import DataArgument, SplitsOption
+from hepacs_workers.segmentation.options import DeviceOption, ModelOption, find_segmenter
+from hepacs_workers.segmentation.settings import FAMILY
+
+app = typer.Typer()
+
+
+@app.command()
+def segmenter(
+    data: DataArgument,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", file_okay=False, help="For report.html and evaluation.json.")
+    ],
+    model: ModelOption = FAMILY,
+    split: Annotated[
+        Literal["val", "test", "all"], typer.Option(help="Tune on val, and keep test for the end.")
+    ] = "val",
+    splits: SplitsOption = None,
+    record: Annotated[
+        Literal["site", "public-data"] | None,
+        typer.Option(
+            help="Whose patients these are. Writes DIR/bundle, with the figures and the evidence earned."
+        ),
+    ] = None,
+    device: DeviceOption = "auto",
+    config: ConfigOption = None,
+) -> None:
+    """Measure a segmenter on scans that it was not trained on, and write a report.
+
+    Example: hepacs evaluate segmenter our_masks --model run/bundle --split test --record site --out test
+    """
+    from hepacs_export.segmentation.dataset import find_cases
+    from hepacs_export.segmentation.evaluation import score, summarise
+    from hepacs_export.segmentation.report import write_report
+    from hepacs_workers.segmentation import Segmenter
+
+    cases = [case for case in find_cases(data, splits) if split in ("all", case.split)]
+    if not cases:
+        raise InputError(f"No case is in the split {split}. Use --split all for scans that it never saw.")
+    if record and (split == "val" or any(case.generated for case in cases)):
+        raise InputError("Evidence is earned on real patients who were not tuned on: --split test, or all.")
+    loaded = Segmenter(find_segmenter(model, config), device)
+    scores = [score(loaded, case) for case in track(cases, "Segmenting", console=Console(stderr=True))]
+    summary = summarise(scores)
+    write_report(loaded.bundle.label, split, scores, summary, out)
+    for modality, figures in summary.items():
+        for name in ("liver Dice", "tumour Dice", "lesions found, over 2 cm", "false lesions a scan"):
+            if name in figures:
+                print(f"{modality} {name}: {figures[name]:.3f}, patients: {figures[name].patients}")
+    print(f"Report: {out / 'report.html'}")
+    if record:
+        from hepacs_export.segmentation.recording import record as record_in
+
+        bundle = record_in(loaded.bundle, summary, Evidence(record), out / "bundle")
+        earned = ", ".join(
+            f"{level} on {name}" for name, level in bundle.manifest.settings["evidence"].items()
+        )
+        print(f"{bundle.label} is {earned}. To use it: hepacs models activate {bundle.folder}")

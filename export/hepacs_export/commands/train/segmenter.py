@@ -1,0 +1,81 @@
+"""Train a liver and tumour segmenter on labelled scans."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from hepacs.errors import InputError
+from hepacs_export.segmentation.options import DataArgument, SplitsOption
+from hepacs_export.segmentation.recipe import Architecture, Preset, Recipe
+from hepacs_workers.segmentation.options import DeviceOption
+
+app = typer.Typer()
+
+
+@app.command()
+def segmenter(
+    data: DataArgument,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", file_okay=False, help="For checkpoints and the bundle.")
+    ],
+    splits: SplitsOption = None,
+    preset: Annotated[
+        Preset, typer.Option(help="small is the shipped model's; paper needs a GPU.")
+    ] = Preset.SMALL,
+    start: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="WEIGHTS",
+            help='"shipped", "random", a bundle, a run, a Hugging Face folder or a hub name.'
+            " Default: the architecture's ImageNet encoder from the hub.",
+        ),
+    ] = None,
+    architecture: Annotated[
+        Architecture | None, typer.Option(metavar="NAME", help=", ".join(Architecture))
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="Raise it to lengthen a run.")] = None,
+    batch: Annotated[int | None, typer.Option(help="Slices a step.")] = None,
+    crop: Annotated[int | None, typer.Option(help="Pixels along a crop's side, a multiple of 32.")] = None,
+    learning_rate: float | None = None,
+    synthetic_share: Annotated[float | None, typer.Option(help="Of crops that get a drawn tumour.")] = None,
+    seed: int | None = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Train a liver and tumour segmenter, and export it as a bundle in DIR/bundle.
+
+    If it is stopped, the same command goes on from the last checkpoint.
+
+    Example: hepacs train segmenter our_masks --from shipped --steps 5000 --out run
+    """
+    from hepacs_export.segmentation.dataset import find_cases
+    from hepacs_export.segmentation.starting import trained_segmenter
+    from hepacs_export.segmentation.training import train
+
+    values = preset.recipe.model_dump()
+    if trained := trained_segmenter(start):
+        values |= trained.settings.model_dump(include={"architecture", "decoder_width", "preprocessing"})
+        values["crop"] = trained.settings.window
+    given = {
+        "architecture": architecture,
+        "steps": steps,
+        "batch": batch,
+        "crop": crop,
+        "learning_rate": learning_rate,
+        "synthetic_share": synthetic_share,
+        "seed": seed,
+    }
+    try:
+        recipe = Recipe.model_validate(
+            values | {name: value for name, value in given.items() if value is not None}
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}.") from error
+    bundle = train(find_cases(data, splits), recipe, out, start, device)
+    print(f"Wrote {bundle.label} to {bundle.folder}. It is unvalidated until you measure it:")
+    print(
+        f"  hepacs evaluate segmenter {' '.join(map(str, data))} --model {bundle.folder} --split test --out DIR"
+    )

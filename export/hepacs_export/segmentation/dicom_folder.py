@@ -1,0 +1,78 @@
+"""Reading a folder of DICOM series with the Segmentations that were drawn on them."""
+
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pydicom
+from pydicom.dataset import Dataset
+
+from hepacs.bundle import TrainingData
+from hepacs.errors import InputError
+from hepacs.identity import is_own_output
+from hepacs_export.segmentation.cases import Case
+from hepacs_workers.dicom.elements import string
+from hepacs_workers.dicom.instances import Instance, files_in, read_instances, sop_class
+from hepacs_workers.dicom.pixels import load_volume
+from hepacs_workers.dicom.seg import SEGMENTATION_CLASSES
+from hepacs_workers.dicom.stacks import Stack, find_stacks
+from hepacs_workers.images import read_mask
+from hepacs_workers.volume import LIVER, Mask, Volume
+
+
+def dicom_cases(folder: Path) -> list[Case]:
+    """One case for each volume that has a SEG. Several SEGs of one volume are joined."""
+    instances, _ = read_instances(files_in(folder))  # A damaged image spoils its stack, which then says so.
+    stacks_of: dict[str, list[Stack]] = defaultdict(list)
+    for stack in find_stacks(instances):
+        stacks_of[stack.series_uid].append(stack)
+    masks_of: dict[Stack, list[Path]] = defaultdict(list)
+    for instance in instances:
+        # Learning from its own masks would only teach the segmenter its mistakes.
+        if sop_class(instance.header) in SEGMENTATION_CLASSES and not is_own_output(
+            pydicom.dcmread(instance.path)
+        ):
+            masks_of[_stack_under(instance, stacks_of)].append(instance.path)
+    source = TrainingData(name=folder.resolve().name, citation="", licence="not stated")
+    cases = []
+    for stack, masks in masks_of.items():
+        name = f"{stack.series_uid} {stack.part}".strip()
+        patient = stack.middle.string("PatientID") or stack.middle.string("StudyInstanceUID")
+        cases.append(
+            Case(name, patient, source, partial(_read, stack, masks), generated=stack.source().generated)
+        )
+    return cases
+
+
+def _stack_under(seg: Instance, stacks_of: dict[str, list[Stack]]) -> Stack:
+    """The volume that holds most of the images to which the SEG refers."""
+    series: list[Dataset] = list(seg.header.get("ReferencedSeriesSequence", []))
+    stacks = [stack for item in series for stack in stacks_of.get(string(item, "SeriesInstanceUID"), [])]
+    if not stacks:
+        raise InputError(f"The series on which {seg.path} was drawn is not in the folder.")
+    by_frame = {
+        string(image, "ReferencedSOPInstanceUID")
+        for frame in seg.header.get("PerFrameFunctionalGroupsSequence", [])
+        for derivation in frame.get("DerivationImageSequence", [])
+        for image in derivation.get("SourceImageSequence", [])
+    }
+    referenced = by_frame or {
+        string(image, "ReferencedSOPInstanceUID")
+        for item in series
+        for image in item.get("ReferencedInstanceSequence", [])
+    }
+    shared = [len(referenced.intersection(stack.source().sop_instance_uids)) for stack in stacks]
+    if shared.count(max(shared)) > 1:
+        raise InputError(
+            f"{seg.path} refers equally to several phases of one series. Keep only the arterial one's files."
+        )
+    return stacks[shared.index(max(shared))]
+
+
+def _read(stack: Stack, masks: list[Path]) -> tuple[Volume, Mask]:
+    volume = load_volume(stack)
+    labels = np.maximum.reduce([read_mask(path, volume.geometry).labels for path in masks])
+    if not (labels == LIVER).any():
+        raise InputError("its SEG has no liver. Training needs the liver outlined.")
+    return volume, Mask(labels, volume.geometry)

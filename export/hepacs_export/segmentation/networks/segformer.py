@@ -1,0 +1,106 @@
+"""SegFormer B0 to B5 as Hugging Face's transformers builds them, so that its checkpoints load."""
+
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from transformers import SegformerConfig, SegformerForSemanticSegmentation
+
+from hepacs.errors import InputError
+from hepacs_export.segmentation.networks.layers import CLASSES, enlarge
+from hepacs_export.segmentation.nifti_folder import meaning_of
+from hepacs_export.segmentation.recipe import Architecture
+
+_DEPTHS = {
+    Architecture.B0: [2, 2, 2, 2],
+    Architecture.B1: [2, 2, 2, 2],
+    Architecture.B2: [3, 4, 6, 3],
+    Architecture.B3: [3, 4, 18, 3],
+    Architecture.B4: [3, 8, 27, 3],
+    Architecture.B5: [3, 6, 40, 3],
+}
+
+
+class _Normalisation(BaseModel):
+    """From a checkpoint's preprocessor_config.json. The defaults are ImageNet's."""
+
+    do_normalize: bool = True
+    image_mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    image_std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+
+
+def _widths(size: Architecture) -> list[int]:
+    return [32, 64, 160, 256] if size is Architecture.B0 else [64, 128, 320, 512]
+
+
+class SegFormer(nn.Module):
+    def __init__(self, model: SegformerForSemanticSegmentation, normalisation: _Normalisation) -> None:
+        super().__init__()
+        self.model = model
+        mean, deviation = normalisation.image_mean, normalisation.image_std
+        if not normalisation.do_normalize:
+            mean, deviation = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
+        self.register_buffer("mean", torch.tensor(mean))
+        self.register_buffer("deviation", torch.tensor(deviation))
+
+    @classmethod
+    def of_size(cls, size: Architecture, decoder_width: int) -> "SegFormer":
+        config = SegformerConfig(
+            depths=_DEPTHS[size],
+            hidden_sizes=_widths(size),
+            decoder_hidden_size=decoder_width,
+            num_labels=CLASSES,
+        )
+        return cls(SegformerForSemanticSegmentation(config), _Normalisation())
+
+    @classmethod
+    def of_checkpoint(cls, folder: Path) -> "SegFormer":
+        """A trained model as `save_pretrained` wrote it, with its classes put in our order."""
+        try:
+            model, report = SegformerForSemanticSegmentation.from_pretrained(folder, output_loading_info=True)
+            processor = folder / "preprocessor_config.json"
+            normalisation = _Normalisation.model_validate_json(
+                processor.read_bytes() if processor.exists() else "{}"
+            )
+        except (OSError, RuntimeError, ValidationError, ValueError, SafetensorError) as error:
+            raise InputError(f"{folder} is not a SegFormer checkpoint: {error}") from error
+        if report["missing_keys"]:
+            raise InputError(
+                f"{folder} lacks weights of a trained SegFormer, such as {min(report['missing_keys'])}."
+            )
+        names = [name for _, name in sorted(model.config.id2label.items())]
+        unnamed = all(name.startswith("LABEL_") for name in names)
+        meanings = [number if unnamed else meaning_of(name) for number, name in enumerate(names)]
+        if sorted(meanings) != list(range(CLASSES)):
+            raise InputError(
+                f"The classes of {folder} are {', '.join(names[:5])}, and hepacs needs background, liver and"
+                " tumour. `hepacs train segmenter --from` can teach it those."
+            )
+        for weight in model.decode_head.classifier.parameters():
+            weight.data = weight.data[torch.tensor(meanings).argsort()]
+        return cls(model.float(), normalisation).eval()
+
+    @property
+    def size(self) -> Architecture:
+        config = self.model.config
+        for size, depths in _DEPTHS.items():
+            if (list(config.depths), list(config.hidden_sizes), config.num_channels) == (
+                depths,
+                _widths(size),
+                3,
+            ):
+                return size
+        raise InputError("The checkpoint is none of SegFormer B0 to B5 with three input channels.")
+
+    def load_pretrained(self, source: str) -> None:
+        """Take the encoder of a MiT or SegFormer checkpoint."""
+        model, report = SegformerForSemanticSegmentation.from_pretrained(source, output_loading_info=True)
+        if missing := [key for key in report["missing_keys"] if not key.startswith("decode_head")]:
+            raise KeyError(missing[0])
+        self.model.segformer.load_state_dict(model.segformer.state_dict())
+
+    def forward(self, slices: Tensor) -> Tensor:
+        pixels = (slices - self.mean[:, None, None]) / self.deviation[:, None, None]
+        return enlarge(self.model(pixel_values=pixels).logits.float(), 4)

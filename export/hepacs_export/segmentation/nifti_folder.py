@@ -1,0 +1,115 @@
+"""Reading the folders of NIfTI files that the Medical Segmentation Decathlon and nnU-Net use."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
+from pydicom.dataset import Dataset
+
+from hepacs.bundle import TrainingData
+from hepacs.errors import InputError
+from hepacs.result import Modality
+from hepacs_export.segmentation.cases import Case
+from hepacs_workers.dicom.seg import label_of
+from hepacs_workers.images import is_nifti, read_image, read_labels
+from hepacs_workers.volume import LIVER, TUMOUR, Mask, Volume
+
+DESCRIPTION = "dataset.json"
+
+
+class _Pair(BaseModel):
+    image: str
+    label: str
+
+
+class _Description(BaseModel):
+    name: str | None = None
+    reference: str = ""
+    licence: str = Field(default="not stated", validation_alias=AliasChoices("licence", "license"))
+    channels: dict[int, str] = Field(default={}, validation_alias=AliasChoices("channel_names", "modality"))
+    labels: dict[str, str | int | list[int]] = {"liver": LIVER, "tumour": TUMOUR}
+    training: list[_Pair] = []
+
+
+def nifti_cases(folder: Path) -> list[Case]:
+    try:
+        description = _Description.model_validate_json((folder / DESCRIPTION).read_text("utf-8-sig"))
+    except (ValidationError, UnicodeError) as error:
+        raise InputError(f"{folder / DESCRIPTION} cannot be used: {error}") from error
+    channel = _arterial_channel(description.channels)
+    modality = _modality(description.channels.get(channel, ""))
+    meanings = _meanings(description.labels)
+    source = TrainingData(
+        name=description.name or folder.resolve().name,
+        citation=description.reference,
+        licence=description.licence,
+    )
+    listed = {folder / pair.label: folder / pair.image for pair in description.training}
+    cases = []
+    for mask in listed or sorted(path for path in (folder / "labelsTr").glob("[!.]*") if is_nifti(path)):
+        image = listed.get(mask, folder / "imagesTr" / mask.name)
+        name = case_name(image.name)
+        numbered = image.with_name(f"{name}_{channel:04d}{image.name[len(name) :]}")
+        image = numbered if numbered.exists() else image
+        if not image.exists():
+            raise InputError(
+                f"The mask {mask} has no image: neither {image.name} nor {numbered.name} is there."
+            )
+        cases.append(Case(name, name, source, partial(_read, image, mask, modality, meanings)))
+    return cases
+
+
+def case_name(file_name: str) -> str:
+    return re.sub(r"\.nii(\.gz)?$", "", file_name, flags=re.IGNORECASE)
+
+
+def _read(
+    image: Path, mask: Path, modality: Modality | None, meanings: dict[int, int]
+) -> tuple[Volume, Mask]:
+    volume = read_image(image, modality)
+    values = read_labels(mask, volume.geometry)
+    labels = np.zeros(values.shape, np.uint8)
+    unknown = values != 0
+    for value, meaning in meanings.items():
+        here = values == value
+        labels[here] = meaning
+        unknown &= ~here
+    if unknown.any():
+        raise InputError(f"its mask has the label {values[unknown][0]}, which {DESCRIPTION} does not name.")
+    return volume, Mask(labels, volume.geometry)
+
+
+def _arterial_channel(channels: dict[int, str]) -> int:
+    arterial = [number for number, name in channels.items() if len(channels) == 1 or "art" in name.lower()]
+    if channels and len(arterial) != 1:
+        names = ", ".join(channels.values())
+        raise InputError(f'Of the channels in {DESCRIPTION} ({names}), exactly one must be named "arterial".')
+    return arterial[0] if channels else 0
+
+
+def _modality(channel_name: str) -> Modality | None:
+    words = set(re.findall("[a-z0-9]+", channel_name.lower()))
+    return "CT" if "ct" in words else "MR" if words & {"mr", "mri", "t1", "t1w", "t2", "t2w"} else None
+
+
+def _meanings(labels: dict[str, str | int | list[int]]) -> dict[int, int]:
+    """What each label value is. Decathlon maps values to names; nnU-Net names to a value or several."""
+    meanings: dict[int, int] = {}
+    for key, entry in labels.items():
+        name, values = (str(entry), key) if key.isdecimal() else (key, entry)
+        for value in values if isinstance(values, list) else [values]:
+            if not str(value).isdecimal():
+                raise InputError(f"In {DESCRIPTION}, the label {name!r} has no number.")
+            meanings[int(value)] = max(meanings.get(int(value), 0), meaning_of(name))
+    if LIVER not in meanings.values():
+        raise InputError(f'No label in {DESCRIPTION} is named "liver". Training needs the liver outlined.')
+    return meanings
+
+
+def meaning_of(name: str) -> int:
+    """As for a SEG's segment of that name. The Decathlon's own liver task calls its tumours "cancer"."""
+    segment = Dataset()
+    segment.SegmentLabel = name[:64]
+    return TUMOUR if "cancer" in name.lower() else label_of(segment)

@@ -1,0 +1,89 @@
+"""From probabilities to a mask on the scan's own grid, with confidences for lesions and scan."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from hepacs_workers.boxes import Box, bounding_box, grown
+from hepacs_workers.segmentation.lesions import MAX_LESIONS, number_lesions, sphere_diameter_mm
+from hepacs_workers.segmentation.preprocessing import corners, part_of, resample
+from hepacs_workers.segmentation.search import Probabilities
+from hepacs_workers.segmentation.settings import Postprocessing
+from hepacs_workers.volume import LIVER, TUMOUR, Geometry
+
+_NEGLIGIBLE_TUMOUR_ML = 4.0
+
+
+@dataclass
+class Drawing:
+    labels: NDArray[np.uint8]
+    lesion_map: NDArray[np.uint8]
+    lesion_confidence: list[float] = field(default_factory=list)
+    doubtful: set[int] = field(default_factory=set)
+    confidence: float = 0.0
+
+
+def draw(found: Probabilities | None, geometry: Geometry, settings: Postprocessing) -> Drawing:
+    drawing = Drawing(np.zeros(geometry.shape, np.uint8), np.zeros(geometry.shape, np.uint8))
+    if found is None:
+        return drawing
+    # Whatever lies apart from the liver is some other organ, however much it looks like a tumour.
+    stray = (found.liver > 0.5) & ~found.organ
+    if liver := _onto(geometry, np.where(stray, 0, found.liver), found.grid, 0.5):
+        box, probability = liver
+        drawing.labels[box] = (probability > 0.5) * np.uint8(LIVER)
+    if tumour := _onto(geometry, np.where(stray, 0, found.tumour), found.grid, settings.tumour_threshold):
+        _add_lesions(drawing, *tumour, geometry.voxel_ml, settings)
+    drawing.confidence = _confidence(found, settings)
+    return drawing
+
+
+def _onto(
+    geometry: Geometry, probability: NDArray[np.float32], grid: Geometry, threshold: float
+) -> tuple[Box, NDArray[np.float32]] | None:
+    """The part of `geometry` in which `probability` can pass `threshold`, and its values there."""
+    source = bounding_box(probability > threshold)
+    if source is None:
+        return None
+    source = grown(source, 1, grid.shape)
+    part = part_of(grid, source)
+    indices = (np.linalg.inv(geometry.affine) @ corners(part, margin=0.5))[2::-1]
+    starts = np.clip(np.ceil(indices.min(axis=1)), 0, geometry.shape).astype(int)
+    stops = np.clip(np.floor(indices.max(axis=1)) + 1, 0, geometry.shape).astype(int)
+    if (starts >= stops).any():
+        return None
+    box = tuple(map(slice, starts.tolist(), stops.tolist()))
+    return box, resample(probability[source], part, part_of(geometry, box))
+
+
+def _add_lesions(
+    drawing: Drawing, box: Box, probability: NDArray[np.float32], voxel_ml: float, settings: Postprocessing
+) -> None:
+    labels, lesion_map = drawing.labels[box], drawing.lesion_map[box]
+    numbers, sizes = number_lesions((probability > settings.tumour_threshold) & (labels > 0))
+    diameters = sphere_diameter_mm(sizes * voxel_ml)
+    count = min(MAX_LESIONS, int((diameters >= settings.smallest_lesion_mm).sum()))
+    for number, around in enumerate(ndimage.find_objects(numbers, count) if count else [], start=1):
+        lesion = numbers[around] == number
+        labels[around][lesion] = TUMOUR
+        lesion_map[around][lesion] = number
+        confidence = float(probability[around][lesion].mean())
+        drawing.lesion_confidence.append(min(confidence, 1.0))
+        if confidence < settings.counted_confidence or diameters[number - 1] < settings.counted_lesion_mm:
+            drawing.doubtful.add(number)
+
+
+def _confidence(found: Probabilities, settings: Postprocessing) -> float:
+    """The Dice that the mask would have if the probabilities were true: the liver's times the tumour's."""
+
+    def expected_dice(probability: NDArray[np.float32], region: NDArray[np.bool_], slack: float) -> float:
+        overlap = 2 * float(probability[region].sum())
+        return (overlap + slack) / (float(probability.sum()) + np.count_nonzero(region) + slack)
+
+    tumour = found.tumour * found.organ
+    # The slack keeps a speck in a healthy liver from condemning the scan.
+    slack = 2 * _NEGLIGIBLE_TUMOUR_ML / found.grid.voxel_ml
+    liver_dice = expected_dice(found.liver, found.organ, 0)
+    return min(1.0, liver_dice * expected_dice(tumour, tumour > settings.tumour_threshold, slack))

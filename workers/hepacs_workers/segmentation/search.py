@@ -1,0 +1,115 @@
+"""Showing the network only what matters: a few slices to find the liver, then every slice around it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from hepacs_workers.boxes import Box, bounding_box, grown
+from hepacs_workers.segmentation.engines import Network
+from hepacs_workers.segmentation.preprocessing import channel_slices, gaussian_weights, part_of
+from hepacs_workers.segmentation.settings import SegmenterSettings
+from hepacs_workers.volume import Geometry, Volume
+
+_SCOUT_STEP_MM = 15.0
+_MARGIN_MM = 20.0
+_WIDENINGS = 2
+_CHUNK_PIXELS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Probabilities:
+    """The network's opinion around the liver. `liver` includes `tumour`."""
+
+    liver: NDArray[np.float32]
+    tumour: NDArray[np.float32]
+    organ: NDArray[np.bool_]
+    """The largest connected part of what is probably liver."""
+    grid: Geometry
+
+
+def find_liver(prepared: Volume, network: Network, settings: SegmenterSettings) -> Probabilities | None:
+    """None if nothing looks like liver."""
+    grid = prepared.geometry
+    box = _scout(prepared, network, settings)
+    if box is None:
+        return None
+    margin = _MARGIN_MM / grid.spacing[::-1]
+    for _ in range(1 + _WIDENINGS):
+        box = (box[0], *_window(box[1:], grid.shape[1:], settings.window))
+        slices = np.arange(box[0].start, box[0].stop)
+        raw = _run(prepared, network, settings, slices, box[1:])
+        heights = slices * grid.spacing[2]
+        smoothing = gaussian_weights(heights, heights, settings.postprocessing.smoothing_mm)
+        liver, tumour = (np.tensordot(smoothing, raw[:, channel], 1) for channel in range(2))
+        found = Probabilities(liver, tumour, largest_part(liver > 0.5), part_of(grid, box))
+        inner = bounding_box(found.organ)
+        if inner is None:
+            return None
+        # The scout can miss a thin lobe, which then runs into the side of the box.
+        wider = tuple(
+            slice(
+                max(0, side.start - int(2 * extra + 1) * (part.start == 0)),
+                min(size, side.stop + int(2 * extra + 1) * (side.start + part.stop == side.stop)),
+            )
+            for side, part, extra, size in zip(box, inner, margin, grid.shape, strict=True)
+        )
+        if wider == box:
+            break
+        box = wider
+    return found
+
+
+def largest_part(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    parts, count = ndimage.label(region)
+    return parts == np.bincount(parts[region]).argmax() if count > 1 else region
+
+
+def _scout(prepared: Volume, network: Network, settings: SegmenterSettings) -> Box | None:
+    grid = prepared.geometry
+    stride = max(1, int(_SCOUT_STEP_MM / grid.spacing[2]))
+    slices = np.arange((grid.shape[0] - 1) % stride // 2, grid.shape[0], stride)
+    body = bounding_box((prepared.voxels[slices] > 0.25).any(axis=0))
+    if body is None:
+        return None
+    window = _window(body, grid.shape[1:], settings.window)
+    liver = bounding_box(largest_part(_run(prepared, network, settings, slices, window)[:, 0] > 0.5))
+    if liver is None:
+        return None
+    box = (
+        slice(int(slices[liver[0].start]), int(slices[liver[0].stop - 1]) + 1),
+        *(slice(a.start + b.start, a.start + b.stop) for a, b in zip(window, liver[1:], strict=True)),
+    )
+    return grown(box, [stride + 1, *(_MARGIN_MM / grid.spacing[:2])], grid.shape)
+
+
+def _window(box: Box, shape: tuple[int, ...], least: int) -> Box:
+    """`box` widened to a size that the network takes, as far as the image reaches."""
+    sides = []
+    for side, size in zip(box, shape, strict=True):
+        length = min(size, _fitting(side.stop - side.start, least))
+        start = int(np.clip((side.start + side.stop - length) // 2, 0, size - length))
+        sides.append(slice(start, start + length))
+    return tuple(sides)
+
+
+def _fitting(length: int, least: int) -> int:
+    return max(least, -(-length // 32) * 32)
+
+
+def _run(
+    prepared: Volume, network: Network, settings: SegmenterSettings, slices: NDArray[np.intp], window: Box
+) -> NDArray[np.float32]:
+    voxels = prepared.voxels[:, window[0], window[1]]
+    rows, columns = voxels.shape[1:]
+    padded = (_fitting(rows, settings.window), _fitting(columns, settings.window))
+    channels = channel_slices(slices, prepared.geometry, settings.preprocessing)
+    probabilities = np.empty((len(slices), 2, rows, columns), np.float32)
+    chunk = max(1, _CHUNK_PIXELS // (padded[0] * padded[1]))
+    for start in range(0, len(slices), chunk):
+        part = channels[start : start + chunk]
+        batch = np.zeros((*part.shape, *padded), np.float32)
+        batch[..., :rows, :columns] = voxels[part]
+        probabilities[start : start + chunk] = network(batch)[..., :rows, :columns]
+    return probabilities
