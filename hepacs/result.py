@@ -119,6 +119,11 @@ class Features(Value):
     values: dict[str, float | None]
     settings: dict[str, object]
     engine: str
+    degenerate: list[str] = Field(
+        default=[],
+        description="Image types (a feature name's first part) in which the lesion is of one grey level, "
+        "so that their textures are PyRadiomics's conventions and say nothing of the lesion.",
+    )
 
 
 class ClinicalInput(Value):
