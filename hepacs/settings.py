@@ -152,6 +152,9 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = Field(default=None, description="Default: SQLite under data_dir.")
     broker_url: SecretStr | None = Field(default=None, description="Default: a folder under data_dir.")
     shadow: bool = Field(default=False, description="Analyse, but send nothing to anyone.")
+    organization: str = Field(
+        default="", max_length=63, description="Named in signed reports. Default: the scan's institution."
+    )
     listener: Listener = Listener()
     peers: list[Peer] = []
     intake: Intake = Intake()

@@ -4,7 +4,7 @@ import datetime as dt
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index, UniqueConstraint, text
+from sqlalchemy import ForeignKey, Index, UniqueConstraint, false, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from hepacs.store.base import Base, now
@@ -47,6 +47,15 @@ class DeliveryStatus(StrEnum):
     SENT = "sent"
     REFUSED = "refused"
     CANCELLED = "cancelled"
+
+
+class Commitment(StrEnum):
+    """How far a peer has promised to keep a file that it was sent."""
+
+    WANTED = "wanted"
+    REQUESTED = "requested"
+    COMMITTED = "committed"
+    FAILED = "failed"
 
 
 def _owner(column: str) -> Any:
@@ -207,5 +216,11 @@ class Delivery(Base):
     due_at: Mapped[dt.datetime] = mapped_column(default=now)
     sent_at: Mapped[dt.datetime | None]
     error: Mapped[str | None]
+    retracts: Mapped[bool] = mapped_column(default=False, server_default=false())
+    # It went out and no answer was recorded, so the destination may have it.
+    unanswered: Mapped[bool] = mapped_column(default=False, server_default=false())
+    commitment: Mapped[Commitment | None] = mapped_column(index=True)
+    transaction_uid: Mapped[str | None] = mapped_column(index=True)
+    commitment_requests: Mapped[int] = mapped_column(default=0, server_default="0")
 
     result: Mapped[StoredResult] = relationship(back_populates="deliveries")

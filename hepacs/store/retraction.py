@@ -1,0 +1,43 @@
+"""Taking back a job's results from every destination that has them."""
+
+from sqlalchemy.orm import Session
+
+from hepacs.errors import InputError
+from hepacs.settings import Settings
+from hepacs.store import jobs, outbox
+from hepacs.store.base import now
+from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus, StoredResult
+
+
+def retract(session: Session, job_id: int, settings: Settings) -> list[str]:
+    """Withdraw all versions and stop the job. Gives the destinations that will be told."""
+    job = jobs.get(session, job_id, lock=True)
+    standing = [result for result in job.results if not result.retracted_at]
+    if not standing:
+        raise InputError(f"Job {job_id} has no result that is not already retracted.")
+    moment, newest = now(), standing[-1]
+    for result in standing:
+        result.retracted_at = moment
+        outbox.cancel(result)
+    destinations = sorted({delivery.destination for delivery in withdrawn_with(newest)})
+    # The courier writes each note, as each names only what its destination got.
+    newest.deliveries += [
+        Delivery(destination=name, file=f"rejection-{n}.dcm", status=DeliveryStatus.PENDING, retracts=True)
+        for n, name in enumerate(destinations, 1)
+    ]
+    job.revision += 1
+    job.status, job.reason, job.due_at = JobStatus.CANCELLED, "Retracted by a person.", None
+    if settings.shadow and destinations:
+        job.reason += " Its destinations are told only once shadow mode ends."
+    return destinations
+
+
+def withdrawn_with(result: StoredResult) -> list[Delivery]:
+    """What destinations have, or may have, of the versions that were retracted together with `result`."""
+    versions = [each for each in result.job.results if each.retracted_at == result.retracted_at]
+    return [
+        delivery
+        for version in versions
+        for delivery in version.deliveries
+        if (delivery.sent_at or delivery.unanswered) and not delivery.retracts
+    ]

@@ -1,0 +1,70 @@
+"""What a person can do with a result. Each works inside the caller's transaction."""
+
+import pydicom
+from sqlalchemy.orm import Session
+
+from hepacs.durable import sync
+from hepacs.errors import InputError
+from hepacs.result import Status
+from hepacs.settings import Settings
+from hepacs.store import jobs, outbox
+from hepacs.store.base import now
+from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus, StoredResult
+from hepacs_workers.dicom.elements import string
+from hepacs_workers.reports import write_verified_copy
+
+
+def sign_off(session: Session, job_id: int, result_id: int, person: str, settings: Settings) -> StoredResult:
+    """Sign the result that the person looked at, release what waited for that, and send a verified SR."""
+    job = jobs.get(session, job_id, lock=True)
+    result = job.current
+    if result is None or result.id != result_id:
+        raise InputError("This version is no longer the current one. Look at the new one first.")
+    if result.status != Status.DONE or result.retracted_at or job.status is JobStatus.CANCELLED:
+        raise InputError("Only a finished result that is neither retracted nor cancelled can be signed.")
+    if result.signed_at:
+        raise InputError("This version is already signed.")
+    moment, folder = now(), settings.data_dir / result.folder
+    decision = folder / "decision.dcm"
+    institution = string(pydicom.dcmread(decision), "InstitutionName")[:63]
+    verified = write_verified_copy(
+        decision,
+        folder / outbox.VERIFIED,
+        person=person,
+        organization=settings.organization or institution or "Not stated",
+        verified_at=moment.astimezone(),
+    )
+    sync(verified)
+    sync(folder)
+    result.signed_by, result.signed_at = person, moment
+    job.review = job.review | {"replaces_result": None}
+    if job.due_at:
+        job.revision += 1  # a running attempt may hold leave to replace this result
+    for delivery in result.deliveries:
+        if delivery.status is DeliveryStatus.HELD:
+            delivery.status, delivery.due_at = DeliveryStatus.PENDING, moment
+    outbox.plan(result, settings)
+    return result
+
+
+def resend(session: Session, job_id: int, settings: Settings) -> int:
+    """Send the current result again, or its retraction, under the same UIDs. Says how many files will go."""
+    job = jobs.get(session, job_id, lock=True)
+    if settings.shadow:
+        raise InputError("Nothing is sent in shadow mode.")
+    if job.current is None:
+        raise InputError(f"Job {job_id} has no result yet.")
+    if job.status is not JobStatus.CANCELLED:
+        outbox.plan(job.current, settings, again=True)
+    due: list[Delivery] = [
+        delivery
+        for result in job.results
+        for delivery in result.deliveries
+        if delivery.status is DeliveryStatus.PENDING
+        or (delivery.retracts and (result.is_current or delivery.status is DeliveryStatus.REFUSED))
+    ]
+    if not due:
+        raise InputError(f"Job {job_id} has nothing to send: it is cancelled, unsigned or wanted by nobody.")
+    for delivery in due:
+        delivery.status, delivery.attempts, delivery.due_at = DeliveryStatus.PENDING, 0, now()
+    return len(due)
