@@ -1,0 +1,62 @@
+"""Recommend an operation and estimate survival for each row of a clinical table."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from hepacs import wording
+from hepacs.clinical.record import ClinicalRecord
+from hepacs.clinical.selection import record_of_row
+from hepacs.clinical.table import read_clinical_table
+from hepacs.errors import InputError
+from hepacs.options import ConfigOption, JsonOption
+from hepacs.registry import Registry
+from hepacs.result import Result, Status
+from hepacs.settings import load_settings
+from hepacs_workers.prediction import predict
+
+app = typer.Typer()
+
+
+@app.command("predict")
+def predict_table(
+    table: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="CSV or xlsx, a row a patient.")],
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Recommend an operation and estimate survival for each row of a clinical table.
+
+    Survival needs `tumour_size [cm]` and `tumour_count`, and uses `afp [ng/mL]`, `age` and `sex` where they
+    are given. A final choice needs `unclear_border`, `satellites` and `expected_margin [cm]`.
+
+    Example: hepacs predict patients.csv --json
+    """
+    registry = Registry(load_settings(config).models_dir)
+    rows = read_clinical_table(table)
+    if not rows:
+        raise InputError(f"{table.name} has headings but no patients.")
+    console, software = Console(stderr=True), version("hepacs")
+    shown = track(rows, "Predicting", console=console, transient=True, disable=not console.is_terminal)
+    results = [_result(record_of_row(row), registry, software) for row in shown]
+    if as_json:
+        print(json.dumps([result.model_dump(mode="json") for result in results], indent=1))
+        return
+    for row, result in zip(rows, results, strict=True):
+        print(f"=== {result.patient_id or 'No patient ID'} ({row.place})\n{wording.as_text(result)}\n")
+
+
+def _result(record: ClinicalRecord, registry: Registry, software: str) -> Result:
+    prediction = predict(record, registry)
+    reason = None if prediction.survival else "; ".join(map(wording.withheld, prediction.withheld))
+    return Result(
+        status=Status.DONE,
+        reason=reason,
+        patient_id=record.patient_id,
+        software_version=software,
+        **dict(prediction),
+    )

@@ -1,0 +1,93 @@
+"""All that is known of one patient, how far each value may be trusted, and which values were used."""
+
+from dataclasses import dataclass
+
+from hepacs.clinical import scores
+from hepacs.clinical.record import ClinicalRecord
+from hepacs.clinical.span import Span
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.evidence import Evidence, weakest
+from hepacs.result import ClinicalInput, Features, Lesion, Measurements, Source
+
+MASK = "segmentation"
+"""The source of a value that was measured on the mask."""
+
+
+@dataclass(frozen=True)
+class ScanEvidence:
+    source: Source
+    measurements: Measurements
+    features: Features | None
+    mask_evidence: Evidence
+
+    @property
+    def lesions(self) -> list[Lesion]:
+        """The lesions that count: a doubtful one counts nowhere."""
+        return [lesion for lesion in self.measurements.lesions if not lesion.doubtful]
+
+    def findings(self) -> list[ClinicalInput]:
+        """What the mask says in the vocabulary's terms."""
+        if not self.lesions:
+            return []
+        tumour_ml = sum(lesion.volume_ml for lesion in self.lesions)
+        values: dict[str, float | bool] = {
+            "tumour_size": round(max(lesion.long_axis_mm for lesion in self.lesions) / 10, 2),
+            "tumour_count": float(len(self.lesions)),
+            "over_half_of_liver": tumour_ml > self.measurements.liver_volume_ml / 2,
+        }
+        return [
+            ClinicalInput(
+                name=name,
+                label=VARIABLES[name].label,
+                value=value,
+                unit=VARIABLES[name].unit,
+                date=self.source.date,
+                source=MASK,
+            )
+            for name, value in values.items()
+        ]
+
+
+class Case:
+    """`record` holds what was recorded, then what the mask adds, then the scores that follow from both.
+
+    What a person recorded goes before what the mask says.
+    """
+
+    def __init__(self, record: ClinicalRecord, scan: ScanEvidence | None = None) -> None:
+        self.scan = scan
+        self.record = scores.with_scores(record.filled_with(scan.findings() if scan else []))
+        self.features = scan.features if scan else None
+        self._used: set[str] = set()
+
+    @property
+    def generated(self) -> bool:
+        return self.scan is not None and self.scan.source.generated
+
+    def span(self, name: str) -> Span | None:
+        """A clinical variable or a radiomic feature as a model reads it; None where it is not known."""
+        if name in self.record.values:
+            return self.record.span(name)
+        value = self.features.values.get(name) if self.features else None
+        return None if value is None else Span(value, value)
+
+    def evidence(self, own: Evidence, *names: str) -> Evidence:
+        """The evidence of a model or rule once it is given these inputs."""
+        if self.scan and any(self._rests_on_mask(name) for name in names):
+            return weakest(own, self.scan.mask_evidence)
+        return own
+
+    def use(self, *names: str) -> None:
+        """Note that the result rests on these variables, as far as they are known."""
+        self._used.update(names)
+
+    def used_inputs(self) -> list[ClinicalInput]:
+        """The values that were used, and the recorded ones behind those that were computed."""
+        behind = {value.name for name in self._used for value in scores.inputs_of(name, self.record)}
+        used = (self._used | behind) & self.record.values.keys()
+        return [self.record.values[name] for name in VARIABLES if name in used]
+
+    def _rests_on_mask(self, name: str) -> bool:
+        if name not in VARIABLES:
+            return True
+        return any(value.source == MASK for value in scores.inputs_of(name, self.record))

@@ -1,0 +1,71 @@
+"""AR or NAR: DeepDMLR where a site has trained one, with the surgeons' criteria beside it."""
+
+from hepacs import codes, wording
+from hepacs.evidence import Evidence
+from hepacs.result import Choice, Finding, Prediction, Recommendation
+from hepacs_workers.prediction.criteria import recommend_by_criteria
+from hepacs_workers.prediction.selection import Chosen, Selector
+from hepacs_workers.prediction.table_model import TableModel
+from hepacs_workers.prediction.targets import DECISION, FAMILY
+
+
+def decide(selector: Selector, models: list[TableModel]) -> Prediction:
+    by_criteria = recommend_by_criteria(selector.case)
+    deciding = [model for model in models if list(model.settings.heads) == [DECISION]]
+    chosen = selector.choose(deciding, "DeepDMLR's choice")
+    if chosen is None:
+        return Prediction(recommendation=by_criteria)
+    if by_criteria.evidence is Evidence.PUBLISHED:
+        return Prediction(recommendation=by_criteria, findings=_second_opinion(chosen), models=[chosen.use])
+    return Prediction(recommendation=_by_model(selector, chosen, by_criteria), models=[chosen.use])
+
+
+def _by_model(selector: Selector, chosen: Chosen, by_criteria: Recommendation) -> Recommendation:
+    probability, lower, upper = chosen.model.run(DECISION, chosen.row)[0].round(3).tolist()
+    anatomical = probability >= 0.5
+    grounds = (
+        f"DeepDMLR: this site's surgeons mostly chose {'AR' if anatomical else 'NAR'} for like patients."
+    )
+    doubts = []
+    if selector.case.evidence(Evidence.SITE, *chosen.model.inputs) in (
+        Evidence.UNVALIDATED,
+        Evidence.SIMULATED,
+    ):
+        doubts.append("a confirmed outline of the lesion")
+    if lower < 0.5 < upper:
+        grounds += " The other operation is within its interval."
+        doubts += by_criteria.would_settle
+    final, provisional = (
+        (Choice.AR, Choice.PROVISIONAL_AR) if anatomical else (Choice.NAR, Choice.PROVISIONAL_NAR)
+    )
+    return Recommendation(
+        choice=provisional if doubts else final,
+        evidence=chosen.use.evidence,
+        grounds=grounds,
+        criteria=by_criteria.criteria,
+        would_settle=doubts,
+        probability_ar=probability,
+        contributions=chosen.model.contributions(DECISION, chosen.row),
+    )
+
+
+def _second_opinion(chosen: Chosen) -> list[Finding]:
+    """A reader's findings settle the choice, so the model's view stands apart, under its own evidence."""
+    probability, lower, upper = chosen.model.run(DECISION, chosen.row)[0].round(3).tolist()
+    weightiest = "; ".join(map(wording.contribution, chosen.model.contributions(DECISION, chosen.row)))
+    evidence = chosen.use.evidence
+    return [
+        Finding(
+            family=FAMILY,
+            name="probability_ar",
+            label=codes.PROBABILITY_AR.meaning,
+            value=probability,
+            unit="1",
+            lower=lower,
+            upper=upper,
+            evidence=evidence,
+        ),
+        Finding(
+            family=FAMILY, name="moved_by", label="DeepDMLR was moved by", value=weightiest, evidence=evidence
+        ),
+    ]

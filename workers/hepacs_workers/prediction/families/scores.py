@@ -1,0 +1,64 @@
+"""Published scores and stages, and what the mask adds to them."""
+
+from hepacs import wording
+from hepacs.clinical import scores
+from hepacs.clinical.span import Span
+from hepacs.evidence import Evidence, weakest
+from hepacs.registry import Registry
+from hepacs.result import Finding, Prediction
+from hepacs_workers.prediction.case import MASK, Case, ScanEvidence
+
+_FAMILY = "scores"
+# Readers differ by millimetres, and a weak mask by more. Past this, the two are hardly the same lesion.
+_SIZE_FACTOR, _SIZE_CM = 1.5, 1.5
+
+
+def contribute(case: Case, registry: Registry) -> Prediction:
+    scan = case.scan
+    measured = [name for name, value in case.record.values.items() if value.source == MASK]
+    findings = scores.findings(case.record, dict.fromkeys(measured, scan.mask_evidence) if scan else None)
+    case.use(*(finding.name for finding in findings))
+    if scan:
+        findings += _liver_ratio(case, scan) + _size_conflict(case, scan)
+    return Prediction(findings=findings)
+
+
+def _liver_ratio(case: Case, scan: ScanEvidence) -> list[Finding]:
+    standard = case.span("standard_liver_volume")
+    if standard is None or standard.low != standard.high:
+        return []
+    case.use("standard_liver_volume")
+    return [
+        Finding(
+            family=_FAMILY,
+            name="tumour_free_ratio",
+            label="Tumour-free volume over standard liver volume",
+            value=round(100 * scan.measurements.tumour_free_volume_ml / standard.low),
+            unit="%",
+            evidence=weakest(Evidence.PUBLISHED, scan.mask_evidence),
+        )
+    ]
+
+
+def _size_conflict(case: Case, scan: ScanEvidence) -> list[Finding]:
+    if not scan.lesions:
+        return []
+    longest_mm = max(lesion.long_axis_mm for lesion in scan.lesions)
+    if not _far_apart(case.record.span("tumour_size"), longest_mm / 10):
+        return []
+    recorded = wording.input_value(case.record.values["tumour_size"])
+    case.use("tumour_size")
+    return [
+        Finding(
+            family=_FAMILY,
+            name="size_conflict",
+            label="Check the tumour's size",
+            value=f"{recorded} is on record and was used, but the outline measures {wording.length(longest_mm)}",
+            evidence=weakest(Evidence.PUBLISHED, scan.mask_evidence),
+        )
+    ]
+
+
+def _far_apart(recorded: Span, measured_cm: float) -> bool:
+    smaller, larger = sorted((measured_cm, min(max(measured_cm, recorded.low), recorded.high)))
+    return larger > max(smaller * _SIZE_FACTOR, smaller + _SIZE_CM)
