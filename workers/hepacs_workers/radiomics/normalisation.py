@@ -1,0 +1,38 @@
+"""Intensities as standard scores of the whole image."""
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import NDArray
+
+from hepacs.errors import InputError
+from hepacs_workers.radiomics.settings import Options
+
+
+def mean_and_deviation(voxels: NDArray) -> tuple[float, float]:
+    total = squares = 0.0
+    # About a value of the image, or a large offset would swamp the variance.
+    pivot = float(voxels[tuple(size // 2 for size in voxels.shape)])
+    for plane in voxels:
+        values = np.subtract(plane, pivot, dtype=np.float64).ravel()
+        total += values.sum()
+        squares += values @ values
+    variance = (squares - total * total / voxels.size) / max(voxels.size - 1, 1)
+    if not variance > 0:
+        raise InputError("The image cannot be normalised: it is blank, or has values that are not finite.")
+    return pivot + total / voxels.size, float(np.sqrt(variance))
+
+
+def scaled(scores: NDArray[np.float64], options: Options) -> NDArray[np.float64]:
+    """Standard `scores`, clipped and scaled in place."""
+    if options.removeOutliers is not None:
+        np.clip(scores, -options.removeOutliers, options.removeOutliers, out=scores)
+    scores *= options.normalizeScale
+    return scores
+
+
+def normalised_by_itk(voxels: NDArray, options: Options) -> NDArray:
+    """The whole image, with ITK's own rounding: on voxels that are not interpolated, that settles ties."""
+    if not options.normalize:
+        return voxels
+    mean_and_deviation(voxels)
+    return scaled(sitk.GetArrayFromImage(sitk.Normalize(sitk.GetImageFromArray(voxels))), options)

@@ -1,0 +1,40 @@
+"""An image with the region to describe."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hepacs.errors import InputError
+from hepacs_workers.boxes import Box, bounding_box, corner
+from hepacs_workers.volume import Geometry
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    voxels: NDArray
+    region: NDArray[np.bool_]
+    geometry: Geometry
+
+    @cached_property
+    def box(self) -> Box:
+        """The region's bounding box."""
+        box = bounding_box(self.region)
+        if box is None:
+            raise InputError("The region is empty, or too small to survive resampling.")
+        return box
+
+    @cached_property
+    def inside(self) -> NDArray[np.bool_]:
+        """The region within its box."""
+        return np.ascontiguousarray(self.region[self.box])
+
+    def values(self) -> NDArray:
+        return self.voxels[self.box][self.inside]
+
+    def cut(self, box: Box) -> "Patch":
+        voxels = self.voxels[box]
+        affine = self.geometry.affine.copy()
+        affine[:3, 3] += affine[:3, :3] @ corner(box)[::-1]
+        return Patch(voxels, self.region[box], Geometry(voxels.shape, affine))
