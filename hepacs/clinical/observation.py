@@ -92,14 +92,38 @@ class Observation:
         return bool(self.issued and earlier.issued and self.issued > earlier.issued)
 
 
-def newest_versions(observations: Iterable[Observation]) -> list[Observation]:
-    """The observations, given in their order of arrival, without those that a later version replaces."""
-    by_result: dict[tuple[str, dt.datetime | None], Observation] = {}
-    for observation in observations:
-        key = observation.variable, observation.taken
-        if key not in by_result or observation.replaces(by_result[key]):
-            by_result[key] = observation
-    return list(by_result.values())
+class Versions:
+    """The newest version of each of one patient's results."""
+
+    def __init__(self, settled: Iterable[Observation] = ()) -> None:
+        self.newest: dict[Observation, None] = {}
+        """An ordered set, in the order of arrival."""
+        self._similar: dict[tuple[str, object], dict[Observation, None]] = {}
+        for observation in settled:
+            self._keep(observation)
+
+    def add(self, observation: Observation) -> None:
+        """Take the observation in place of its earlier versions, unless one of those is the newer."""
+        similar = {each for key in _keys(observation) for each in self._similar.get(key, ())}
+        versions = [each for each in similar if observation.is_version_of(each)]
+        # Of several days under one order, a correction that names a day means only that one.
+        versions = [each for each in versions if each.day == observation.day] or versions
+        if all(observation.replaces(each) for each in versions):
+            for each in versions:
+                del self.newest[each]
+                for key in _keys(each):
+                    del self._similar[key][each]
+            self._keep(observation)
+
+    def _keep(self, observation: Observation) -> None:
+        self.newest[observation] = None
+        for key in _keys(observation):
+            self._similar.setdefault(key, {})[observation] = None
+
+
+def _keys(observation: Observation) -> list[tuple[str, object]]:
+    by_time = observation.variable, observation.taken
+    return [by_time, (observation.variable, observation.reference)] if observation.reference else [by_time]
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.clinical.observation import ClinicalRow, Observation, newest_versions
+from hepacs.clinical.observation import ClinicalRow, Observation, Versions
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.table import SOURCE as TABLE
 from hepacs.clinical.variable import Timing
@@ -36,10 +36,16 @@ def record_for_scan(
     own = rows_of(rows, patient)
     if not own:
         logger.warning("No row of the clinical table has the patient ID of this scan, so none is used.")
+    versions, completed = Versions(), patient
     for row in own:
-        patient = patient.completed_by(row.patient)
-    observations = newest_versions(each for row in own for each in row.observations)
-    return select(observations, patient, scan_date, window_days, TABLE)
+        completed = completed.completed_by(row.patient)
+        for observation in row.observations:
+            versions.add(observation)
+    record = select(list(versions.newest), completed, scan_date, window_days, TABLE)
+    if record.unused:
+        reasons = "; ".join(f"{name}, as {reason}" for name, reason in record.unused.items())
+        logger.warning("Not used from the clinical table: %s.", reasons)
+    return record
 
 
 def rows_of(rows: Iterable[ClinicalRow], patient: PatientIdentity) -> list[ClinicalRow]:
@@ -75,7 +81,7 @@ def select(
     window_days: int,
     identity_source: str,
 ) -> ClinicalRecord:
-    """The record for a scan, from observations in their order of arrival."""
+    """The record for a scan, from the newest versions of results in their order of arrival."""
     by_variable = _by_variable(observations)
     treatments = [each for name in _TREATMENT_DATES for each in by_variable.get(name, [])]
     scan = _Scan(scan_date, window_days, sorted(treatments, key=lambda each: str(each.value)))
@@ -169,7 +175,7 @@ class _Scan:
         if timing is Timing.CURRENT:
             return -abs(days), days <= 0, _recency(observation)
         if timing is Timing.LASTING:
-            # No entry undoes a therapy, and what was known at the scan comes before what was learnt long after.
+            # Nothing undoes a therapy. What was known at the scan comes before what was learnt long after.
             treated = observation.variable == "prior_therapy" and bool(observation.value and observation.day)
             nearness = -max(days - self.window_days, 0)
             return observation.of_scan, treated and days <= 0, nearness, _recency(observation)
