@@ -1,13 +1,14 @@
 """Which variable a laboratory's code stands for, in HL7, FHIR and exported tables."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from hepacs import codes
 from hepacs.clinical.variable import Variable
 from hepacs.clinical.vocabulary import LABORATORY, VARIABLES, variables_called
 
 _LOINC = re.compile(r"\d{3,6}-\d")
+_VERDICTS = dict.fromkeys(("POS", "DET", "RR"), "yes") | dict.fromkeys(("NEG", "ND", "NR"), "no")
 _NOT_BLOOD = re.compile(
     r"urin|fluid|ascit|peritoneal|pleural|drain|dialysate|stool|f(a)?ec(es|al)|amnio|\b(ur|csf|fld|bile)\b",
     re.IGNORECASE,
@@ -23,6 +24,11 @@ def is_other_than_blood(description: str) -> bool:
     return _NOT_BLOOD.search(description) is not None
 
 
+def verdict_of(interpretations: Iterable[str]) -> str:
+    """For serology that comes as the assay's signal, whose cut-off only the laboratory knows."""
+    return next((_VERDICTS[code] for code in interpretations if code in _VERDICTS), "")
+
+
 def variables_coded(
     codings: Sequence[codes.Code], site_codes: Mapping[str, str], specimen: str = ""
 ) -> tuple[Variable, ...]:
@@ -36,7 +42,7 @@ def variables_coded(
     # A LOINC code that is not in the vocabulary names another test, whatever the text beside it says.
     if loinc := [coding.value for coding in codings if is_loinc(coding.value)]:
         return next(filter(None, map(variables_called, loinc)), ())
-    names = [text for coding in codings for text in (coding.value, coding.meaning)]
+    names = [text[:200] for coding in codings for text in (coding.value, coding.meaning)]
     if is_other_than_blood(" ".join([specimen, *names])):
         return ()
     return next((found for found in map(variables_called, names) if found and found[0] in LABORATORY), ())

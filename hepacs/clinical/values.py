@@ -56,6 +56,13 @@ def in_unit(variables: Sequence[Variable], unit: str) -> tuple[Variable, float]:
     raise UnitError(f"the unit is not one that {variables[0].label} is read in ({known or 'it has none'})")
 
 
+def fitting_unit(variables: Sequence[Variable], spellings: Sequence[str]) -> str:
+    """Of a unit's code and its text, the first that is known, or else the first that is given."""
+    given = [text[:MAX_LENGTH] for text in spellings if text]
+    known = (text for text in given if any(unit_key(text) in each.factors for each in variables))
+    return next(known, given[0] if given else "")
+
+
 def read_value(
     variables: Sequence[Variable],
     text: str,

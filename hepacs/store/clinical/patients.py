@@ -8,6 +8,7 @@ from sqlalchemy import delete, or_, select, text, update
 from sqlalchemy.orm import Session
 
 from hepacs.clinical.identity import PatientIdentity
+from hepacs.errors import InputError
 from hepacs.store import jobs
 from hepacs.store.clinical.tables import Patient, StoredObservation
 
@@ -39,6 +40,18 @@ def identity_of(session: Session, patient: Patient) -> PatientIdentity:
 def with_identifier(session: Session, patient_id: str) -> list[Patient]:
     """Under any issuer."""
     return list(session.scalars(select(Patient).filter_by(patient_id=patient_id).order_by(Patient.id)))
+
+
+def named(session: Session, patient_id: str, issuer: str | None, local_issuer: str) -> PatientIdentity:
+    """The one patient on record whom a person means by an ID and, perhaps, an issuer."""
+    found = [identity_of(session, each) for each in with_identifier(session, patient_id)]
+    if issuer is not None:
+        found = [each for each in found if each.matches(PatientIdentity(patient_id, issuer), local_issuer)]
+    if not found:
+        raise InputError("There is no clinical data under this patient ID. Leading zeros count.")
+    if not all(each.matches(other, local_issuer) for each in found for other in found):
+        raise InputError(f"Name one of this ID's issuers: {', '.join(repr(each.issuer) for each in found)}.")
+    return found[0]
 
 
 def same_person(session: Session, identity: PatientIdentity, local_issuer: str) -> list[Patient]:

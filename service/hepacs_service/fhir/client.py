@@ -1,0 +1,147 @@
+"""Searches and transactions on one FHIR server, within fixed limits."""
+
+import json
+import ssl
+import time
+from collections.abc import Iterator
+from typing import Any, Self
+
+import httpx
+
+from hepacs.errors import HepacsError, InputError
+from hepacs.settings import Fhir
+from hepacs_service.delivery.parcel import Unreachable
+
+Resource = dict[str, Any]
+
+MAX_PAGES = 200
+MAX_PAGE_BYTES = 32 * 2**20
+ANSWER_SECONDS = 60
+_MEDIA_TYPE = "application/fhir+json"
+_PASSING = (401, 408, 429, 502, 503, 504)
+
+
+def token(system: str, code: str) -> str:
+    """A search value in which any text stays text."""
+    escapes = str.maketrans({special: f"\\{special}" for special in "\\|,$"})
+    return f"{system.translate(escapes)}|{code.translate(escapes)}"
+
+
+class Client:
+    """Raises Unreachable for a fault that may pass, and HepacsError for others. Neither quotes the server."""
+
+    def __init__(self, settings: Fhir) -> None:
+        self.settings = settings
+        self.base = httpx.URL(str(settings.url).rstrip("/") + "/")
+        try:
+            trust = (
+                ssl.create_default_context(cafile=settings.ca_file) if self.base.scheme == "https" else False
+            )
+        except OSError:
+            raise InputError("fhir.ca_file cannot be read as certificates in PEM.") from None
+        # A bare transport follows no redirect, takes no proxy from the environment and logs no URL.
+        self._transport = httpx.HTTPTransport(verify=trust)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._transport.close()
+
+    def search(self, kind: str, **parameters: str) -> Iterator[Resource]:
+        """The matches on all pages. A server may ignore a parameter, so the caller checks what it gets."""
+        url = self.base.join(kind).copy_with(params={"_count": "200", **parameters})
+        for _ in range(MAX_PAGES):
+            bundle = self._exchange("GET", url, f"a search for {kind}")
+            for entry in objects(bundle.get("entry")):
+                yield from (
+                    each for each in objects(entry.get("resource")) if each.get("resourceType") == kind
+                )
+            following = [
+                link.get("url") for link in objects(bundle.get("link")) if link.get("relation") == "next"
+            ]
+            if not following:
+                return
+            url = self._own(url, following[0])
+        raise HepacsError(f"The FHIR server's answer to a search for {kind} has over {MAX_PAGES} pages.")
+
+    def transact(self, entries: list[Resource]) -> None:
+        bundle = {"resourceType": "Bundle", "type": "transaction", "entry": entries}
+        reply = self._exchange(
+            "POST", httpx.URL(str(self.base).rstrip("/")), "the report", json.dumps(bundle).encode()
+        )
+        statuses = [
+            str(each.get("status"))
+            for entry in objects(reply.get("entry"))
+            for each in objects(entry.get("response"))
+        ]
+        if len(statuses) != len(entries) or not all(status.startswith("2") for status in statuses):
+            raise HepacsError("The FHIR server did not confirm every part of the report.")
+
+    def _own(self, page: httpx.URL, link: object) -> httpx.URL:
+        try:
+            url = page.join(str(link))
+        except (httpx.InvalidURL, ValueError):
+            raise HepacsError("The FHIR server's link to the next page is not a URL.") from None
+        if (url.scheme, url.host, url.port) != (self.base.scheme, self.base.host, self.base.port):
+            raise HepacsError(
+                "The FHIR server's next page is under another origin than fhir.url, so the link was not "
+                "followed. Give the server its public base URL."
+            )
+        return url
+
+    def _headers(self) -> dict[str, str]:
+        headers = {"Accept": _MEDIA_TYPE, "Accept-Encoding": "identity", "Prefer": "return=minimal"}
+        secret = self.settings.token.get_secret_value() if self.settings.token else ""
+        if file := self.settings.token_file:
+            try:
+                secret = file.read_text(encoding="utf-8-sig")
+            except (OSError, ValueError):
+                raise Unreachable("fhir.token_file cannot be read.") from None
+        if not ((secret := secret.strip()).isascii() and secret.isprintable()):
+            raise InputError("The FHIR token must be one line of ASCII.")
+        return headers | ({"Authorization": f"Bearer {secret}"} if secret else {})
+
+    def _exchange(self, method: str, url: httpx.URL, what: str, content: bytes | None = None) -> Resource:
+        headers = self._headers() | ({"Content-Type": _MEDIA_TYPE} if content else {})
+        timeout = httpx.Timeout(ANSWER_SECONDS, connect=10).as_dict()
+        request = httpx.Request(
+            method, url, headers=headers, content=content, extensions={"timeout": timeout}
+        )
+        deadline, body = time.monotonic() + ANSWER_SECONDS, bytearray()
+        try:
+            response = self._transport.handle_request(request)
+            try:
+                if not response.is_success:
+                    failure = Unreachable if response.status_code in _PASSING else HepacsError
+                    raise failure(f"The FHIR server answered {what} with HTTP {response.status_code}.")
+                for chunk in response.iter_raw():
+                    body += chunk
+                    if len(body) > MAX_PAGE_BYTES:
+                        raise HepacsError(f"The FHIR server's answer is over {MAX_PAGE_BYTES // 2**20} MiB.")
+                    if time.monotonic() > deadline:
+                        raise Unreachable(f"The FHIR server took over {ANSWER_SECONDS} s to answer.")
+            finally:
+                response.close()
+        except httpx.HTTPError as error:
+            cause = error if isinstance(error, httpx.ConnectError) else type(error).__name__
+            raise Unreachable(f"The FHIR server cannot be reached: {cause}.") from None
+        try:
+            bundle = json.loads(body)
+        except (ValueError, RecursionError):
+            bundle = None
+        if not isinstance(bundle, dict) or bundle.get("resourceType") != "Bundle":
+            raise HepacsError(f"The FHIR server's answer to {what} is not a Bundle in JSON.")
+        return bundle
+
+
+def objects(value: object) -> list[Resource]:
+    """The JSON objects in an element, whether it repeats, is single, is absent or is malformed."""
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+
+
+def has_identifier(resource: Resource, system: str, value: str) -> bool:
+    return any(
+        (each.get("system"), each.get("value")) == (system, value)
+        for each in objects(resource.get("identifier"))
+    )

@@ -1,0 +1,102 @@
+"""Keeps the laboratory results of recently scanned patients up to date."""
+
+import datetime as dt
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import func, select
+
+from hepacs.clinical.header import identity_from_text
+from hepacs.clinical.identity import PatientIdentity
+from hepacs.clinical.observation import ClinicalRow
+from hepacs.errors import HepacsError
+from hepacs.settings import Settings
+from hepacs.store.base import now
+from hepacs.store.clinical import store_rows
+from hepacs.store.database import Database, DatabaseUnavailable
+from hepacs.store.tables import Job, JobStatus, Study
+from hepacs_service.background import repeating
+from hepacs_service.delivery.parcel import Unreachable
+from hepacs_service.fhir.client import Client
+from hepacs_service.fhir.results import SOURCE, fetch_results, find_patient
+
+_LOOK_SECONDS = 1
+_LONGEST_PAUSE_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def polling(settings: Settings, database: Database) -> Iterator[None]:
+    """Search the FHIR server in the background until the block ends, if the settings name one."""
+    if settings.fhir is None or not settings.fhir.poll_seconds:
+        yield
+        return
+    with (
+        Client(settings.fhir) as client,
+        repeating("FHIR poller", Poller(settings, database, client).step, _LOOK_SECONDS),
+    ):
+        yield
+
+
+class Poller:
+    def __init__(self, settings: Settings, database: Database, client: Client) -> None:
+        self._settings, self._database, self._client = settings, database, client
+        self._due: dict[int, float] = {}
+        """When each recent job's patient is next searched for, on the monotonic clock."""
+        self._listed_at = self._paused_until = 0.0
+
+    def step(self) -> bool:
+        """Search for the patient who has waited longest, a new one first. Says whether one was due."""
+        moment, interval = time.monotonic(), self._client.settings.poll_seconds
+        if moment < self._paused_until:
+            return False
+        if not self._due or moment - self._listed_at >= _LOOK_SECONDS:
+            self._due, self._listed_at = {job: self._due.get(job, 0) for job in self._recent_jobs()}, moment
+        job_id = min(self._due, key=self._due.__getitem__, default=None)
+        if job_id is None or self._due[job_id] > moment:
+            return False
+        self._due[job_id] = moment + interval
+        try:
+            self._refresh(job_id)
+        except (Unreachable, DatabaseUnavailable) as error:
+            log.warning("Job %d: %s", job_id, error)
+            self._due[job_id] = self._paused_until = time.monotonic() + min(interval, _LONGEST_PAUSE_SECONDS)
+        except HepacsError as error:
+            log.warning("Job %d: %s", job_id, error)
+        return True
+
+    def _recent_jobs(self) -> list[int]:
+        since = now() - dt.timedelta(days=self._client.settings.recent_days)
+        query = select(Job.id).where(
+            Job.created_at >= since, Job.status.not_in([JobStatus.SKIPPED, JobStatus.CANCELLED])
+        )
+        with self._database.read() as session:
+            return list(session.scalars(query.order_by(Job.backfill, Job.id.desc())))
+
+    def _refresh(self, job_id: int) -> None:
+        with self._database.read() as session:
+            if (job := session.get(Job, job_id)) is None:
+                return
+            study = job.study
+            patient = identity_from_text(study.patient_id, study.issuer, study.birth_date, study.sex)
+            first_scan = session.scalar(select(func.min(Study.date)).filter_by(patient_id=study.patient_id))
+        rows = self._rows(patient, first_scan or dt.date.today())
+        with self._database.write() as session:
+            # The patient may have been erased while the server was answering.
+            if rows and session.get(Job, job_id):
+                for fault in sorted(set(store_rows(session, rows, whole_of_source=SOURCE).faults)):
+                    log.warning("Job %d: from the FHIR server: %s", job_id, fault)
+
+    def _rows(self, patient: PatientIdentity, first_scan: dt.date) -> list[ClinicalRow]:
+        clinical = self._settings.clinical
+        if (found := find_patient(self._client, patient, clinical.local_issuer)) is None:
+            return []
+        # On a conflict only the server's birth date and sex are stored, which sends the job to review.
+        rows = [ClinicalRow(found.identity, [], "The Patient")]
+        if not patient.conflict_with(found.identity):
+            since = first_scan - dt.timedelta(days=clinical.window_days + 1)
+            rows += fetch_results(self._client, found, since, clinical)
+        return rows

@@ -1,0 +1,173 @@
+"""A result as one FHIR transaction: a DiagnosticReport, two Observations and a RiskAssessment."""
+
+import base64
+import datetime as dt
+import uuid
+from collections.abc import Iterable
+from urllib.parse import urlencode
+
+from hepacs import codes, wording
+from hepacs.errors import HepacsError, InputError
+from hepacs.result import DISCLAIMER, Result, SurvivalEstimate
+from hepacs.settings import Settings
+from hepacs_service import outgoing
+from hepacs_service.fhir.client import Client, Resource, has_identifier, objects, token
+from hepacs_service.fhir.results import find_patient
+from hepacs_service.outgoing import Item, Outgoing
+
+REPORTS = f"{codes.SCHEME_URI}.1"
+"""The system of the identifiers that all versions of a study's report share."""
+VERSIONS = f"{codes.SCHEME_URI}.2"
+MESSAGES = f"{codes.SCHEME_URI}.3"
+_UCUM = "http://unitsofmeasure.org"
+_TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
+
+
+def send_report(settings: Settings, message: Outgoing) -> None:
+    """Put the result on the server in place of its earlier version. Sending it again changes nothing.
+
+    Raises Unreachable if the server cannot be used now, and HepacsError if it refuses the report.
+    """
+    if settings.fhir is None:
+        raise InputError("fhir.url is not set.")
+    with Client(settings.fhir) as client:
+        patient = find_patient(client, message.patient, settings.clinical.local_issuer)
+        if patient is None:
+            raise HepacsError("The FHIR server has no patient with the ID and issuer of this scan.")
+        message.patient.completed_by(patient.identity)
+        for report in client.search("DiagnosticReport", identifier=token(REPORTS, message.report_id)):
+            if has_identifier(report, REPORTS, message.report_id) and _makes_needless(report, message):
+                return
+        client.transact(entries_of(message, patient.reference))
+
+
+def entries_of(message: Outgoing, subject: str) -> list[Resource]:
+    """Every version updates the same four resources, so that no figure of an earlier one stays current."""
+    result, name = message.result, message.report_id
+    scanned = result.source.date if result.source else None
+    common = {"status": "preliminary", "subject": {"reference": subject}}
+    issued = result.created_at.astimezone(dt.UTC).isoformat(timespec="seconds")
+    observed = common | {"effectiveDateTime": scanned.isoformat() if scanned else None, "issued": issued}
+    headline = wording.headline(result)
+
+    choice = result.recommendation and _concept(codes.CHOICES[result.recommendation.choice])
+    advice = _observation(codes.RECOMMENDATION, outgoing.recommendation_items(result), headline)
+    advice = _entry("Observation", f"{name}-recommendation", observed | advice)
+    liver = _observation(codes.LIVER_VOLUME, outgoing.measurement_items(result), headline)
+    liver = _entry("Observation", f"{name}-measurements", observed | liver)
+    risk = {"occurrenceDateTime": issued, "basis": [_link(liver)]} | _assessment(result, scanned)
+    risk = _entry("RiskAssessment", f"{name}-survival", common | risk)
+
+    accession = {
+        "type": {"coding": [{"system": f"{_TERMINOLOGY}/v2-0203", "code": "ACSN"}]},
+        "value": message.accession_number,
+    }
+    study = {
+        "type": "ImagingStudy",
+        "identifier": {"system": "urn:dicom:uid", "value": f"urn:oid:{message.study}"},
+    }
+    document = message.pdf and {
+        "contentType": "application/pdf",
+        "data": base64.b64encode(message.pdf).decode(),
+    }
+    report = {
+        # In R4 a report's `result` takes only Observations.
+        "extension": [
+            {
+                "url": "http://hl7.org/fhir/StructureDefinition/diagnosticReport-risk",
+                "valueReference": _link(risk),
+            }
+        ],
+        "identifier": [
+            {"system": VERSIONS, "value": f"{name}-{result.version}"},
+            {"system": MESSAGES, "value": message.message_id},
+            *([accession] if message.accession_number else []),
+        ],
+        "category": [{"coding": [{"system": f"{_TERMINOLOGY}/v2-0074", "code": "RAD"}]}],
+        "code": _concept(codes.REPORT),
+        "result": [_link(advice), _link(liver)],
+        "imagingStudy": [study] if message.study else None,
+        "conclusion": wording.as_text(result),
+        "conclusionCode": [choice or _concept(codes.STATUSES[result.status])],
+        "presentedForm": [document] if document else None,
+    }
+    return [_entry("DiagnosticReport", name, observed | report), advice, liver, risk]
+
+
+def _makes_needless(report: Resource, message: Outgoing) -> bool:
+    """Whether the server's report is this very message, or a later version that it must not overwrite."""
+    versions = [
+        str(each.get("value")).rpartition("-")[2]
+        for each in objects(report.get("identifier"))
+        if each.get("system") == VERSIONS
+    ]
+    is_later = any(version.isdecimal() and int(version) > message.result.version for version in versions)
+    return is_later or has_identifier(report, MESSAGES, message.message_id)
+
+
+def _entry(kind: str, name: str, elements: Resource) -> Resource:
+    identifiers = [{"system": REPORTS, "value": name}, *elements.get("identifier", [])]
+    resource = {"resourceType": kind} | elements | {"identifier": identifiers}
+    return {
+        "fullUrl": uuid.uuid5(uuid.NAMESPACE_URL, f"{REPORTS}/{name}").urn,
+        "resource": {key: value for key, value in resource.items() if value},  # FHIR allows nothing empty.
+        "request": {"method": "PUT", "url": f"{kind}?{urlencode({'identifier': token(REPORTS, name)})}"},
+    }
+
+
+def _link(entry: Resource) -> Resource:
+    return {"reference": entry["fullUrl"]}
+
+
+def _concept(code: codes.Code, part: str = "") -> Resource:
+    coding = {"system": codes.SCHEME_URI, "code": code.value, "display": code.meaning}
+    return {"coding": [coding], "text": f"{code.meaning} ({part})" if part else code.meaning}
+
+
+def _value(item: Item) -> Resource:
+    if isinstance(item.value, codes.Code):
+        return {"valueCodeableConcept": _concept(item.value)}
+    if isinstance(item.value, str):
+        return {"valueString": item.value}
+    return {"valueQuantity": {"value": item.value, "unit": item.unit, "system": _UCUM, "code": item.unit}}
+
+
+def _observation(code: codes.Code, items: Iterable[Item], absence: str) -> Resource:
+    """The item with `code` is the value, and the others are components."""
+    value: Resource = {"dataAbsentReason": {"text": absence}}
+    components = []
+    for item in items:
+        if item.code == code:
+            value = _value(item)
+        elif item.value != "":
+            components.append({"code": _concept(item.code, item.part)} | _value(item))
+    category = [{"coding": [{"system": f"{_TERMINOLOGY}/observation-category", "code": "imaging"}]}]
+    return {
+        "category": category,
+        "code": _concept(code),
+        "note": [{"text": DISCLAIMER}],
+        "component": components,
+    } | value
+
+
+def _assessment(result: Result, scanned: dt.date | None) -> Resource:
+    notes = wording.survival_notes(result) or ["This version of the result has no survival estimate."]
+    inputs = [f"Input: {wording.clinical_input(each)}" for each in result.inputs]
+    return {
+        "code": _concept(codes.SURVIVAL),
+        "prediction": [_prediction(estimate, scanned) for estimate in result.survival],
+        "note": [{"text": text} for text in (*notes, *inputs, DISCLAIMER)],
+    }
+
+
+def _prediction(estimate: SurvivalEstimate, scanned: dt.date | None) -> Resource:
+    prediction = {
+        "outcome": _concept(wording.survival_code(estimate)),
+        "probabilityDecimal": wording.rounded_percent(estimate.probability) / 100,
+        "rationale": f"{wording.survival(estimate)}. The probability is of surviving, from 0 to 1, as if "
+        f"the resection were on the day of the scan. Evidence: {wording.evidence(estimate.evidence)}.",
+    }
+    if scanned:
+        end = scanned + dt.timedelta(days=round(estimate.months * 30.4375))
+        prediction["whenPeriod"] = {"start": scanned.isoformat(), "end": end.isoformat()}
+    return prediction

@@ -1,0 +1,118 @@
+"""A result as an ORU^R01 message of version 2.5.1."""
+
+import base64
+import socket
+from collections.abc import Iterator
+
+from hepacs import codes, wording
+from hepacs.errors import HepacsError, InputError
+from hepacs.logs import describe
+from hepacs.result import DISCLAIMER
+from hepacs.settings import Settings
+from hepacs_service import outgoing
+from hepacs_service.delivery.parcel import Unreachable
+from hepacs_service.hl7.message import components, joined, segment, segments_of, time_stamp
+from hepacs_service.hl7.mllp import FrameReader, TooLarge, framed
+from hepacs_service.outgoing import Item, Outgoing
+
+ANSWER_SECONDS = 60
+_UNREVIEWED = "P"
+
+
+def send_oru(settings: Settings, message: Outgoing) -> None:
+    """Send to `hl7.send_to`, and return once that has accepted. Every attempt sends the same bytes.
+
+    Raises Unreachable if there was no answer, and HepacsError if the answer was a refusal.
+    """
+    if (receiver := settings.hl7.send_to) is None:
+        raise InputError("hl7.send_to is not set.")
+    name = f"The HL7 receiver at {receiver.host}:{receiver.port}"
+    data = framed(oru_of(settings, message).encode())
+    try:
+        with socket.create_connection((receiver.host, receiver.port), timeout=10) as connection:
+            connection.settimeout(ANSWER_SECONDS)
+            connection.sendall(data)
+            reply = FrameReader(connection, 2**20).read(ANSWER_SECONDS, ANSWER_SECONDS)
+        if reply is None:
+            raise Unreachable(f"{name} closed the connection without an answer.")
+        status = next((each for each in segments_of(reply) if each.name == "MSA"), None)
+    except OSError as error:
+        cause = "it did not answer in time" if isinstance(error, TimeoutError) else describe(error)
+        raise Unreachable(f"{name} cannot be reached: {cause}.") from None
+    except (InputError, TooLarge):
+        status = None
+    if status is None or status.get(2) != _control_id(message):
+        raise HepacsError(f"{name} did not acknowledge this message by its control ID.")
+    # The receiver's own text may name the patient, so only its code is passed on.
+    if (code := status.get(1)) not in ("AA", "CA"):
+        raise HepacsError(f"{name} refused the message with {code[:2]!r}. Its own log has the reason.")
+
+
+def oru_of(settings: Settings, message: Outgoing) -> str:
+    result, patient, receiver = message.result, message.patient, settings.hl7.send_to
+    created = time_stamp(result.created_at)
+    header = {3: "HEPACS", 7: created, 9: "ORU^R01^ORU_R01", 10: components(_control_id(message))}
+    header |= {11: settings.hl7.processing_id, 12: "2.5.1", 18: "UNICODE UTF-8"}
+    if receiver:
+        header |= {
+            5: components(*receiver.application.split("^")),
+            6: components(*receiver.facility.split("^")),
+        }
+    # DICOM has the prefix of a name before its suffix, and HL7 after it.
+    family, given, middle, prefix, suffix = [*patient.name.partition("=")[0].split("^"), *[""] * 4][:5]
+    person = {
+        1: "1",
+        3: components(patient.patient_id, "", "", patient.issuer or settings.clinical.local_issuer, "MR"),
+        5: components(family, given, middle, suffix, prefix) or "^^^^^^U",
+        7: f"{patient.birth_date:%Y%m%d}" if patient.birth_date else "",
+        8: (patient.sex or "")[:1].upper(),
+    }
+    scanned = result.source.date if result.source else None
+    order = {
+        1: "1",
+        3: components(message.accession_number or message.report_id),
+        4: components(*codes.REPORT),
+        7: f"{scanned:%Y%m%d}" if scanned else created,
+        18: components(message.accession_number),
+        22: created,
+        24: "RAD",
+        25: _UNREVIEWED,
+    }
+    results = list(_results(message))
+    if message.pdf and receiver and receiver.attach_pdf:
+        document = components("", "AP", "PDF", "Base64", base64.b64encode(message.pdf).decode())
+        results.append({2: "ED", 3: components(*codes.REPORT), 5: document})
+    observations = (
+        segment("OBX", {1: str(number), 11: _UNREVIEWED} | each) for number, each in enumerate(results, 1)
+    )
+    return joined([segment("MSH", header), segment("PID", person), segment("OBR", order), *observations])
+
+
+def _control_id(message: Outgoing) -> str:
+    fits = len(message.message_id) <= 20 and components(message.message_id) == message.message_id.strip()
+    return message.message_id if fits else outgoing.short_id(message.message_id)
+
+
+def _results(message: Outgoing) -> Iterator[dict[int, str]]:
+    result = message.result
+    lines = "~".join(map(components, wording.as_text(result).splitlines()))
+    yield {2: "TX", 3: components(*codes.SUMMARY), 5: lines}
+    items = [
+        Item(codes.DISCLAIMER, DISCLAIMER),
+        Item(codes.VERSION, result.version),
+        *([Item(codes.Code("110180", "Study Instance UID", "DCM"), message.study)] if message.study else []),
+        *outgoing.recommendation_items(result),
+        *outgoing.measurement_items(result),
+        *(item for estimate in result.survival for item in outgoing.survival_items(estimate)),
+    ]
+    # OBX-4 groups an estimate with its interval, and a lesion's volume with its diameter.
+    for code, value, unit, part in items:
+        kind = "CWE" if isinstance(value, codes.Code) else "TX" if isinstance(value, str) else "NM"
+        text = components(*value) if isinstance(value, codes.Code) else components(value)
+        yield {
+            2: kind,
+            3: components(*code),
+            4: components(part),
+            5: text,
+            6: unit and components(unit, unit, "UCUM"),
+        }
