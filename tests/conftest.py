@@ -1,10 +1,11 @@
 import os
-import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from benchmarks.real import unpack
 from tests.support.servers import postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -23,21 +24,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def real_series(real_data, tmp_path_factory):
     """Gives a read-only folder with one real series, by a short name."""
-    archives = {
-        "hcc_ct": "hcc_tace_seg/HCC_007_s4_contrast.zip",
-        "unenhanced_ct": "hcc_tace_seg/HCC_007_s2_precontrast.zip",
-        "delayed_mr": "tcga_lihc/TCGA-DD-A4NJ_s17_vibe_delayed.zip",
-        "sparse_ct": "ircad/3Dircadb2_expiration_ct.zip",
-    }
-    root = tmp_path_factory.mktemp("real")
-
-    def unpack(name):
-        if not (root / name).exists():
-            with zipfile.ZipFile(real_data / "imaging/dicom" / archives[name]) as archive:
-                archive.extractall(root / name)
-        return root / name
-
-    return unpack
+    return partial(unpack, root=tmp_path_factory.mktemp("real"))
 
 
 @pytest.fixture(scope="session")

@@ -87,9 +87,8 @@ def show(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = None
     print_table(("Stage", "Started", "Seconds", "Error"), stages)
     for version in job["versions"]:
         state = "current" if version["is_current"] else "replaced"
-        print(
-            f"\nVersion {version['version']}, {version['status']}, {state}: {settings.data_dir / version['folder']}"
-        )
+        folder = settings.data_dir / version["folder"]
+        print(f"\nVersion {version['version']}, {version['status']}, {state}: {folder}")
         if version["deliveries"]:
             columns = "destination", "file", "status", "attempts", "error"
             rows = [[each[name] for name in columns] for each in version["deliveries"]]

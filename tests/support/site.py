@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 
 import pydicom
+from pydicom.uid import generate_uid
 from pynetdicom import AE, build_context
 from sqlalchemy import select
 
@@ -32,6 +34,16 @@ def hepacs(*arguments, status=0, **options):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def as_new_study(datasets, patient_id):
+    """The same images, changed in place into another patient's study."""
+    study, series = generate_uid(), defaultdict(generate_uid)
+    for dataset in datasets:
+        dataset.PatientID, dataset.StudyInstanceUID = patient_id, study
+        dataset.SeriesInstanceUID = series[dataset.SeriesInstanceUID]
+        dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = generate_uid()
+    return datasets
 
 
 def _toml(value):
@@ -76,6 +88,10 @@ class Site:
         ready = (lambda: is_listening(self.port)) if command == "serve" else (lambda: True)
         arguments = [sys.executable, "-m", "hepacs", command, "--config", self.config]
         return Server(arguments, self.config.with_name(f"{name or command}.log"), ready, **popen)
+
+    def wait_for_worker(self, name):
+        """Until the process of that name has loaded its models."""
+        wait_for(lambda: "Worker ready" in self.config.with_name(f"{name}.log").read_text(), "the worker")
 
     def associate(self, datasets, ae_title="PACS", called="HEPACS"):
         kinds = {(each.SOPClassUID, each.file_meta.TransferSyntaxUID) for each in datasets}

@@ -12,7 +12,7 @@ def check_fitness(bundle: Bundle) -> None:
     """Raises InputError with the reason if it cannot."""
     bundle.verify()
     trained = bundle.manifest.radiomics_settings
-    if trained is not None and trained not in (default_settings(each).as_json() for each in ("CT", "MR")):
+    if trained is not None and trained not in (default_settings(each).model_dump() for each in ("CT", "MR")):
         raise InputError(
             f"Bundle {bundle.label} was trained with other radiomics settings than the workers use."
         )

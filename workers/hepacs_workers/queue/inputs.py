@@ -7,10 +7,12 @@ from pathlib import Path
 from pydicom import Dataset
 from sqlalchemy.orm import Session
 
+from hepacs.clinical.header import identity_of, with_header
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.errors import InputError
 from hepacs.settings import Settings
 from hepacs.store import jobs, results
+from hepacs.store.clinical import stored_record
 from hepacs.store.database import Database
 from hepacs.store.review import ChosenSeries, Review
 from hepacs.store.tables import Instance, Job, Role
@@ -45,7 +47,8 @@ def read_inputs(session: Session, job: Job, settings: Settings, database: Databa
 
     def clinical(header: Dataset, scan_date: dt.date | None) -> ClinicalRecord:
         with database.read() as reading:
-            return stored_record(reading, header, scan_date, settings)
+            window, issuer = settings.clinical.window_days, settings.clinical.local_issuer
+            return with_header(stored_record(reading, identity_of(header), scan_date, window, issuer), header)
 
     named = chosen or review
     request = Request(

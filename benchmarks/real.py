@@ -1,0 +1,25 @@
+"""The real series that benchmarks run on."""
+
+import os
+import sys
+import zipfile
+from pathlib import Path
+
+ARCHIVES = {
+    "hcc_ct": "hcc_tace_seg/HCC_007_s4_contrast.zip",
+    "unenhanced_ct": "hcc_tace_seg/HCC_007_s2_precontrast.zip",
+    "delayed_mr": "tcga_lihc/TCGA-DD-A4NJ_s17_vibe_delayed.zip",
+    "sparse_ct": "ircad/3Dircadb2_expiration_ct.zip",
+}
+
+
+def data_folder():
+    return Path(os.environ.get("HEPACS_TEST_DATA") or sys.exit("Set HEPACS_TEST_DATA to the public data."))
+
+
+def unpack(name, root):
+    """The folder under `root` that holds a real series."""
+    if not (root / name).exists():
+        with zipfile.ZipFile(data_folder() / "imaging/dicom" / ARCHIVES[name]) as archive:
+            archive.extractall(root / name)
+    return root / name
