@@ -1,26 +1,18 @@
 """Images and masks as files: NIfTI, or DICOM."""
 
-import gzip
-import math
-import zlib
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from hepacs.errors import InputError
 from hepacs.result import Modality
 from hepacs_workers.dicom.instances import files_in, read_instances
-from hepacs_workers.dicom.limits import check_voxels
 from hepacs_workers.dicom.pixels import load_volume
 from hepacs_workers.dicom.seg import OFF_GRID_VOXELS, read_seg
 from hepacs_workers.dicom.stacks import find_stacks
+from hepacs_workers.nifti import is_nifti, read_nifti, write_nifti
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Volume
-
-
-def is_nifti(path: Path) -> bool:
-    return path.name.lower().endswith((".nii", ".nii.gz"))
 
 
 def read_image(path: Path, modality: Modality | None = None) -> Volume:
@@ -64,41 +56,6 @@ def _read_dicom(path: Path) -> Volume:
         ) from error
 
 
-def read_nifti(path: Path) -> tuple[NDArray[np.generic], Geometry]:
-    """A file's values, as stored or scaled, and their grid."""
-    if not path.is_file():
-        raise InputError(f"{path} does not exist.")
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO("NiftiImageIO")
-    reader.SetFileName(str(path))
-    try:
-        reader.ReadImageInformation()
-        size = reader.GetSize()
-        if len(size) < 3 or math.prod(size[3:]) > 1 or reader.GetNumberOfComponents() > 1:
-            raise InputError(f"{path.name} is not one three-dimensional volume.")
-        check_voxels(math.prod(size))
-        data_bytes = math.prod(size) * int(reader.GetMetaData("bitpix")) // 8
-        # ITK fills what a file lacks with zeros, in silence.
-        if _stored_bytes(path) < float(reader.GetMetaData("vox_offset")) + data_bytes:
-            raise EOFError
-        image = reader.Execute()
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path.name} is truncated or damaged.") from error
-    except RuntimeError as error:
-        raise InputError(f"{path.name} is not a readable NIfTI file.") from error
-    image = (
-        image[(slice(None),) * 3 + (0,) * (image.GetDimension() - 3)] if image.GetDimension() > 3 else image
-    )
-    return sitk.GetArrayFromImage(image), Geometry.of(image)
-
-
-def _stored_bytes(path: Path) -> int:
-    if path.suffix.lower() != ".gz":
-        return path.stat().st_size
-    with gzip.open(path) as file:
-        return file.seek(0, 2)
-
-
 def read_labels(path: Path, geometry: Geometry, series_uid: str | None = None) -> NDArray[np.generic]:
     """A mask's own label values on `geometry`. It may be flipped, turned or cropped, but not shifted."""
     if not is_nifti(path):
@@ -135,18 +92,8 @@ def read_mask(path: Path, geometry: Geometry, series_uid: str | None = None) -> 
 
 
 def write_mask(mask: Mask, path: Path) -> None:
-    _write_nifti(mask.labels, mask.geometry, path)
+    write_nifti(mask.labels, mask.geometry, path)
 
 
 def write_volume(volume: Volume, path: Path) -> None:
-    _write_nifti(volume.voxels, volume.geometry, path)
-
-
-def _write_nifti(array: NDArray[np.generic], geometry: Geometry, path: Path) -> None:
-    if not is_nifti(path):
-        raise InputError(f"The output is NIfTI, so {path.name} must end in .nii or .nii.gz.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        sitk.WriteImage(geometry.image(array), str(path), imageIO="NiftiImageIO")
-    except (OSError, RuntimeError) as error:
-        raise InputError(f"{path} cannot be written.") from error
+    write_nifti(volume.voxels, volume.geometry, path)

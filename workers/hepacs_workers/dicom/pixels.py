@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+import imagecodecs
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
+from pydicom.encaps import get_frame
 from pydicom.pixels import as_pixel_options, get_decoder
-from pydicom.uid import UID
+from pydicom.uid import UID, JPEGTransferSyntaxes
 
 from hepacs.errors import InputError
 from hepacs_workers.dicom.elements import integer
@@ -20,6 +22,8 @@ from hepacs_workers.volume import Volume
 
 if TYPE_CHECKING:
     from hepacs_workers.dicom.stacks import Stack
+
+_END_OF_JPEG = b"\xff\xd9"
 
 
 def load_volume(stack: "Stack") -> Volume:
@@ -64,7 +68,9 @@ def stored_values(frame: Frame) -> NDArray[np.integer]:
         elif instance.pixel_offset is None:
             values = pydicom.pixels.pixel_array(_inflated(instance), index=index)
         else:
-            values = _decode(instance, index, UID(syntax))
+            values = (
+                _decode_jpeg(instance, index) if syntax in JPEGTransferSyntaxes else _decode(instance, index)
+            )
         return values.reshape(frame.shape)
     except OSError as error:
         raise InputError(f"{instance.path.name} cannot be read: {error.strerror}") from error
@@ -74,20 +80,39 @@ def stored_values(frame: Frame) -> NDArray[np.integer]:
 
 
 def _read_native(frame: Frame, index: int, byte_order: str) -> NDArray[np.integer]:
-    header = frame.instance.header
-    bits = integer(header, "BitsAllocated")
-    dtype = np.dtype(f"{byte_order}{'i' if integer(header, 'PixelRepresentation') else 'u'}{bits // 8}")
-    count = frame.shape[0] * frame.shape[1]
-    offset = (frame.instance.pixel_offset or 0) + index * count * dtype.itemsize
-    values = np.fromfile(frame.instance.path, dtype, count, offset=offset)
-    # The bits above those stored may hold anything, such as an overlay (PS3.5 8.1.1).
-    if (unused := bits - (integer(header, "BitsStored") or bits)) > 0:
-        values <<= unused
-        values >>= unused
+    instance, count = frame.instance, frame.shape[0] * frame.shape[1]
+    dtype = _dtype(instance.header, byte_order)
+    offset = (instance.pixel_offset or 0) + index * count * dtype.itemsize
+    return _stored_bits(np.fromfile(instance.path, dtype, count, offset=offset), instance.header)
+
+
+def _dtype(header: pydicom.Dataset, byte_order: str) -> np.dtype:
+    kind = "i" if integer(header, "PixelRepresentation") else "u"
+    return np.dtype(f"{byte_order}{kind}{integer(header, 'BitsAllocated') // 8}")
+
+
+def _stored_bits(values: NDArray[np.integer], header: pydicom.Dataset) -> NDArray[np.integer]:
+    """The bits above those stored may hold anything, such as an overlay (PS3.5 8.1.1)."""
+    if 0 < (stored := integer(header, "BitsStored")) < 8 * values.itemsize:
+        values <<= 8 * values.itemsize - stored
+        values >>= 8 * values.itemsize - stored
     return values
 
 
-def _decode(instance: Instance, index: int, syntax: UID) -> NDArray[np.integer]:
+def _decode_jpeg(instance: Instance, index: int) -> NDArray[np.integer]:
+    """pydicom's only plug-in for 12-bit JPEG is under the GPL."""
+    with instance.path.open("rb") as file:
+        file.seek(instance.pixel_offset or 0)
+        stream = get_frame(file, index, number_of_frames=instance.frame_count)
+    # The decoder would paint what is missing grey.
+    if _END_OF_JPEG not in stream[-64:]:
+        raise EOFError
+    values = imagecodecs.jpeg8_decode(stream)
+    return _stored_bits(values.astype(_dtype(instance.header, "="), copy=False), instance.header)
+
+
+def _decode(instance: Instance, index: int) -> NDArray[np.integer]:
+    syntax = UID(transfer_syntax(instance.header))
     options = as_pixel_options(instance.header, transfer_syntax_uid=syntax, pixel_keyword="PixelData")
     with instance.path.open("rb") as file:
         file.seek(instance.pixel_offset or 0)

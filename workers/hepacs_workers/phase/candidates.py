@@ -73,7 +73,7 @@ class Examiner:
                     candidate.measure_with(liver)
 
     def _find_liver(self, group: list[Candidate]) -> Segmentation | None:
-        """Tries the likeliest arterial stack, and another only if it may show liver that this one does not."""
+        """Tries the likeliest arterial stack, and another only if it may show more of the liver."""
         best, tried = None, []
         for candidate in sorted((each for each in group if not each.defect), key=_first_guess, reverse=True):
             low, high = _span(candidate.stack.geometry)

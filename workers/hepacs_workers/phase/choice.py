@@ -157,7 +157,7 @@ def _passed_over(candidate: Candidate, choice: PhaseChoice) -> str:
     if not candidate.view:
         return choice.reason
     if choice.stack and candidate.stage and candidate.stage.is_arterial:
-        return f"It {_look(candidate)}, but {choice.stack.label} is later, more complete or better reconstructed."
+        return f"It {_look(candidate)}, but {choice.stack.label} suits better."
     return f"It {_look(candidate)}."
 
 

@@ -133,7 +133,7 @@ def measure(view: Volume, aorta: Aorta, labels: NDArray[np.uint8]) -> Enhancemen
 
 
 def _core(labels: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """The liver away from its edge and from tumours, so that a breath between phases moves nothing into it."""
+    """The liver away from its edge and tumours, so that a breath between phases moves nothing into it."""
     width = 2 * round(_MARGIN_MM / PIXEL_MM) + 1
     core = labels == LIVER
     for box in ndimage.find_objects(core.view(np.uint8)):

@@ -21,7 +21,7 @@ def is_axial(stack: Stack) -> bool:
 
 
 def survey(stack: Stack) -> Volume:
-    """Also of a broken stack, whose gaps are bridged by the nearest slices. Raises InputError if it cannot be."""
+    """A broken stack's gaps are bridged by the nearest slices. Raises InputError if even that fails."""
     frames = [frame for frame in stack.frames if not (frame.instance.defect or missing_geometry(frame))]
     along = heights(frames) if frames else np.empty(0)
     if len(frames) < 2 or np.diff(along).min() <= SAME_POSITION_MM:
