@@ -1,6 +1,7 @@
 """Settings: a TOML file, with HEPACS_ environment variables over it."""
 
 import difflib
+import ipaddress
 import tomllib
 import typing
 from contextvars import ContextVar
@@ -33,6 +34,13 @@ AeTitle = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[ -
 Port = Annotated[int, Field(ge=1, le=65535)]
 Output = Literal["seg", "measurements", "decision", "report", "summary"]
 Queue = Literal["gpu", "cpu"]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 class Section(BaseModel):
@@ -81,8 +89,60 @@ class Worker(Section):
     max_attempts: int = Field(default=3, ge=1, description="A job that kills this many workers is parked.")
 
 
+class Oidc(Section):
+    issuer: HttpUrl = Field(description="The identity provider, as its discovery document names it.")
+    client_id: str
+    client_secret: SecretStr | None = Field(default=None, description="None for a public client.")
+    scopes: str = "openid profile"
+    role_claim: str = Field(default="groups", description="The ID token's claim that lists groups.")
+    roles: dict[str, Literal["admin", "clinician", "viewer"]] = Field(
+        min_length=1, description="The role of each group. A person in none of them is refused."
+    )
+    ca_file: Location | None = Field(default=None, description="The site's own certificate authority.")
+
+    @model_validator(mode="after")
+    def _is_private(self) -> Self:
+        if self.issuer.scheme != "https" and not is_loopback(self.issuer.host or ""):
+            raise ValueError("an issuer on another machine must use https")
+        return self
+
+
 class Console(Section):
+    host: str = Field(default="127.0.0.1", description="The address to listen on. Others need TLS.")
     port: Port = 8080
+    public_url: HttpUrl | None = Field(default=None, description="As browsers reach it, if by another name.")
+    tls_certificate: Location | None = Field(default=None, description="In PEM, with its chain.")
+    tls_key: Location | None = Field(default=None, description="Unless it is in the certificate's file.")
+    tls_proxy: list[IPvAnyNetwork] = Field(default=[], description="Where a proxy that ends TLS calls from.")
+    idle_minutes: float = Field(default=30, gt=0, description="An unused session ends after this.")
+    session_hours: float = Field(default=12, gt=0, le=24 * 365, description="Any session ends after this.")
+    viewer_url: str = Field(
+        default="",
+        description="The site's viewer, with {study_instance_uid}, {accession_number} or {patient_id}.",
+    )
+    max_upload_mb: int = Field(default=2048, ge=1, description="All the files of one upload, as sent.")
+    max_unpacked_mb: int = Field(default=4096, ge=1, description="The same, once unpacked.")
+    oidc: Oidc | None = None
+
+    @model_validator(mode="after")
+    def _is_private(self) -> Self:
+        if not (is_loopback(self.host) or self.is_secure):
+            raise ValueError("a host that other machines can reach needs tls_certificate or tls_proxy")
+        if self.tls_key and not self.tls_certificate:
+            raise ValueError("tls_key needs tls_certificate")
+        if self.public_url and self.public_url.path != "/":
+            raise ValueError("public_url must have no path: give the console a host name or port of its own")
+        return self
+
+    @property
+    def is_secure(self) -> bool:
+        return bool(self.tls_certificate or self.tls_proxy)
+
+    @property
+    def url(self) -> str:
+        host = {"0.0.0.0": "localhost", "::": "localhost"}.get(self.host, self.host)
+        own = f"http{'s' * bool(self.tls_certificate)}://{f'[{host}]' if ':' in host else host}:{self.port}"
+        return str(self.public_url or own).rstrip("/")
 
 
 class Clinical(Section):
@@ -137,7 +197,7 @@ class Fhir(Section):
     def _secrets_stay_secret(self) -> Self:
         if self.url.username or self.url.password or self.url.query:
             raise ValueError("url must have no password and no query; use token or token_file")
-        is_local = self.url.host in ("localhost", "127.0.0.1", "[::1]")
+        is_local = is_loopback(self.url.host or "")
         if (self.token or self.token_file) and self.url.scheme != "https" and not is_local:
             raise ValueError("a token is sent to another machine only over https")
         return self

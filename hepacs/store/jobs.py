@@ -88,6 +88,13 @@ def retry(
     return job
 
 
+def reissue(job: Job, **decisions: object) -> None:
+    """A person has changed a locked job's inputs, and wants a new version even in place of a signed one."""
+    decisions["replaces_result"] = job.current.id if job.current else None
+    job.review = Review.model_validate(job.review | decisions).model_dump(mode="json")
+    inputs_changed(job, JobStatus.QUEUED, "cpu")
+
+
 def _settle_masks(session: Session, job: Job, decision: Literal["accept", "dismiss"]) -> None:
     offered = instances(session, job, Role.OFFERED_MASK)
     if decision == "dismiss" and not offered:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hepacs.result import Status
 from hepacs.settings import Settings
-from hepacs.store.tables import Delivery, DeliveryStatus, StoredResult
+from hepacs.store.tables import UPLOADED, Delivery, DeliveryStatus, StoredResult
 
 NOTICE = "notice.dcm"
 VERIFIED = "verified.dcm"
@@ -16,7 +16,7 @@ def plan(result: StoredResult, settings: Settings, *, again: bool = False) -> No
 
     With `again`, those that were sent go once more.
     """
-    if settings.shadow or result.retracted_at:
+    if settings.shadow or result.retracted_at or result.job.study.sender == UPLOADED:
         return
     enough = WAITING if again else (*WAITING, DeliveryStatus.SENT)
     planned = {(each.destination, each.file) for each in result.deliveries if each.status in enough}

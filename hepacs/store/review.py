@@ -10,6 +10,8 @@ class Review(Value):
     part: str | None = None
     images_complete: bool = False
     """The images are all there, although their transfer broke off."""
+    index_point: tuple[float, float, float] | None = None
+    """In the index lesion, in patient coordinates. Its number would change with the mask."""
     replaces_result: int | None = None
     """The signed or retracted result that may be replaced."""
 

@@ -9,6 +9,11 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from hepacs.store.base import Base, now
 
+UPLOADED = "uploaded in console"
+"""The sender of a scan that came from no peer, and whose results go to none. Too long for an AE title."""
+UNSIGNED = "is_current AND signed_at IS NULL AND retracted_at IS NULL AND results.status = 'done'"
+"""The results that wait for a reader. A query has to use these very words to get their index."""
+
 
 class JobStatus(StrEnum):
     RECEIVING = "receiving"
@@ -76,7 +81,7 @@ class Study(Base):
     sex: Mapped[str] = mapped_column(default="")
     accession_number: Mapped[str] = mapped_column(default="", index=True)
     date: Mapped[dt.date | None]
-    sender: Mapped[str]
+    sender: Mapped[str] = mapped_column(index=True)
 
     job: Mapped["Job"] = relationship(back_populates="study", passive_deletes="all")
     series: Mapped[list["Series"]] = relationship(
@@ -128,7 +133,10 @@ class Instance(Base):
 
 class Job(Base):
     __tablename__ = "jobs"
-    __table_args__ = ({"sqlite_autoincrement": True},)
+    __table_args__ = (
+        Index(None, "status", "created_at"),
+        {"sqlite_autoincrement": True},
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"), unique=True)
@@ -180,6 +188,7 @@ class StoredResult(Base):
             sqlite_where=text("is_current"),
             postgresql_where=text("is_current"),
         ),
+        Index("ix_results_unsigned", "job_id", sqlite_where=text(UNSIGNED), postgresql_where=text(UNSIGNED)),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)

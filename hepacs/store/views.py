@@ -41,6 +41,7 @@ def details(session: Session, job: Job) -> dict[str, Any]:
 
 def _version(result: StoredResult) -> dict[str, Any]:
     names = (
+        "id",
         "version",
         "status",
         "is_current",

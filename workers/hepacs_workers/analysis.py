@@ -39,6 +39,8 @@ class Request:
     arterial_only: bool = False
     mask: Path | None = None
     """A person's, which wins over the model's."""
+    index_point: tuple[float, float, float] | None = None
+    """In the lesion that a reader chose as the index one, in patient coordinates."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +90,7 @@ def analyse(request: Request, tools: Tools) -> Analysis:
             raise NeedsReview("The active segmenter was trained on generated scans, and is not for patients.")
         if concerns:
             raise NeedsReview(" ".join(concern.reason for concern in concerns))
-        result = Result(status=Status.DONE, **known, **_findings(scan, request, tools))
+        result = Result(status=Status.DONE, **known, **findings(scan, request, tools))
     except NeedsReview as doubt:
         result = Result(status=Status.NEEDS_REVIEW, reason=str(doubt), **known)
     return Analysis(
@@ -105,11 +107,11 @@ def _corrected(path: Path, stack: Stack, volume: Volume, tools: Tools) -> Segmen
     return from_person(mask)
 
 
-def _findings(scan: Scan, request: Request, tools: Tools) -> dict[str, Any]:
+def findings(scan: Scan, request: Request, tools: Tools) -> dict[str, Any]:
     """The fields of a result that follow from a mask which has passed its checks."""
     segmentation, source = scan.segmentation, scan.stack.source()
     with tools.stage("measure"):
-        measurements = measure(scan.volume, segmentation)
+        measurements = measure(scan.volume, segmentation, _lesion_at(request.index_point, segmentation))
     with tools.stage("radiomics"):
         features, withheld = _radiomics(scan, measurements, tools)
     with tools.stage("predict"):
@@ -124,6 +126,18 @@ def _findings(scan: Scan, request: Request, tools: Tools) -> dict[str, Any]:
         "withheld": withheld + prediction.withheld,
         "models": ([segmentation.model] if segmentation.model else []) + prediction.models,
     }
+
+
+def _lesion_at(point: tuple[float, float, float] | None, segmentation: Segmentation) -> int | None:
+    """None if a later mask has no counted lesion there, so that the largest is the index one again."""
+    if point is None:
+        return None
+    geometry = segmentation.mask.geometry
+    voxel = np.rint(np.linalg.solve(geometry.affine, (*point, 1))[2::-1]).astype(int)
+    if (voxel < 0).any() or (voxel >= geometry.shape).any():
+        return None
+    number = int(segmentation.lesion_map[tuple(voxel)])
+    return number if number and number not in segmentation.doubtful else None
 
 
 def _radiomics(

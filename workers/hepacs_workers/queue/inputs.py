@@ -58,6 +58,7 @@ def read_inputs(session: Session, job: Job, settings: Settings, database: Databa
         part=named.part,
         arterial_only=bool(images) and all(image.transfer.arterial_only for image in images),
         mask=masks[-1] if masks else None,
+        index_point=review.index_point,
     )
     conflict = next((each.problem for each in jobs.instances(session, job, Role.CONFLICT)), None)
     return Inputs(request, review, chosen, conflict, results.next_version(job))

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
@@ -11,7 +12,8 @@ from typing import Any
 from celery import signals
 
 from hepacs.settings import Settings
-from hepacs.store import leases
+from hepacs.store import heartbeats, leases
+from hepacs.store.base import now
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs_workers.queue.doorbell import TASK, celery_app, ring
 
@@ -55,7 +57,8 @@ def _segmenter_device(settings: Settings) -> str:
     return Tools(settings).segmenter.device
 
 
-def _warm_up(settings: Settings) -> None:
+def _warm_up(settings: Settings) -> str | None:
+    """Gives the device on which it segments, if it does."""
     import hepacs_workers.queue.attempt  # noqa: F401
     from hepacs_workers.radiomics import warm_up
 
@@ -63,6 +66,15 @@ def _warm_up(settings: Settings) -> None:
     if "cpu" in settings.worker.queues:
         warm_up()
     log.info("Worker ready; %s.", f"it segments on {device}" if device else "it does not segment")
+    return device
+
+
+def _keep_beating(settings: Settings, database: Database, device: str | None) -> None:
+    started_at = now()
+    while True:
+        with suppress(DatabaseUnavailable), database.write() as session:
+            heartbeats.beat(session, settings.worker.queues, device, started_at)
+        time.sleep(heartbeats.BEAT_SECONDS)
 
 
 def run_worker(settings: Settings) -> int:
@@ -84,7 +96,8 @@ def run_worker(settings: Settings) -> int:
             log.warning("%s", error)
 
     def start_process(**_: Any) -> None:
-        _warm_up(settings)
+        device = _warm_up(settings)
+        threading.Thread(target=_keep_beating, args=(settings, database, device), daemon=True).start()
 
     signals.worker_process_init.connect(start_process)
     signals.setup_logging.connect(lambda **_: None, weak=False)
