@@ -1,8 +1,10 @@
 """What the HL7 and the FHIR way out both say of a result."""
 
+import datetime as dt
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 from hepacs import codes, wording
@@ -11,20 +13,52 @@ from hepacs.errors import InputError
 from hepacs.result import Result, SurvivalEstimate
 
 
+class State(IntEnum):
+    """In the order in which one version of a result moves through them."""
+
+    PRELIMINARY = 0
+    SIGNED = 1
+    RETRACTED = 2
+
+
 @dataclass(frozen=True, repr=False)
 class Outgoing:
     result: Result
     patient: PatientIdentity
     accession_number: str
     message_id: str
-    """The same on every attempt to send this version, and different for every other."""
+    """The same on every attempt to send this version in this state, and different for every other."""
     pdf: bytes | None = None
     study_uid: str = ""
     """For a result that has no source, so that it still replaces the study's earlier ones."""
 
+    signed_by: str | None = None
+    signed_at: dt.datetime | None = None
+    retracted_at: dt.datetime | None = None
+
     def __post_init__(self) -> None:
         if not self.patient.patient_id:
             raise InputError("The scan has no patient ID, so no other system could file its result.")
+
+    @property
+    def state(self) -> State:
+        return State.RETRACTED if self.retracted_at else State.SIGNED if self.signed_at else State.PRELIMINARY
+
+    @property
+    def issued_at(self) -> dt.datetime:
+        return self.retracted_at or self.signed_at or self.result.created_at
+
+    @property
+    def text(self) -> str:
+        """The whole report for a person to read. A retraction repeats none of it."""
+        if self.retracted_at:
+            return "This report is retracted, in all its versions. Do not use it."
+        signed = (
+            [f"Signed by {self.signed_by} on {self.signed_at.astimezone():%Y-%m-%d}."]
+            if self.signed_at
+            else []
+        )
+        return "\n\n".join([wording.as_text(self.result), *signed])
 
     @property
     def study(self) -> str:
