@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import pydicom
 from pydicom.dataset import Dataset
-from pydicom.uid import UID
+from pydicom.uid import UID, MediaStorageDirectoryStorage
 
 from hepacs.errors import InputError
 from hepacs_workers.dicom import limits
@@ -111,8 +111,11 @@ def _read_header(file: BinaryIO) -> Dataset:
         raise
     except Exception as error:  # pydicom has no one class for damaged input
         raise InputError("is truncated or damaged: its DICOM header cannot be parsed") from error
-    if not known:
-        raise InputError("is truncated or not a DICOM file: it has no SOP class")
+    ends_early = (
+        not string(header, "SOPInstanceUID") and not file.read(1) and known != MediaStorageDirectoryStorage
+    )
+    if not known or ends_early:
+        raise InputError("is truncated or not a DICOM file: it does not say what it is")
     return header
 
 

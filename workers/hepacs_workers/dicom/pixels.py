@@ -8,9 +8,9 @@ import imagecodecs
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
-from pydicom.encaps import get_frame
+from pydicom.encaps import encapsulate, get_frame
 from pydicom.pixels import as_pixel_options, get_decoder
-from pydicom.uid import UID, JPEGTransferSyntaxes
+from pydicom.uid import UID, JPEGTransferSyntaxes, RLELossless
 
 from hepacs.errors import InputError
 from hepacs_workers.dicom.elements import integer
@@ -68,9 +68,7 @@ def stored_values(frame: Frame) -> NDArray[np.integer]:
         elif instance.pixel_offset is None:
             values = pydicom.pixels.pixel_array(_inflated(instance), index=index)
         else:
-            values = (
-                _decode_jpeg(instance, index) if syntax in JPEGTransferSyntaxes else _decode(instance, index)
-            )
+            values = _decode(instance, index)
         return values.reshape(frame.shape)
     except OSError as error:
         raise InputError(f"{instance.path.name} cannot be read: {error.strerror}") from error
@@ -99,24 +97,19 @@ def _stored_bits(values: NDArray[np.integer], header: pydicom.Dataset) -> NDArra
     return values
 
 
-def _decode_jpeg(instance: Instance, index: int) -> NDArray[np.integer]:
-    """pydicom's only plug-in for 12-bit JPEG is under the GPL."""
+def _decode(instance: Instance, index: int) -> NDArray[np.integer]:
+    header, syntax = instance.header, UID(transfer_syntax(instance.header))
     with instance.path.open("rb") as file:
         file.seek(instance.pixel_offset or 0)
         stream = get_frame(file, index, number_of_frames=instance.frame_count)
-    # The decoder would paint what is missing grey.
-    if _END_OF_JPEG not in stream[-64:]:
+    # Some decoders paint what is missing grey, and others search for it for seconds.
+    if syntax != RLELossless and _END_OF_JPEG not in stream[-1024:]:
         raise EOFError
-    values = imagecodecs.jpeg8_decode(stream)
-    return _stored_bits(values.astype(_dtype(instance.header, "="), copy=False), instance.header)
-
-
-def _decode(instance: Instance, index: int) -> NDArray[np.integer]:
-    syntax = UID(transfer_syntax(instance.header))
-    options = as_pixel_options(instance.header, transfer_syntax_uid=syntax, pixel_keyword="PixelData")
-    with instance.path.open("rb") as file:
-        file.seek(instance.pixel_offset or 0)
-        return get_decoder(syntax).as_array(file, index=index, **options)[0]
+    if syntax in JPEGTransferSyntaxes:
+        # pydicom's only plug-in for 12-bit JPEG is under the GPL.
+        return _stored_bits(imagecodecs.jpeg8_decode(stream).astype(_dtype(header, "=")), header)
+    options = as_pixel_options(header, number_of_frames=1, extended_offsets=None)
+    return get_decoder(syntax).as_array(encapsulate([stream]), **options)[0]
 
 
 @lru_cache(maxsize=1)
