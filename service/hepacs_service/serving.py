@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from hepacs.errors import HepacsError
 from hepacs.settings import Settings
 from hepacs.store.database import Database
+from hepacs_service import fhir, hl7
 from hepacs_service.background import repeating
 from hepacs_service.delivery.courier import delivering
 from hepacs_service.intake.inbox import Inbox
@@ -66,6 +67,8 @@ def serve(settings: Settings, config: Path | None) -> None:
             parts.callback(worker.stop)
         wake = parts.enter_context(repeating("Sweeper", Sweeper(settings, database).sweep, SWEEP_SECONDS))
         parts.enter_context(listening(settings, Inbox(settings, database), wake))
+        parts.enter_context(hl7.listening(settings, database))
+        parts.enter_context(fhir.polling(settings, database))
         while not stopping.wait(0.5):
             if worker:
                 worker.keep_alive()
