@@ -2,6 +2,7 @@
 
 import base64
 import datetime as dt
+import re
 import uuid
 from collections.abc import Iterable
 from urllib.parse import urlencode
@@ -13,12 +14,13 @@ from hepacs.settings import Settings
 from hepacs_service import outgoing
 from hepacs_service.fhir.client import Client, Resource, has_identifier, objects, token
 from hepacs_service.fhir.results import find_patient
-from hepacs_service.outgoing import Item, Outgoing
+from hepacs_service.outgoing import Item, Outgoing, State
 
 REPORTS = f"{codes.SCHEME_URI}.1"
 """The system of the identifiers that all versions of a study's report share."""
 VERSIONS = f"{codes.SCHEME_URI}.2"
 MESSAGES = f"{codes.SCHEME_URI}.3"
+_STATUSES = {State.PRELIMINARY: "preliminary", State.SIGNED: "final", State.RETRACTED: "entered-in-error"}
 _UCUM = "http://unitsofmeasure.org"
 _TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
 
@@ -31,22 +33,28 @@ def send_report(settings: Settings, message: Outgoing) -> None:
     if settings.fhir is None:
         raise InputError("fhir.url is not set.")
     with Client(settings.fhir) as client:
-        patient = find_patient(client, message.patient, settings.clinical.local_issuer)
-        if patient is None:
+        found = client.search("DiagnosticReport", identifier=token(REPORTS, message.report_id))
+        earlier = next((each for each in found if has_identifier(each, REPORTS, message.report_id)), None)
+        if earlier and _makes_needless(earlier, message):
+            return
+        if message.retracted_at:
+            # A wrong patient is a reason to retract, so the patient is not matched again.
+            if earlier:
+                client.transact(entries_of(message, earlier.get("subject")))
+            return
+        if (patient := find_patient(client, message.patient, settings.clinical.local_issuer)) is None:
             raise HepacsError("The FHIR server has no patient with the ID and issuer of this scan.")
-        message.patient.completed_by(patient.identity)
-        for report in client.search("DiagnosticReport", identifier=token(REPORTS, message.report_id)):
-            if has_identifier(report, REPORTS, message.report_id) and _makes_needless(report, message):
-                return
-        client.transact(entries_of(message, patient.reference))
+        if trait := message.patient.conflict_with(patient.identity):
+            raise HepacsError(f"The FHIR server's patient with this ID has another {trait} than the scan.")
+        client.transact(entries_of(message, {"reference": patient.reference}))
 
 
-def entries_of(message: Outgoing, subject: str) -> list[Resource]:
+def entries_of(message: Outgoing, subject: Resource | None) -> list[Resource]:
     """Every version updates the same four resources, so that no figure of an earlier one stays current."""
     result, name = message.result, message.report_id
     scanned = result.source.date if result.source else None
-    common = {"status": "preliminary", "subject": {"reference": subject}}
-    issued = result.created_at.astimezone(dt.UTC).isoformat(timespec="seconds")
+    common = {"status": _STATUSES[message.state], "subject": subject}
+    issued = message.issued_at.astimezone(dt.UTC).isoformat(timespec="seconds")
     observed = common | {"effectiveDateTime": scanned.isoformat() if scanned else None, "issued": issued}
     headline = wording.headline(result)
 
@@ -79,7 +87,7 @@ def entries_of(message: Outgoing, subject: str) -> list[Resource]:
             }
         ],
         "identifier": [
-            {"system": VERSIONS, "value": f"{name}-{result.version}"},
+            {"system": VERSIONS, "value": f"{name}/{result.version}/{message.state.value}"},
             {"system": MESSAGES, "value": message.message_id},
             *([accession] if message.accession_number else []),
         ],
@@ -87,22 +95,22 @@ def entries_of(message: Outgoing, subject: str) -> list[Resource]:
         "code": _concept(codes.REPORT),
         "result": [_link(advice), _link(liver)],
         "imagingStudy": [study] if message.study else None,
-        "conclusion": wording.as_text(result),
+        "resultsInterpreter": [{"display": message.signed_by}] if message.signed_by else None,
+        "conclusion": message.text,
         "conclusionCode": [choice or _concept(codes.STATUSES[result.status])],
-        "presentedForm": [document] if document else None,
+        "presentedForm": [document] if document and not message.retracted_at else None,
     }
     return [_entry("DiagnosticReport", name, observed | report), advice, liver, risk]
 
 
 def _makes_needless(report: Resource, message: Outgoing) -> bool:
-    """Whether the server's report is this very message, or a later version that it must not overwrite."""
-    versions = [
-        str(each.get("value")).rpartition("-")[2]
-        for each in objects(report.get("identifier"))
-        if each.get("system") == VERSIONS
-    ]
-    is_later = any(version.isdecimal() and int(version) > message.result.version for version in versions)
-    return is_later or has_identifier(report, MESSAGES, message.message_id)
+    """Whether the server's report is this very one, or a later one that must not be overwritten."""
+    for each in objects(report.get("identifier")):
+        if each.get("system") == VERSIONS and (
+            held := re.search(r"/(\d{1,9})/(\d)$", str(each.get("value")))
+        ):
+            return (int(held[1]), int(held[2])) >= (message.result.version, message.state)
+    return False
 
 
 def _entry(kind: str, name: str, elements: Resource) -> Resource:

@@ -4,7 +4,7 @@ import base64
 import socket
 from collections.abc import Iterator
 
-from hepacs import codes, wording
+from hepacs import codes
 from hepacs.errors import HepacsError, InputError
 from hepacs.logs import describe
 from hepacs.result import DISCLAIMER
@@ -13,10 +13,11 @@ from hepacs_service import outgoing
 from hepacs_service.delivery.parcel import Unreachable
 from hepacs_service.hl7.message import components, joined, segment, segments_of, time_stamp
 from hepacs_service.hl7.mllp import FrameReader, TooLarge, framed
-from hepacs_service.outgoing import Item, Outgoing
+from hepacs_service.outgoing import Item, Outgoing, State
 
 ANSWER_SECONDS = 60
-_UNREVIEWED = "P"
+# OBR-25 and OBX-11.
+_STATUSES = {State.PRELIMINARY: ("P", "P"), State.SIGNED: ("F", "F"), State.RETRACTED: ("X", "W")}
 
 
 def send_oru(settings: Settings, message: Outgoing) -> None:
@@ -50,8 +51,8 @@ def send_oru(settings: Settings, message: Outgoing) -> None:
 
 def oru_of(settings: Settings, message: Outgoing) -> str:
     result, patient, receiver = message.result, message.patient, settings.hl7.send_to
-    created = time_stamp(result.created_at)
-    header = {3: "HEPACS", 7: created, 9: "ORU^R01^ORU_R01", 10: components(_control_id(message))}
+    issued, (order_status, result_status) = time_stamp(message.issued_at), _STATUSES[message.state]
+    header = {3: "HEPACS", 7: issued, 9: "ORU^R01^ORU_R01", 10: components(_control_id(message))}
     header |= {11: settings.hl7.processing_id, 12: "2.5.1", 18: "UNICODE UTF-8"}
     if receiver:
         header |= {
@@ -72,18 +73,19 @@ def oru_of(settings: Settings, message: Outgoing) -> str:
         1: "1",
         3: components(message.accession_number or message.report_id),
         4: components(*codes.REPORT),
-        7: f"{scanned:%Y%m%d}" if scanned else created,
+        7: f"{scanned:%Y%m%d}" if scanned else time_stamp(result.created_at),
         18: components(message.accession_number),
-        22: created,
+        22: issued,
         24: "RAD",
-        25: _UNREVIEWED,
+        25: order_status,
+        32: "&" + components(message.signed_by) if message.signed_by else "",
     }
     results = list(_results(message))
-    if message.pdf and receiver and receiver.attach_pdf:
+    if message.pdf and receiver and receiver.attach_pdf and not message.retracted_at:
         document = components("", "AP", "PDF", "Base64", base64.b64encode(message.pdf).decode())
         results.append({2: "ED", 3: components(*codes.REPORT), 5: document})
     observations = (
-        segment("OBX", {1: str(number), 11: _UNREVIEWED} | each) for number, each in enumerate(results, 1)
+        segment("OBX", {1: str(number), 11: result_status} | each) for number, each in enumerate(results, 1)
     )
     return joined([segment("MSH", header), segment("PID", person), segment("OBR", order), *observations])
 
@@ -95,7 +97,7 @@ def _control_id(message: Outgoing) -> str:
 
 def _results(message: Outgoing) -> Iterator[dict[int, str]]:
     result = message.result
-    lines = "~".join(map(components, wording.as_text(result).splitlines()))
+    lines = "~".join(map(components, message.text.splitlines()))
     yield {2: "TX", 3: components(*codes.SUMMARY), 5: lines}
     items = [
         Item(codes.DISCLAIMER, DISCLAIMER),
@@ -109,6 +111,8 @@ def _results(message: Outgoing) -> Iterator[dict[int, str]]:
     for code, value, unit, part in items:
         kind = "CWE" if isinstance(value, codes.Code) else "TX" if isinstance(value, str) else "NM"
         text = components(*value) if isinstance(value, codes.Code) else components(value)
+        if message.retracted_at:
+            text, unit = '""', ""  # The null value erases what a receiver holds under this code.
         yield {
             2: kind,
             3: components(*code),
