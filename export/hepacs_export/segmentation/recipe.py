@@ -35,9 +35,9 @@ class Recipe(Value):
     decoder_width: int = Field(default=64, ge=4)
     preprocessing: Preprocessing = Preprocessing()
     crop: int = Field(default=160, ge=64, multiple_of=32, description="Pixels along a training crop's side.")
-    batch: int = Field(default=8, ge=2)
+    batch: int = Field(default=12, ge=2)
     steps: int = Field(default=20_000, ge=1)
-    optimiser: Literal["muon", "adamw"] = "adamw"
+    optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: float = Field(default=1e-3, gt=0)
     decay_share: float = Field(default=0.4, gt=0, le=1, description="The last part, where the rate falls.")
     synthetic_share: float = Field(default=0.45, ge=0, le=1, description="Of crops, given a drawn tumour.")

@@ -1,6 +1,7 @@
 """Running an ONNX network on what the machine has: CUDA, OpenVINO in bfloat16, or plain ONNX Runtime."""
 
 import ctypes
+import logging
 import os
 import sys
 from collections.abc import Callable
@@ -17,6 +18,8 @@ Device = Literal["auto", "cpu", "cuda"]
 Network = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 """From slices × 3 × rows × columns to slices × 2 × rows × columns: whole liver and tumour probabilities."""
 
+_log = logging.getLogger(__name__)
+
 _CUDA = "CUDAExecutionProvider"
 _GPU_BATCH_PIXELS = 16 * 512 * 512
 
@@ -30,12 +33,13 @@ class Engine(Protocol):
 
 def open_engine(model: bytes, device: Device) -> Engine:
     """The fastest engine for `device`. Only "auto" may settle for the CPU."""
-    if device == "cuda" or (device == "auto" and _has_nvidia_driver()):
+    if device == "cuda" or (device == "auto" and has_nvidia_driver()):
         try:
             return OnnxRuntime(model, "cuda")
-        except HepacsError:
+        except HepacsError as error:
             if device == "cuda":
                 raise
+            _log.warning("There is a GPU, but segmentation runs on the CPU. %s", error)
     return OpenVino(model) if OpenVino.is_faster() else OnnxRuntime(model, "cpu")
 
 
@@ -52,7 +56,7 @@ class OnnxRuntime:
         options.enable_mem_pattern = False  # It would keep a plan for every size of liver.
         providers: list[Any] = ["CPUExecutionProvider"]
         if device == "cuda":
-            if not _has_nvidia_driver():
+            if not has_nvidia_driver():
                 raise _no_gpu("no NVIDIA driver is installed")
             if _CUDA not in onnxruntime.get_available_providers():
                 raise _no_gpu("this build of ONNX Runtime has no CUDA support")
@@ -125,7 +129,7 @@ def _threads() -> int:
     return min(cores, int(asked) or cores) if asked.isdecimal() else cores
 
 
-def _has_nvidia_driver() -> bool:
+def has_nvidia_driver() -> bool:
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
