@@ -53,7 +53,8 @@ def rounded_percent(probability: float) -> int:
 def rounded_interval(lower: float, upper: float) -> tuple[int, int]:
     """An interval in per cent, rounded outwards so that it never looks narrower than it is."""
     low, high = (round(end * 100 / PERCENT_STEP, 6) for end in (lower, upper))
-    return PERCENT_STEP * math.floor(low), PERCENT_STEP * math.ceil(high)
+    steps = 100 // PERCENT_STEP
+    return PERCENT_STEP * min(math.floor(low), steps - 1), PERCENT_STEP * max(math.ceil(high), 1)
 
 
 def percent(probability: float) -> str:
@@ -145,8 +146,10 @@ def source(images: Source) -> str:
 
 
 def mask(result: Result) -> str:
-    origin = "Outlined by a person" if result.mask_source == "person" else "Outlined automatically"
-    return f"{origin}. Evidence: {evidence(result.mask_evidence)}" if result.mask_evidence else origin
+    if result.mask_source == "person":
+        return "Outlined by a person"
+    level = f". Evidence: {evidence(result.mask_evidence)}" if result.mask_evidence else ""
+    return f"Outlined automatically{level}"
 
 
 def liver_volumes(result: Result) -> list[tuple[str, str]]:

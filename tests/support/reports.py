@@ -5,8 +5,10 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pydicom
 import pypdfium2
+from pydicom.uid import generate_uid
 
 from hepacs.evidence import Evidence
 from hepacs.result import Prediction, Result, Status
@@ -15,9 +17,10 @@ from hepacs_workers.dicom.instances import files_in, read_instances
 from hepacs_workers.dicom.pixels import load_volume
 from hepacs_workers.dicom.stacks import Stack, find_stacks
 from hepacs_workers.measurement import measure
+from hepacs_workers.phantom.study import series_images
 from hepacs_workers.reports import write_outputs
 from hepacs_workers.segmentation import from_person
-from hepacs_workers.volume import Mask, Segmentation, Volume
+from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Segmentation, Volume
 from tests.support.results import FIRST_DAY, SEGMENTER
 from tests.support.servers import program
 
@@ -88,6 +91,36 @@ def case_of(folder, draw, doubtful=()):
 def phantom_case(folder, doubtful=(), patient_name="Phantom^Generated", **shape):
     phantom.write_study(folder, patient_name=patient_name, accession_number="A100", **shape)
     return case_of(folder, lambda _: phantom.liver_phantom(**shape)[1].labels, doubtful)
+
+
+def balls(geometry, lesions=(((-14, 8, 6), 11), ((16, -10, -8), 6))):
+    """A round liver in the middle of a grid, with lesions given by their offset (LPS) and radius in mm."""
+    index = np.moveaxis(np.indices(geometry.shape), 0, -1) - (np.array(geometry.shape) - 1) / 2
+    offsets = index[..., ::-1] @ geometry.affine[:3, :3].T
+    labels = (np.linalg.norm(offsets, axis=-1) < 36) * np.uint8(LIVER)
+    for centre, radius in lesions:
+        labels[np.linalg.norm(offsets - centre, axis=-1) < radius] = TUMOUR
+    return labels
+
+
+def small_images(axes=((2, 0, 0), (0, 2, 0), (0, 0, 4)), shape=(24, 48, 48), **elements):
+    """A CT of `balls`, on a grid with these steps from column to column, row to row and slice to slice."""
+    affine = np.eye(4)
+    affine[:3] = np.column_stack([*axes, (-41.5, -87.25, 130)])
+    geometry = Geometry(shape, affine)
+    study = pydicom.Dataset()
+    study.update({"PatientID": "P1", "PatientName": "Doe^Jane", "StudyDate": "20260105"} | elements)
+    study.StudyInstanceUID = generate_uid()
+    volume = Volume(np.float32([-100, 60, 160])[balls(geometry)], geometry, "CT")
+    return list(series_images(volume, "arterial", study, generate_uid()))
+
+
+def small_case(folder, images=None, draw=balls):
+    folder.mkdir(parents=True)
+    for image in images or small_images():
+        # Named by a hash, so that the files' order says nothing of the slices'.
+        image.save_as(folder / f"{image.SOPInstanceUID}.dcm", enforce_file_format=True)
+    return case_of(folder, draw)
 
 
 def dciodvfy_errors(path):

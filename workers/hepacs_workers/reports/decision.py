@@ -1,8 +1,10 @@
 """decision.dcm: the recommendation, its grounds, survival, and what they rest on."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from pydicom.dataset import Dataset
+from pydicom.uid import generate_uid
 
 from hepacs import codes, wording
 from hepacs.codes import Code
@@ -26,7 +28,9 @@ def decision_report(
         *_figures(result),
         *(content.text(concepts.COMMENT, line) for line in wording.in_brief(result)),
     ]
-    group = tid1500.group(subject, children, "1501")
+    # Tracked apart from the segment, as OHIF takes a tracking UID to name one drawing in the whole study.
+    tracked = replace(subject, label=f"Decision, {subject.label}", tracking_uid=generate_uid(None))
+    group = tid1500.group(tracked, children, "1501")
     statements = [*_coded_statements(result), *_sentences(result)]
     return tid1500.measurement_report(kinds.DECISION, result, stack, evidence, [subject], [group], statements)
 
@@ -34,40 +38,34 @@ def decision_report(
 def _figures(result: Result) -> Iterator[Item]:
     advice = result.recommendation
     if advice and advice.probability_ar is not None:
-        yield from _probability(
-            codes.PROBABILITY_AR, advice.probability_ar, None, [_evidence(advice.evidence)]
-        )
+        yield from _probability(codes.PROBABILITY_AR, advice.probability_ar, None, advice.evidence)
     for estimate in result.survival:
-        operation = content.code(codes.OPERATION, codes.OPERATIONS[estimate.operation], MODIFIER)
         name, interval = wording.survival_code(estimate), (estimate.lower, estimate.upper)
-        yield from _probability(
-            name, estimate.probability, interval, [operation, _evidence(estimate.evidence)]
-        )
+        yield from _probability(name, estimate.probability, interval, estimate.evidence)
     for finding in result.findings:
         if not isinstance(finding.value, str):
             yield from _numeric_finding(finding, finding.value)
 
 
 def _probability(
-    name: Code, value: float, interval: tuple[float, float] | None, modifiers: list[Item]
+    name: Code, value: float, interval: tuple[float, float] | None, evidence: Evidence
 ) -> Iterator[Item]:
-    yield content.number(name, 100 * value, concepts.PER_CENT, modifiers, wording.rounded_percent(value))
+    figures = [(name, value, wording.rounded_percent(value))]
     if interval:
-        ends = zip(codes.interval_of(name), interval, wording.rounded_interval(*interval), strict=True)
-        for end, exact, shown in ends:
-            yield content.number(end, 100 * exact, concepts.PER_CENT, shown=shown)
+        figures += zip(codes.interval_of(name), interval, wording.rounded_interval(*interval), strict=True)
+    for figure, exact, shown in figures:
+        yield content.number(figure, 100 * exact, concepts.PER_CENT, [_evidence(evidence)], shown)
 
 
 def _numeric_finding(finding: Finding, value: float) -> Iterator[Item]:
-    name, modifiers = codes.of_finding(finding), [_evidence(finding.evidence)]
+    name = codes.of_finding(finding)
     interval = None if finding.lower is None or finding.upper is None else (finding.lower, finding.upper)
     if wording.is_probability(finding):
-        yield from _probability(name, value, interval, modifiers)
+        yield from _probability(name, value, interval, finding.evidence)
         return
     unit = concepts.NO_UNIT if finding.unit in ("", "1") else Code(finding.unit, finding.unit, "UCUM")
-    yield content.number(name, value, unit, modifiers)
-    for end, bound in zip(codes.interval_of(name), interval or (), strict=False):
-        yield content.number(end, bound, unit)
+    for figure, exact in zip((name, *codes.interval_of(name)), (value, *(interval or ())), strict=False):
+        yield content.number(figure, exact, unit, [_evidence(finding.evidence)])
 
 
 def _coded_statements(result: Result) -> Iterator[Item]:

@@ -15,7 +15,9 @@ from hepacs_workers.reports.segments import Segment
 def measurements_report(
     result: Result, stack: Stack, segments: Sequence[Segment], seg: Dataset, evidence: list[Dataset]
 ) -> Dataset:
-    groups = [_group(segment, result, stack, seg) for segment in segments]
+    # A viewer opens a report on its first group.
+    index_first = sorted(segments, key=lambda segment: not (segment.lesion and segment.lesion.is_index))
+    groups = [_group(segment, result, stack, seg) for segment in index_first]
     levels = [result.mask_evidence] if result.mask_evidence else []
     evaluations = [
         *(content.code(codes.EVIDENCE, codes.EVIDENCE_LEVELS[level]) for level in levels),

@@ -12,7 +12,7 @@ from hepacs.codes import Code
 from hepacs.result import Diameter, Lesion, Result
 from hepacs_workers.boxes import bounding_box
 from hepacs_workers.reports import concepts
-from hepacs_workers.volume import Segmentation
+from hepacs_workers.volume import LIVER, Segmentation
 
 Colour = tuple[int, int, int]
 
@@ -71,7 +71,7 @@ def widest_slice(labels: NDArray[np.uint8]) -> int:
 
 def _inside_liver(labels: NDArray[np.uint8]) -> Diameter:
     index = widest_slice(labels)
-    depth = ndimage.distance_transform_cdt(labels[index])
+    depth = ndimage.distance_transform_cdt(labels[index] == LIVER)
     row, column = map(float, np.unravel_index(depth.argmax(), depth.shape))
     return Diameter(slice_index=index, start=(column, row), end=(column, row))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pydicom
 from pydicom.dataset import Dataset
 from pydicom.errors import InvalidDicomError
+from pydicom.uid import generate_uid
 
 from hepacs import identity
 from hepacs.errors import InputError
@@ -43,6 +44,9 @@ def write_verified_copy(
     for element in report.iterall():
         if element.keyword == "TextValue" and element.value in (DISCLAIMER, UNVERIFIED_IN_BRIEF):
             element.value = element.value.replace("Unverified machine output", verified)
+        elif element.keyword == "UID" and element.value != identity.DEVICE_UID:
+            # The tracking UID: under the old one, OHIF would draw the unverified text beside this.
+            element.value = generate_uid(None)
     return save(report, target)
 
 

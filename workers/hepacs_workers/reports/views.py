@@ -15,6 +15,7 @@ _PLANES = (
     ("coronal", (1, 0, 0), (0, 0, -1), "RH"),
     ("axial", (1, 0, 0), (0, 1, 0), "RA"),
 )
+_STRAIGHT = np.cos(np.radians(15))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class View:
     @property
     def name(self) -> str:
         plane = _PLANES[self._facing][0]
+        if abs(self._normal[self._facing]) < _STRAIGHT:
+            plane = f"oblique {plane}"
         if self.axis:
             return f"{plane} reformat"
         return f"{plane} slice {self.index + 1} of {self.geometry.shape[0]}"

@@ -1,0 +1,59 @@
+import subprocess
+import sys
+import uuid
+
+import pydicom
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydicom.uid import generate_uid
+
+from hepacs.identity import is_own_output, is_own_uid, new_uid
+from tests.support.servers import program
+
+
+def test_our_uids_are_uuids_that_we_know_again():
+    uid = new_uid()
+    assert is_own_uid(uid)
+    assert uuid.UUID(int=int(uid.removeprefix("2.25."))).version == 8
+    assert not is_own_uid(generate_uid(None))
+
+
+@given(st.text() | st.integers().map("2.25.{}".format))
+def test_no_other_text_is_our_uid(text):
+    assert not is_own_uid(text)
+
+
+@pytest.mark.parametrize("name", ["seg", "measurements", "decision", "report", "summary"])
+@pytest.mark.parametrize("rewritten", [{}, {"SOPInstanceUID": "1.2.3"}, {"ManufacturerModelName": "Archive"}])
+def test_ours_is_known_after_a_pacs_has_rewritten_it(first_day, name, rewritten, tmp_path):
+    subprocess.run(
+        [program("dcmconv"), "+ti", first_day.folder / f"{name}.dcm", tmp_path / "back.dcm"], check=True
+    )
+    back = pydicom.dcmread(tmp_path / "back.dcm")
+    assert "HEPACS" not in back.file_meta.ImplementationVersionName
+    back.update({"PatientID": "coerced"} | rewritten)
+    assert is_own_output(back)
+
+
+def test_a_header_alone_is_enough_while_it_has_our_uid(first_day):
+    assert is_own_output(pydicom.dcmread(first_day.folder / "seg.dcm", stop_before_pixels=True))
+
+
+@pytest.mark.parametrize("rewritten", [{}, {"SOPInstanceUID": "1.2.3"}])
+def test_a_corrected_mask_is_the_persons_though_the_editor_kept_our_header(first_day, rewritten):
+    seg = first_day.read("seg")
+    seg.PixelData = b"\x01" + seg.PixelData[1:]
+    seg.update(rewritten)
+    assert not is_own_output(seg)
+
+
+def test_a_mask_saved_unchanged_by_an_editor_is_the_persons(first_day):
+    seg = first_day.read("seg")
+    seg.update({"SOPInstanceUID": generate_uid(), "ManufacturerModelName": "Slicer"})
+    assert not is_own_output(seg)
+
+
+def test_the_listener_can_import_it_cheaply():
+    code = "import sys, hepacs.identity; sys.exit(bool({'pydicom', 'numpy'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
