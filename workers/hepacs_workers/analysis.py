@@ -90,7 +90,7 @@ def analyse(request: Request, tools: Tools) -> Analysis:
             raise NeedsReview("The active segmenter was trained on generated scans, and is not for patients.")
         if concerns:
             raise NeedsReview(" ".join(concern.reason for concern in concerns))
-        result = Result(status=Status.DONE, **known, **findings(scan, request, tools))
+        result = Result(status=Status.DONE, **known, **_findings(scan, request, tools))
     except NeedsReview as doubt:
         result = Result(status=Status.NEEDS_REVIEW, reason=str(doubt), **known)
     return Analysis(
@@ -107,7 +107,7 @@ def _corrected(path: Path, stack: Stack, volume: Volume, tools: Tools) -> Segmen
     return from_person(mask)
 
 
-def findings(scan: Scan, request: Request, tools: Tools) -> dict[str, Any]:
+def _findings(scan: Scan, request: Request, tools: Tools) -> dict[str, Any]:
     """The fields of a result that follow from a mask which has passed its checks."""
     segmentation, source = scan.segmentation, scan.stack.source()
     with tools.stage("measure"):

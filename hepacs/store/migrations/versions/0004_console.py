@@ -151,7 +151,8 @@ def _create_views(postgresql: bool) -> None:
     views = {
         "v1_jobs": """
             SELECT jobs.id AS job_id, status, reason, sender, patient_id, issuer, patient_name,
-                accession_number, study_instance_uid, date AS study_date, created_at AS received_at, updated_at
+                accession_number, study_instance_uid, date AS study_date,
+                created_at AS received_at, updated_at
             FROM jobs JOIN studies ON studies.id = jobs.study_id""",
         "v1_results": f"""
             SELECT id AS result_id, job_id, is_current, version, status, created_at, signed_by, signed_at,
