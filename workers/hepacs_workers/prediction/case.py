@@ -48,6 +48,14 @@ class ScanEvidence:
         ]
 
 
+def model_features(features: Features) -> dict[str, float | None]:
+    """The features as models read them. Where the lesion has one grey level, only its shape is defined."""
+    return {
+        name: None if name.partition("_")[0] in features.degenerate and "_shape_" not in name else value
+        for name, value in features.values.items()
+    }
+
+
 class Case:
     """`record` holds what was recorded, then what the mask adds, then the scores that follow from both.
 
@@ -57,7 +65,7 @@ class Case:
     def __init__(self, record: ClinicalRecord, scan: ScanEvidence | None = None) -> None:
         self.scan = scan
         self.record = scores.with_scores(record.filled_with(scan.findings() if scan else []))
-        self.features = scan.features if scan else None
+        self.features = model_features(scan.features) if scan and scan.features else {}
         self._used: set[str] = set()
 
     @property
@@ -68,7 +76,7 @@ class Case:
         """A clinical variable or a radiomic feature as a model reads it; None where it is not known."""
         if name in self.record.values:
             return self.record.span(name)
-        value = self.features.values.get(name) if self.features else None
+        value = self.features.get(name)
         return None if value is None else Span(value, value)
 
     def evidence(self, own: Evidence, *names: str) -> Evidence:

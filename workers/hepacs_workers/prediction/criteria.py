@@ -26,7 +26,7 @@ def recommend_by_criteria(case: Case) -> Recommendation:
         choice, grounds = Choice.PROVISIONAL_AR, f"The image suggests: {_listed(met)}."
     elif border.answer == satellites.answer == "no":
         choice = Choice.PROVISIONAL_NAR
-        grounds = "Neither an unclear border nor satellite foci were seen; a reader has yet to confirm all three criteria."
+        grounds = "No unclear border and no satellite foci were seen. A reader has yet to settle all three."
     else:
         unknown = [criterion for criterion in criteria if criterion.answer == "unknown"]
         choice, grounds = (

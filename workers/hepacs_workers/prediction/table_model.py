@@ -53,6 +53,7 @@ def open_session(onnx: bytes) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.log_severity_level = 3  # Errors only: it warns of every constant that the converter left unused.
     return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
 
 
@@ -89,22 +90,21 @@ class TableModel:
         manifest, settings = self.bundle.manifest, self.settings
         if manifest.evidence is Evidence.SIMULATED and not case.generated:
             return "trained on generated outcomes, so never used for a real patient"
-        if manifest.radiomics_settings is None or case.scan is None or case.features is None:
+        if manifest.radiomics_settings is None or case.scan is None or case.scan.features is None:
             return None
         source = case.scan.source
         if source.modality != settings.modality:
             return f"trained on {settings.modality}, and this scan is {source.modality}"
         if (contrast := contrast_kind(source.modality, source.contrast)) != settings.contrast:
             return f"trained with {settings.contrast} contrast, and this scan's is {contrast}"
-        trained, now = manifest.radiomics_settings, case.features.settings
+        trained, now = manifest.radiomics_settings, case.scan.features.settings
         if changed := sorted(key for key in {*trained, *now} if trained.get(key) != now.get(key)):
             return f"trained with other radiomics settings ({', '.join(changed)})"
         return None
 
     def missing(self, case: Case) -> list[str]:
         """The inputs that nobody has given. A feature that came out undefined is not among them."""
-        features = case.features.values if case.features else {}
-        return [name for name in self.inputs if name not in case.record.values and name not in features]
+        return [name for name in self.inputs if name not in case.record.values and name not in case.features]
 
     def read(self, case: Case) -> Columns:
         """The patient's one row. Raises InputError for a value that the model cannot speak for."""

@@ -38,6 +38,10 @@ class Horizon(NamedTuple):
         return (self.endpoint, other.endpoint) == ("RFS", "OS") and other.months <= self.months and comparable
 
 
+def horizons_of(operation: Operation) -> list[Horizon]:
+    return [Horizon("OS", 36, operation), *(Horizon("RFS", months, operation) for months in (12, 24, 36))]
+
+
 def keep_in_order(horizons: Sequence[Horizon], survival: Floats) -> Floats:
     """The nearest figures that never rise with time, with RFS then held at or below OS.
 

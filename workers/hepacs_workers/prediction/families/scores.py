@@ -53,7 +53,7 @@ def _size_conflict(case: Case, scan: ScanEvidence) -> list[Finding]:
             family=_FAMILY,
             name="size_conflict",
             label="Check the tumour's size",
-            value=f"{recorded} is on record and was used, but the outline measures {wording.length(longest_mm)}",
+            value=f"{recorded} is on record and was used; the outline measures {wording.length(longest_mm)}",
             evidence=weakest(Evidence.PUBLISHED, scan.mask_evidence),
         )
     ]

@@ -1,0 +1,1 @@
+"""Training the ensembles that choose a resection and estimate survival after it."""

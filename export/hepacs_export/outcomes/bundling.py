@@ -1,0 +1,149 @@
+"""Writing fitted ensembles as a bundle that a worker can run, with its card."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from hepacs import wording
+from hepacs.bundle import Bundle, Manifest, ModelInput, TrainingData
+from hepacs.evidence import Evidence
+from hepacs.result import DISCLAIMER
+from hepacs_export.outcomes.cohort import CohortInfo
+from hepacs_export.outcomes.dataset import Dataset
+from hepacs_export.outcomes.fitting import Ensemble, Variant
+from hepacs_export.outcomes.onnx_export import export_vote
+from hepacs_workers.prediction.table_model import Head, TableSettings, contrast_kind, label_of, unit_of
+from hepacs_workers.prediction.targets import DECISION, FAMILY, Horizon
+
+_LIBRARIES = ("hepacs", "numpy", "scikit-learn", "imbalanced-learn", "skl2onnx", "onnx")
+_PURPOSES = {
+    "DeepDMLR": "The probability that the site's surgeons choose anatomical resection",
+    "DeepSPLR": "Overall survival 3 years after resection",
+    "DeepRPLR": "Survival without recurrence 1, 2 and 3 years after resection",
+}
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What all the bundles of one training share."""
+
+    version: str
+    evidence: Evidence
+    licence: str
+    training_data: list[TrainingData]
+    info: CohortInfo
+    limits: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A bundle's held-out figures, for its manifest and as a table for its card."""
+
+    figures: dict[str, Any]
+    method: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def head_title(head: str) -> str:
+    if head == DECISION:
+        return "AR or NAR"
+    horizon = Horizon.of(head)
+    after = "" if horizon.operation == "any" else f" after {horizon.operation}"
+    return f"{horizon.months // 12}-year {horizon.endpoint}{after}"
+
+
+def bundle_name(architecture: str, variant: Variant) -> str:
+    return f"{architecture.lower()}-{variant.name}"
+
+
+def write_bundle(
+    root: Path,
+    variant: Variant,
+    ensembles: Mapping[str, Ensemble],
+    data: Dataset,
+    provenance: Provenance,
+    measured: Measured,
+) -> Bundle:
+    """The first of `ensembles` names the bundle. All were fitted to `data`, so they share a scaling."""
+    first = next(iter(ensembles.values()))
+    exports = {head: export_vote(each.members, each.columns(data)) for head, each in ensembles.items()}
+    scaling, info = first.scaling, provenance.info
+    used = sorted({int(column) for ensemble in ensembles.values() for column in ensemble.inputs})
+    modality = info.modality if variant.radiomics else None
+    settings = TableSettings(
+        preference=variant.preference,
+        modality=modality,
+        contrast=contrast_kind(modality, info.contrast) if modality else None,
+        scaling={scaling.names[column]: scaling.column(column) for column in used},
+        heads={
+            head: Head(inputs=each.input_names, calibration=each.calibration)
+            for head, each in ensembles.items()
+        },
+    )
+    manifest = Manifest(
+        family=FAMILY,
+        name=bundle_name(first.architecture, variant),
+        version=provenance.version,
+        description=f"{first.architecture}: {_PURPOSES[first.architecture].lower()}",
+        evidence=provenance.evidence,
+        licence=provenance.licence,
+        training_data=provenance.training_data,
+        inputs=[
+            ModelInput(name=name, unit=unit_of(name), low=scale.quantiles[0], high=scale.quantiles[-1])
+            for name, scale in settings.scaling.items()
+        ],
+        radiomics_settings=info.radiomics_settings if variant.radiomics else None,
+        settings=settings.model_dump(mode="json"),
+        performance=measured.figures | {"onnx_largest_gap": max(gap for _, gap in exports.values())},
+        libraries={library: version(library) for library in _LIBRARIES},
+    )
+    folder = root / manifest.name
+    folder.mkdir()
+    for head, (onnx, _) in exports.items():
+        (folder / f"{head}.onnx").write_bytes(onnx)
+    (folder / "CARD.md").write_text(_card(manifest, ensembles, provenance, measured), encoding="utf-8")
+    return Bundle.seal(folder, manifest)
+
+
+def _card(
+    manifest: Manifest, ensembles: Mapping[str, Ensemble], provenance: Provenance, measured: Measured
+) -> str:
+    inputs = [
+        (
+            label_of(each.name),
+            each.unit,
+            f"{wording.number(each.low or 0)} to {wording.number(each.high or 0)}",
+        )
+        for each in manifest.inputs
+    ]
+    members = [
+        (head_title(head), "; ".join(f"{name} ({setting})" for name, setting in ensemble.settings.items()))
+        for head, ensemble in ensembles.items()
+    ]
+    sources = [
+        (each.name, str(each.patients), each.citation, each.licence) for each in manifest.training_data
+    ]
+    blocks = [
+        f"# {manifest.name} {manifest.version}",
+        f"{manifest.description}. Evidence: {wording.evidence(manifest.evidence)}.",
+        f"{DISCLAIMER} Licence of the weights: {manifest.licence}.",
+        "## Inputs",
+        _table(("Input", "Unit", "Range in training"), inputs),
+        "## Members of each vote",
+        _table(("Output", "Members"), members),
+        "## Measured",
+        measured.method,
+        _table(measured.header, measured.rows),
+        "## Training data",
+        _table(("Cohort", "Patients used", "Source", "Licence"), sources),
+        "## Limits",
+        "\n".join(f"- {limit}" for limit in provenance.limits),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

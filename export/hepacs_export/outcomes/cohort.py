@@ -1,0 +1,211 @@
+"""The cohort table that training reads, and the JSON file beside it that says where its features came from.
+
+The table has a row for each patient: variables of the clinical vocabulary, follow-up among them, features
+under their PyRadiomics names, and optionally a `centre`.
+"""
+
+import datetime as dt
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from hepacs.clinical.headings import meaning_of
+from hepacs.clinical.record import ClinicalRecord
+from hepacs.clinical.selection import follow_up_of, record_of_row
+from hepacs.clinical.span import Span
+from hepacs.clinical.table import read_contents, summary_of
+from hepacs.clinical.variable import Kind
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.errors import InputError
+from hepacs.result import ClinicalInput, ContrastKind, Modality, Value
+from hepacs.tables import read_table, write_csv
+
+DAYS_A_MONTH = 30.4375
+_FEATURE = re.compile(r"[\w.-]+_(shape|shape2D|firstorder|glcm|glrlm|glszm|gldm|ngtdm)_\w+")
+_CENTRE = ("centre", "center")
+_FOLLOW_UP_COLUMNS = ("operation", "os_time [mo]", "death", "rfs_time [mo]", "recurrence")
+
+
+class CohortInfo(Value):
+    """The file beside the table: cohort.json for cohort.csv."""
+
+    format_version: Literal[1] = 1
+    generated: bool = Field(description="Any scan or outcome is generated, so the models are `simulated`.")
+    modality: Modality | None = None
+    contrast: ContrastKind = "unknown"
+    radiomics_settings: dict[str, Any] | None = Field(default=None, description="As in Features.settings.")
+    left_out: dict[str, int] = Field(default={}, description="Patients not in the table, by the reason.")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What was done and what followed, in months from the operation. None is unknown."""
+
+    operation: str | None = None
+    os_time: float | None = None
+    death: bool | None = None
+    rfs_time: float | None = None
+    recurrence: bool | None = None
+
+    @classmethod
+    def of(cls, follow_up: ClinicalRecord) -> "Outcome":
+        """From times where they are given, and else from dates. Raises InputError if they contradict."""
+        alive_until = _months_until(follow_up, "follow_up_date")
+        death, os_time = _event(follow_up, "death", "os_time", alive_until)
+        recurrence, rfs_time = _event(follow_up, "recurrence", "rfs_time", os_time)
+        # A month's grace, as the two times are often rounded differently.
+        if death and recurrence and os_time is not None and (rfs_time or 0) > os_time + 1:
+            raise InputError("the recurrence comes after the death")
+        return cls(follow_up.text("operation"), os_time, death, rfs_time, recurrence)
+
+    @property
+    def overall(self) -> tuple[float, bool] | None:
+        """The months to death or the last contact, and whether it was death."""
+        return None if self.os_time is None or self.death is None else (self.os_time, self.death)
+
+    @property
+    def recurrence_free(self) -> tuple[float, bool] | None:
+        """The same for recurrence or death, whichever came first."""
+        if self.recurrence is False and self.death:
+            return self.overall
+        if self.rfs_time is None or self.recurrence is None:
+            return None
+        return min(
+            self.rfs_time, self.os_time
+        ) if self.death and self.os_time else self.rfs_time, self.recurrence
+
+
+@dataclass(frozen=True)
+class Patient:
+    record: ClinicalRecord
+    """What was known before the operation."""
+    outcome: Outcome
+    features: Mapping[str, float | None] = field(default_factory=dict)
+    centre: str = ""
+    bands: Mapping[str, Span] = field(default_factory=dict)
+    """Values that a source gives only as lying between two limits."""
+
+
+@dataclass(frozen=True)
+class Cohort:
+    patients: list[Patient]
+    info: CohortInfo
+
+    @property
+    def feature_names(self) -> list[str]:
+        return list(dict.fromkeys(name for patient in self.patients for name in patient.features))
+
+
+def write_cohort(cohort: Cohort, path: Path) -> None:
+    """Write the table and the file beside it. Neither holds an identifier or a date."""
+    variables = [
+        variable
+        for variable in VARIABLES.values()
+        if variable.kind is not Kind.DATE and any(variable.name in p.record.values for p in cohort.patients)
+    ]
+    features = cohort.feature_names
+    headings = [f"{variable.name} [{variable.unit}]".removesuffix(" []") for variable in variables]
+    rows = (
+        [
+            patient.centre,
+            *(_cell(patient.record.values.get(variable.name)) for variable in variables),
+            *(_plain(value) for value in vars(patient.outcome).values()),
+            *(patient.features.get(name) for name in features),
+        ]
+        for patient in cohort.patients
+    )
+    with path.open("w", encoding="utf-8", newline="") as file:
+        write_csv(file, [_CENTRE[0], *headings, *_FOLLOW_UP_COLUMNS, *features], rows)
+    path.with_suffix(".json").write_text(cohort.info.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def read_cohort(path: Path) -> Cohort:
+    info, contents, table = (
+        _read_info(path.with_suffix(".json")),
+        read_contents(path),
+        read_table(path, meaning_of),
+    )
+    features = {
+        name: table.numbers(column) for column, name in enumerate(table.headings) if _FEATURE.fullmatch(name)
+    }
+    if features and (info.modality is None or info.radiomics_settings is None):
+        raise InputError(
+            f"{path.name} has radiomic features, so {path.stem}.json needs modality and radiomics_settings."
+        )
+    centre = next((column for column, name in enumerate(table.headings) if name.lower() in _CENTRE), None)
+    positions = {table.place(row): position for position, row in enumerate(table.rows)}
+    patients, faults, seen = [], contents.faults, dict[str, str]()
+    for row in contents.rows:
+        try:
+            if row.place not in positions:
+                raise InputError("a cohort is one sheet, and this is another")
+            if (
+                row.patient.patient_id
+                and (first := seen.setdefault(row.patient.patient_id, row.place)) != row.place
+            ):
+                raise InputError(f"the patient of {first} again; a cohort has one row for each patient")
+            position = positions[row.place]
+            patients.append(
+                Patient(
+                    record_of_row(row),
+                    Outcome.of(follow_up_of(row.observations)),
+                    {name: values[position] for name, values in features.items()},
+                    "" if centre is None else table.rows[position].cells[centre],
+                )
+            )
+        except InputError as error:
+            faults.append(f"{row.place}: {error}.")
+    if faults:
+        raise InputError(summary_of(faults))
+    return Cohort(patients, info)
+
+
+def _read_info(path: Path) -> CohortInfo:
+    try:
+        return CohortInfo.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise InputError(
+            f"{path.name} is missing beside the table. `hepacs cohort build` writes it. For clinical data of "
+            'real patients with no radiomics, it need only hold {"generated": false}.'
+        ) from None
+    except ValidationError as error:
+        problems = "; ".join(" ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors())
+        raise InputError(f"{path.name}: {problems}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path.name} is not UTF-8 text.") from None
+
+
+def _event(
+    follow_up: ClinicalRecord, event: str, time: str, free_until: float | None
+) -> tuple[bool | None, float | None]:
+    happened, months = follow_up.flag(event), follow_up.number(time)
+    if months is not None and happened and follow_up.values[time].comparator:
+        raise InputError(f"{time} is a bound, and the time of a {event} must be exact")
+    if (dated := _months_until(follow_up, f"{event}_date")) is not None:
+        if happened is False:
+            raise InputError(f"there is a {event}_date, but {event} is no")
+        return True, dated if months is None else months
+    return happened, free_until if months is None and happened is False else months
+
+
+def _months_until(follow_up: ClinicalRecord, name: str) -> float | None:
+    start, end = follow_up.text("operation_date"), follow_up.text(name)
+    if start is None or end is None:
+        return None
+    if end < start:
+        raise InputError(f"{name} comes before operation_date")
+    return round((dt.date.fromisoformat(end) - dt.date.fromisoformat(start)).days / DAYS_A_MONTH, 2)
+
+
+def _cell(known: ClinicalInput | None) -> str:
+    return f"{known.comparator}{_plain(known.value)}" if known else ""
+
+
+def _plain(value: float | bool | str | None) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.10g}" if isinstance(value, float) else str("" if value is None else value)

@@ -1,0 +1,111 @@
+"""A cohort as arrays: the patients whom the models would be used for, read as a worker would read them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hepacs.clinical.span import Span
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs_export.evaluation.bootstrap import Flags, Floats, Rows
+from hepacs_export.evaluation.survival import FollowUp, Labels, event_by
+from hepacs_export.outcomes.cohort import Patient
+from hepacs_workers.prediction.case import Case
+from hepacs_workers.prediction.eligibility import check_eligibility
+from hepacs_workers.prediction.targets import DECISION, Horizon
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Each value is a span from `low` to `high`, as `Scaling` takes them; an unknown one is infinite."""
+
+    names: Sequence[str]
+    low: Floats
+    high: Floats
+    follow_up: dict[str, FollowUp]
+    operation: NDArray[np.str_]
+    centre: NDArray[np.str_]
+
+    @classmethod
+    def of(cls, patients: Sequence[Patient], names: Sequence[str]) -> "Dataset":
+        spans = np.array([_spans(patient, names) for patient in patients]).reshape(
+            len(patients), len(names), 2
+        )
+        follow_up = {
+            "OS": _follow_up([patient.outcome.overall for patient in patients]),
+            "RFS": _follow_up([patient.outcome.recurrence_free for patient in patients]),
+        }
+        operation = np.array([patient.outcome.operation or "" for patient in patients], dtype=str)
+        centre = np.array([patient.centre for patient in patients], dtype=str)
+        return cls(names, spans[..., 0], spans[..., 1], follow_up, operation, centre)
+
+    def __len__(self) -> int:
+        return len(self.low)
+
+    def __getitem__(self, rows: Rows | Flags) -> "Dataset":
+        follow_up = {endpoint: times[rows] for endpoint, times in self.follow_up.items()}
+        return Dataset(
+            self.names, self.low[rows], self.high[rows], follow_up, self.operation[rows], self.centre[rows]
+        )
+
+    def with_columns(self, names: Sequence[str]) -> "Dataset":
+        columns = [self.names.index(name) for name in names]
+        return replace(self, names=names, low=self.low[:, columns], high=self.high[:, columns])
+
+    @property
+    def known(self) -> Flags:
+        return np.isfinite(self.low)
+
+    @property
+    def is_clinical(self) -> Flags:
+        return np.array([name in VARIABLES for name in self.names], dtype=bool)
+
+    def labels(self, head: str) -> Labels:
+        """What a head is to predict. Patients who had the other operation have no weight."""
+        if head == DECISION:
+            return Labels(self.operation == "AR", (self.operation != "").astype(float))
+        horizon = Horizon.of(head)
+        follow_up = self.follow_up[horizon.endpoint]
+        concerned = follow_up.known & ((self.operation == horizon.operation) | (horizon.operation == "any"))
+        yes, weight = np.zeros(len(self), dtype=bool), np.zeros(len(self))
+        # Each centre loses patients in its own way.
+        for centre in np.unique(self.centre[concerned]):
+            rows = concerned & (self.centre == centre)
+            labels = event_by(follow_up[rows], horizon.months)
+            yes[rows], weight[rows] = labels.yes, labels.weight
+        return Labels(yes, weight)
+
+
+def eligible(patients: Sequence[Patient]) -> tuple[list[Patient], Counter[str]]:
+    """Those whom a worker would give a figure for, and a count of the others by their first reason."""
+    kept, left_out = [], Counter[str]()
+    for patient in patients:
+        if exclusions := check_eligibility(Case(patient.record)).exclusions:
+            left_out[exclusions[0]] += 1
+        else:
+            kept.append(patient)
+    return kept, left_out
+
+
+def stratified_folds(strata: Sequence[NDArray], count: int) -> list[Flags]:
+    """For each fold, who is held out. Like patients are dealt out in turn, so rare events are shared."""
+    shuffled = np.random.default_rng(0).permutation(len(strata[0]))
+    fold = np.argsort(np.lexsort([shuffled, *reversed(strata)])) % count
+    return [fold == number for number in range(count)]
+
+
+def _spans(patient: Patient, names: Sequence[str]) -> list[tuple[float, float]]:
+    case = Case(patient.record)
+
+    def span_of(name: str) -> Span | None:
+        value = patient.features.get(name)
+        return Span(value, value) if value is not None else patient.bands.get(name) or case.span(name)
+
+    return [(span.low, span.high) if span else (-np.inf, np.inf) for span in map(span_of, names)]
+
+
+def _follow_up(outcomes: Sequence[tuple[float, bool] | None]) -> FollowUp:
+    months, event = np.array([outcome or (np.nan, False) for outcome in outcomes]).reshape(-1, 2).T
+    return FollowUp(months, event.astype(bool))

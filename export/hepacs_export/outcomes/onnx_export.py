@@ -1,0 +1,59 @@
+"""From scikit-learn to ONNX, refused unless both give the same probabilities."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from skl2onnx import convert_sklearn
+from skl2onnx.common.data_types import FloatTensorType
+from sklearn.ensemble import VotingClassifier
+
+from hepacs.errors import HepacsError
+from hepacs_workers.prediction.table_model import Columns, open_session, run_classifier
+
+PARITY_TOLERANCE = 1e-5
+
+
+def export_vote(members: Mapping[str, Any], columns: Columns) -> tuple[bytes, float]:
+    """The soft vote of fitted members as one graph, and the largest gap of it or of any member alone."""
+    vote = VotingClassifier(list(members.items()), voting="soft", flatten_transform=False)
+    vote.estimators_, vote.classes_ = list(members.values()), np.array([0, 1])
+    rows = np.concatenate([columns, *(_at_splits(member, columns) for member in members.values())])
+    gaps = [export_classifier(member, rows, name)[1] for name, member in members.items()]
+    onnx, gap = export_classifier(vote, rows, "vote")
+    return onnx, max(gap, *gaps)
+
+
+def export_classifier(classifier: Any, rows: Columns, name: str) -> tuple[bytes, float]:
+    """The graph, and the largest gap between its probabilities and scikit-learn's on `rows`."""
+    with warnings.catch_warnings():
+        # The converter reads attributes of an SVM that scikit-learn has deprecated.
+        warnings.simplefilter("ignore", FutureWarning)
+        graph = convert_sklearn(
+            classifier,
+            "classifier",
+            [("columns", FloatTensorType([None, rows.shape[1]]))],
+            options={id(classifier): {"zipmap": False}},
+            target_opset={"": 17, "ai.onnx.ml": 3},
+        )
+    graph.opset_import.sort(key=lambda opset: opset.domain)
+    onnx = graph.SerializeToString()
+    gap = float(np.abs(run_classifier(open_session(onnx), rows) - classifier.predict_proba(rows)).max())
+    if not gap <= PARITY_TOLERANCE:
+        raise HepacsError(
+            f"The ONNX export of the {name} differs from scikit-learn by {gap:.1e}, so it is refused."
+        )
+    return onnx, gap
+
+
+def _at_splits(member: Any, columns: Columns) -> Columns:
+    """For each split of a tree, a patient who reaches it, moved onto it and to the float32 on either side."""
+    if not hasattr(member, "tree_"):
+        return columns[:0]
+    nodes = np.flatnonzero(member.tree_.feature >= 0)
+    rows = np.repeat(columns[member.decision_path(columns).toarray()[:, nodes].argmax(axis=0)], 3, axis=0)
+    threshold = member.tree_.threshold[nodes].astype(np.float32)
+    nearby = np.c_[np.nextafter(threshold, -np.inf), threshold, np.nextafter(threshold, np.inf)]
+    rows[np.arange(len(rows)), np.repeat(member.tree_.feature[nodes], 3)] = nearby.ravel()
+    return rows

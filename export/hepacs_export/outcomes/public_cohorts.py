@@ -1,0 +1,238 @@
+"""The seven public resection cohorts behind the shipped models, each read from its authors' own columns."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hepacs.bundle import TrainingData
+from hepacs.clinical.observation import Observation
+from hepacs.clinical.record import ClinicalRecord
+from hepacs.clinical.span import Span
+from hepacs.clinical.values import read_value
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.errors import InputError
+from hepacs.tables import read_table
+from hepacs_export.outcomes.cohort import DAYS_A_MONTH, Outcome, Patient
+
+Rows = list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class PublicCohort:
+    file: str
+    read: Callable[[Rows], Iterable[Patient]]
+    source: TrainingData
+
+
+def read_public_cohorts(folder: Path) -> list[Patient]:
+    patients = []
+    for cohort in PUBLIC_COHORTS:
+        path = folder / cohort.file
+        if not path.is_file():
+            raise InputError(
+                f"{folder} has no {cohort.file}. docs/training.md lists the files that are needed."
+            )
+        try:
+            read = list(cohort.read(read_table(path).records()))
+        except (KeyError, ValueError) as error:
+            raise InputError(f"{cohort.file} is not the table of {cohort.source.name}: {error}.") from None
+        patients += [replace(patient, centre=cohort.source.name) for patient in read]
+    return patients
+
+
+def _patient(outcome: Outcome, **values: str | float | bool | Span | None) -> Patient:
+    """Each value as a clinical table would give it, in the vocabulary's unit. A Span is a band."""
+    bands = {name: value for name, value in values.items() if isinstance(value, Span)}
+    readings = (
+        read_value([VARIABLES[name]], str(value), VARIABLES[name].unit, decimal_mark=".")
+        for name, value in values.items()
+        if value is not None and name not in bands
+    )
+    known = (
+        Observation(each.variable.name, each.value, "table", each.comparator) for each in readings if each
+    )
+    return Patient(ClinicalRecord().filled_with(each.as_input() for each in known), outcome, bands=bands)
+
+
+def _outcome(
+    os_time: str, death: str, rfs_time: str = "", recurrence: str = "", months: float = 1
+) -> Outcome:
+    """`months` is the length of the source's unit of time."""
+    overall = Outcome(None, float(os_time) * months, death == "1")
+    if not rfs_time:
+        return overall
+    return replace(overall, rfs_time=float(rfs_time) * months, recurrence=recurrence == "1")
+
+
+def _gao(rows: Rows) -> Iterator[Patient]:
+    for row in rows:
+        # The headings hold legends, double spaces and full-width brackets.
+        cell = {" ".join(heading.split("(")[0].split()[:2]): value for heading, value in row.items()}
+        yield _patient(
+            _outcome(
+                cell["Overall survial"], cell["Survial"], cell["Recurrence-free survival"], cell["Recurrence"]
+            ),
+            age=cell["Age"],
+            sex=cell["Gender"],
+            cirrhosis=cell["Liver cirrhosis"],
+            tumour_size=cell["Tumor size"],
+            tumour_count=cell["Tumor number"],
+            afp={heading.split()[0]: value for heading, value in row.items()}["Preoperative"],
+            macrovascular_invasion=cell["Tumor thrombus"],
+            nodal_metastasis=cell["Lymph node"],
+        )
+
+
+def _gse14520(rows: Rows) -> Iterator[Patient]:
+    for row in rows:
+        yield _patient(
+            _outcome(
+                row["Survival months"], row["Survival status"], row["Recurr months"], row["Recurr status"]
+            ),
+            age=row["Age"],
+            sex=row["Gender"],
+            cirrhosis=row["Cirrhosis"],
+            tumour_size={"small": "<=5", "large": ">5"}.get(row["Main Tumor Size (>/<=5 cm)"]),
+            tumour_count={"N": "1", "Y": ">=2"}[row["Multinodular"]],
+            afp={"low": "<=300", "high": ">300"}.get(row["AFP (>/<=300ng/ml)"]),
+            macrovascular_invasion=row["BCLC staging"] == "C" or None,
+        )
+
+
+def _asaur(rows: Rows) -> Iterator[Patient]:
+    # Its vascular invasion may be microscopic, so it excludes nobody.
+    for row in rows:
+        yield _patient(
+            _outcome(row["OS"], row["Death"], row["RFS"], row["Recurrence"]),
+            age=row["Age"],
+            sex={"1": "male", "0": "female"}[row["Gender"]],
+            cirrhosis=row["Cirrhosis"],
+            tumour_size={"1": "<=5", "2": ">5"}[row["Tumorsize"]],
+            tumour_count={"1": "1", "2": ">=2"}[row["Tumormultiplicity"]],
+            afp={"1": "<=25", "2": ">25"}[row["AFP"]],
+        )
+
+
+def _mengchao(rows: Rows) -> Iterator[Patient]:
+    ages: dict[str, str | Span] = {"<40": "<40", "40~60": Span(40, 60), ">60": ">60"}
+    sizes: dict[str, str | Span] = {"<5": "<5", "5~10": Span(math.nextafter(5, 6), 10), ">10": ">10"}
+    for row in rows:
+        yield _patient(
+            _outcome(row["OS.time"], row["OS"], row["RFS.time"], row["RFS"]),
+            age=ages[row["Age"]],
+            sex=row["Gender"],
+            cirrhosis=row["Cirrhosis"] != "No",
+            tumour_size=sizes[row["Tumor.size"]],
+            tumour_count=row["Tumor.number"],
+            # The source states no cut-off; 20 ng/mL is the usual one.
+            afp={"Negative": "<=20", "Positive": ">20"}[row["AFP.concentration"]],
+            portal_vein_invasion=row["PVTT"],
+        )
+
+
+def _liri(rows: Rows) -> Iterator[Patient]:
+    for row in rows:
+        if row["Historogical..type"] != "HCC":
+            continue
+        veins = [int(row["Portal.vein.invasion"]), int(row["Hepatic.vein.invasion"])]
+        invades = any([*veins, int(row["Hepatic.artery.invasion"]), int(row["Bile.duct.invasion"])])
+        size = float(row["Tumor.size..mm."]) / 10
+        # The Japanese T is one more than the count of: over 2 cm, any invasion, several tumours.
+        several = int(row["T"]) - 1 - (size > 2) - invades
+        died = "1" if row["donor_vital_status"] == "deceased" else "0"
+        yield _patient(
+            _outcome(row["donor_survival_time"], died, months=1 / DAYS_A_MONTH),
+            age=row["donor_age_at_diagnosis"],
+            sex=row["donor_sex"],
+            cirrhosis=row["Liver.fibrosisc"] == "4",
+            tumour_size=size,
+            tumour_count={0: "1", 1: ">=2"}.get(several),
+            macrovascular_invasion=max(veins) >= 2,
+            metastasis=row["N"] != "0" or row["M"] != "0",
+        )
+
+
+def _gse76427(rows: Rows) -> Iterator[Patient]:
+    # Size and number are known only as far as the stages imply them.
+    for row in rows:
+        tnm, bclc = row["tnm_staging_clinical"], row["bclc_staging"]
+        yield _patient(
+            _outcome(row["duryears_os"], row["event_os"], row["duryears_rfs"], row["event_rfs"], months=12),
+            age=row["age"],
+            sex={"1": "male", "2": "female"}[row["gender"]],
+            tumour_size="<=2" if bclc == "0" else ">5" if tnm == "IIIA" else None,
+            tumour_count={"I": "1", "IIIA": ">=2"}.get(tnm),
+            macrovascular_invasion=bclc == "C" or tnm == "IIIB" or None,
+            metastasis=tnm.startswith("IV") or None,
+        )
+
+
+def _sysucc(rows: Rows) -> Iterator[Patient]:
+    first_visits = {row["ID"]: row for row in reversed(rows)}
+    for row in reversed(first_visits.values()):
+        # In this table a zero stands for a missing time, age or AFP.
+        if row["Resection"] == "1" and float(row["OStime_day"]) > 0:
+            count = row["Amount.of.Hepatic.Lesions"]
+            yield _patient(
+                _outcome(row["OStime_day"], row["Status_of_death"], months=1 / DAYS_A_MONTH),
+                age=float(row["Age"]) or None,
+                tumour_size=float(row["Largest.Diameter.of.Hepatic.Lesions"]) / 10,
+                tumour_count=">=4" if count == "4" else count,
+                afp=float(row["AFP"]) or None,
+                child_pugh=row["Child_pugh_score"],
+                macrovascular_invasion=row["Vascular.Invasion"],
+                nodal_metastasis=row["Local.Lymph.Node.Metastasis"],
+                distant_metastasis=row["Distant.Metastasis"],
+            )
+
+
+def _cohort(
+    name: str, file: str, read: Callable[[Rows], Iterable[Patient]], citation: str, licence: str
+) -> PublicCohort:
+    return PublicCohort(file, read, TrainingData(name=name, citation=citation, licence=licence))
+
+
+_UNSTATED = "not stated"
+PUBLIC_COHORTS = (
+    _cohort(
+        "Gao",
+        "resection_gao2019.csv",
+        _gao,
+        "Gao Q et al., Cell 2019, doi:10.1016/j.cell.2019.08.052",
+        _UNSTATED,
+    ),
+    _cohort(
+        "GSE14520",
+        "resection_gse14520.csv",
+        _gse14520,
+        "Roessler S et al., Cancer Res 2010;70:10202",
+        _UNSTATED,
+    ),
+    _cohort(
+        "asaur", "resection_asaur.csv", _asaur, "Li L et al., PLoS One 2014;9:e110064; R package asaur", "CC0"
+    ),
+    _cohort(
+        "Mengchao",
+        "resection_mengchao2023.csv",
+        _mengchao,
+        "Mengchao Hepatobiliary Hospital, Integrated omics landscape of hepatocellular carcinoma suggests "
+        "proteomic subtypes for precision therapy, PMC10783603",
+        "MIT",
+    ),
+    _cohort(
+        "LIRI-JP",
+        "resection_icgc_liri_jp.csv",
+        _liri,
+        "Fujimoto A et al., Nat Genet 2016;48:500; ICGC",
+        _UNSTATED,
+    ),
+    _cohort("GSE76427", "resection_gse76427.csv", _gse76427, "Grinchuk et al. 2018; GEO GSE76427", _UNSTATED),
+    _cohort(
+        "SYSUCC",
+        "treatment_sysucc.csv",
+        _sysucc,
+        "Shen L et al., Nat Commun 2018, doi:10.1038/s41467-018-04633-7; R package SurvivalPath",
+        "MIT",
+    ),
+)

@@ -1,0 +1,246 @@
+"""The nine ensembles on a site's own cohort: checking it, training, measuring, and writing the bundles."""
+
+import datetime as dt
+import json
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from hepacs.bundle import Bundle, TrainingData
+from hepacs.clinical.vocabulary import RESECTION_BASELINE
+from hepacs.errors import InputError
+from hepacs.evidence import Evidence
+from hepacs_export.evaluation.bootstrap import Interval
+from hepacs_export.evaluation.calibration import brier_score
+from hepacs_export.evaluation.discrimination import auc
+from hepacs_export.outcomes.architectures import comparators
+from hepacs_export.outcomes.bundling import Measured, Provenance, bundle_name, head_title, write_bundle
+from hepacs_export.outcomes.cohort import Cohort, Patient
+from hepacs_export.outcomes.dataset import Dataset, eligible, stratified_folds
+from hepacs_export.outcomes.fitting import Variant
+from hepacs_export.outcomes.validation import Plan, Predictions, Track, Trained, train
+from hepacs_workers.prediction.table_model import contrast_kind
+from hepacs_workers.prediction.targets import DECISION, Horizon, horizons_of
+
+HEADS = (DECISION, *(horizon.head for horizon in (*horizons_of("AR"), *horizons_of("NAR"))))
+RADIOMICS_CLINICAL = Variant("radiomics-clinical", 2, radiomics=True, screened_clinical=True)
+RADIOMICS = Variant("radiomics", 1, radiomics=True)
+CLINICAL = Variant("clinical", 0, screened_clinical=True)
+CANDIDATES = (*RESECTION_BASELINE, "sex", "hepatitis_b", "alt", "alp", "tumour_size", "tumour_count")
+"""What screening may choose from. The surgeons' criteria are not here: they would give the decision away."""
+LEAST_EVENTS = 15
+LEAST_RECORDED = 0.8
+_LIMITS = (
+    "DeepDMLR imitates the site's surgeons. It does not show which operation is better.",
+    "Survival after each operation describes the patients who had it, not the effect of choosing it.",
+    "The manifest holds quantiles of each input, and an SVM holds scaled inputs of some training patients. "
+    "Neither has identifiers, but treat the bundle as patient data.",
+)
+
+
+@dataclass(frozen=True)
+class Study:
+    """A cohort that is fit to train on, and what to train."""
+
+    cohort: Cohort
+    data: Dataset
+    variants: list[Variant]
+    left_out: Counter[str]
+    unused_columns: list[str]
+    external: Dataset | None
+
+    @classmethod
+    def of(cls, cohort: Cohort, external: Cohort | None = None) -> "Study":
+        """Raises InputError, before any training, if the cohort is too small or the two do not match."""
+        patients, left_out = _usable(cohort)
+        offered = Dataset.of(patients, [*CANDIDATES, *cohort.feature_names])
+        _require_events(offered)
+        _require_distinct(patients)
+        data = offered.with_columns(_informative(offered))
+        unused = [name for name, seen in zip(offered.names, offered.known.any(axis=0), strict=True) if seen]
+        clinical, radiomics = data.is_clinical.any(), not data.is_clinical.all()
+        variants = [
+            variant
+            for variant in (RADIOMICS_CLINICAL, RADIOMICS, CLINICAL)
+            if (clinical or not variant.screened_clinical) and (radiomics or not variant.radiomics)
+        ]
+        if not variants:
+            raise InputError(f"No input varies and is recorded for {LEAST_RECORDED:.0%} of the patients.")
+        info = cohort.info
+        if radiomics and info.modality and contrast_kind(info.modality, info.contrast) == "unknown":
+            raise InputError(
+                "A radiomics model needs the kind of contrast agent: set `contrast` beside the table."
+            )
+        outside = _external(external, cohort, data) if external else None
+        return cls(
+            cohort, data, variants, left_out, [name for name in unused if name not in data.names], outside
+        )
+
+
+@dataclass(frozen=True)
+class SiteTraining:
+    study: Study
+    folds: int
+    trained: Trained
+    external: dict[str, Predictions]
+    bundles: list[Bundle]
+    refused: list[str]
+    """The bundles that did no better than chance, and so were not written."""
+
+
+def train_site(
+    study: Study, out: Path, folds: int, compare: bool, processes: int, track: Track
+) -> SiteTraining:
+    data = study.data
+    plan = Plan(HEADS, study.variants, comparators() if compare else (), processes=processes)
+    statuses = [labels.yes + 2 * labels.known for labels in map(data.labels, HEADS)]
+    trained = train(data, plan, stratified_folds(statuses, folds), track)
+    external = {v.name: trained.predict(v.name, study.external) for v in study.variants if study.external}
+    provenance = _provenance(study)
+    bundles, refused, figures = [], [], {}
+    for variant in study.variants:
+        ensembles = trained.ensembles[variant.name]
+        for architecture in dict.fromkeys(ensemble.architecture for ensemble in ensembles.values()):
+            own = {head: each for head, each in ensembles.items() if each.architecture == architecture}
+            measured = _measure(
+                study, list(own), folds, trained.held_out[variant.name], external.get(variant.name)
+            )
+            figures[bundle_name(architecture, variant)] = measured.figures
+            if not _beats_chance(data, list(own), trained.held_out[variant.name]):
+                refused.append(bundle_name(architecture, variant))
+                continue
+            # A survival bundle carries the decision too, to tell whether like patients had each operation.
+            with_decision = own | {DECISION: ensembles[DECISION]}
+            bundles.append(write_bundle(out, variant, with_decision, data, provenance, measured))
+    (out / "figures.json").write_text(json.dumps(figures, indent=1) + "\n", encoding="utf-8")
+    return SiteTraining(study, folds, trained, external, bundles, refused)
+
+
+def auc_of(data: Dataset, head: str, predictions: Predictions) -> Interval | None:
+    """None where there are too few patients of either class, as in a small external cohort."""
+    labels = data.labels(head)
+    return auc(labels, predictions[head][:, 0]) if min(labels.counts) >= 2 else None
+
+
+def _usable(cohort: Cohort) -> tuple[list[Patient], Counter[str]]:
+    patients, left_out = eligible(cohort.patients)
+    operated = [patient for patient in patients if patient.outcome.operation]
+    left_out["the kind of operation is not recorded"] = len(patients) - len(operated)
+    return operated, left_out + Counter(cohort.info.left_out)
+
+
+def _require_events(data: Dataset) -> None:
+    if not len(data):
+        raise InputError("No eligible patient has an `operation`, which is AR or NAR.")
+    counts = {head: data.labels(head).counts for head in HEADS}
+    fewest = min(min(pair) for pair in counts.values())
+    if fewest >= LEAST_EVENTS:
+        return
+    short = [
+        f"  {head_title(head)}: {yes} {'AR' if head == DECISION else 'with the event'}, "
+        f"{no} {'NAR' if head == DECISION else 'known to be free of it'}"
+        for head, (yes, no) in counts.items()
+        if min(yes, no) < LEAST_EVENTS
+    ]
+    advice = (
+        f"At these rates that takes about {math.ceil(len(data) * LEAST_EVENTS / fewest)} patients."
+        if fewest
+        else "Check operation, death, os_time, recurrence and rfs_time, and that follow-up reaches 3 years."
+    )
+    opening = (
+        f"Too few events among {len(data)} eligible patients. Each model needs {LEAST_EVENTS} of each kind:"
+    )
+    raise InputError("\n".join([opening, *short, advice]))
+
+
+def _require_distinct(patients: list[Patient], where: str = "twice in the cohort") -> None:
+    """A cohort has no identifiers, but no two tumours have the same features."""
+    prints = [
+        tuple(p.features.values()) for p in patients if sum(v is not None for v in p.features.values()) > 9
+    ]
+    if repeats := len(prints) - len(set(prints)):
+        raise InputError(f"{repeats} scans are {where}. A model would be tested on what it was trained on.")
+
+
+def _informative(data: Dataset) -> list[str]:
+    varies = np.where(data.known, data.low, np.inf).min(axis=0) < data.low.max(axis=0)
+    usable = varies & (data.known.mean(axis=0) >= LEAST_RECORDED)
+    return [name for name, keep in zip(data.names, usable, strict=True) if keep]
+
+
+def _external(external: Cohort, cohort: Cohort, data: Dataset) -> Dataset:
+    if not data.is_clinical.all():
+        for name in ("modality", "contrast", "radiomics_settings"):
+            if getattr(external.info, name) != getattr(cohort.info, name):
+                raise InputError(f"The external cohort's {name} differs from the training cohort's.")
+    names = cohort.feature_names
+    patients = [
+        replace(p, features={name: p.features.get(name) for name in names}) for p in _usable(external)[0]
+    ]
+    if not patients:
+        raise InputError("The external cohort has no eligible patient with an `operation`.")
+    _require_distinct([*_usable(cohort)[0], *patients], "in both cohorts, or twice in the external one")
+    return Dataset.of(patients, data.names)
+
+
+def _beats_chance(data: Dataset, heads: list[str], held_out: Predictions) -> bool:
+    """The heads of one operation share their patients, so only the two operations count as independent."""
+    groups: dict[str, list[Interval]] = {}
+    for head in heads:
+        group = head if head == DECISION else Horizon.of(head).operation
+        groups.setdefault(group, []).append(auc(data.labels(head), held_out[head][:, 0]))
+    areas, reaches = np.array(
+        [np.mean([(a.value, a.value - a.lower) for a in g], axis=0) for g in groups.values()]
+    ).T
+    return bool(areas.mean() - np.linalg.norm(reaches) / len(groups) > 0.5)
+
+
+def _measure(
+    study: Study, heads: list[str], folds: int, held_out: Predictions, external: Predictions | None
+) -> Measured:
+    figures, rows = {}, []
+    for head in heads:
+        labels = study.data.labels(head)
+        area, brier = auc(labels, held_out[head][:, 0]), brier_score(labels, held_out[head][:, 0])
+        outside = auc_of(study.external, head, external) if study.external and external else None
+        figures[head] = {
+            "counts": labels.counts,
+            "auc": area.as_json(),
+            "brier_score": round(brier, 4),
+            "external_auc": outside.as_json() if outside else None,
+        }
+        rows.append(
+            (
+                head_title(head),
+                "{} / {}".format(*labels.counts),
+                f"{area}",
+                f"{brier:.3f}",
+                f"{outside or '–'}",
+            )
+        )
+    method = (
+        f"{folds}-fold cross-validation, with every fitted step inside the folds, weighted for censoring."
+    )
+    if study.cohort.info.generated:
+        method += " The cohort is generated: these figures say nothing of patients."
+    return Measured(figures, method, ("Output", "Yes / no", "AUC", "Brier score", "External AUC"), rows)
+
+
+def _provenance(study: Study) -> Provenance:
+    info = study.cohort.info
+    name = "A generated cohort" if info.generated else "The site's own cohort"
+    return Provenance(
+        version=dt.datetime.now(dt.UTC).strftime("%Y%m%d.%H%M%S"),
+        evidence=Evidence.SIMULATED if info.generated else Evidence.SITE,
+        licence="the site's own",
+        training_data=[
+            TrainingData(
+                name=name, citation="unpublished", licence="the site's own", patients=len(study.data)
+            )
+        ],
+        info=info,
+        limits=_LIMITS,
+    )
