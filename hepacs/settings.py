@@ -47,6 +47,33 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+class WebServer(Section):
+    url: HttpUrl = Field(description="The base of the service.")
+    token: SecretStr | None = Field(default=None, description="A bearer token; see also token_file.")
+    token_file: Location | None = Field(
+        default=None, description="Read anew each time, so it can be renewed."
+    )
+    ca_file: Location | None = Field(default=None, description="The site's own certificate authority.")
+    user: str = Field(default="", description="With password, for basic authentication.")
+    password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _secrets_stay_secret(self) -> Self:
+        if self.url.username or self.url.password or self.url.query:
+            raise ValueError("url must have no password and no query; use token, or user and password")
+        is_local = is_loopback(self.url.host or "")
+        if (self.token or self.token_file or self.password) and self.url.scheme != "https" and not is_local:
+            raise ValueError("a token or password is sent to another machine only over https")
+        return self
+
+
+class Tls(Section):
+    certificate: Location = Field(description="hepacs's own, in PEM, for calling and for being called.")
+    private_key: Location = Field(description="In PEM, with no passphrase.")
+    ca_file: Location = Field(description="The authorities that sign the peers' certificates.")
+    port: Port = Field(default=2762, description="Where the listener takes TLS.")
+
+
 class Listener(Section):
     ae_title: AeTitle = Field(default="HEPACS", description="The title that senders call.")
     host: str = Field(default="127.0.0.1", description="The address to listen on.")
@@ -59,7 +86,7 @@ class Listener(Section):
 
 class Peer(Section):
     ae_title: AeTitle
-    host: str = Field(description="Where results go, and the address that the peer may send from.")
+    host: str = Field(default="", description="Where results go, and the address that it may send from.")
     port: Port = 104
     sends_from: list[IPvAnyNetwork] = Field(default=[], description="Further addresses it may send from.")
     arterial_only: bool = Field(default=False, description="Its routing has already chosen the phase.")
@@ -68,6 +95,23 @@ class Peer(Section):
     outputs: list[Output] = Field(default=list(typing.get_args(Output)), description="Which ones it gets.")
     after_sign_off: bool = Field(default=False, description="It gets a result only once that is signed.")
     notices: bool = Field(default=False, description="It gets a notice of a failure or a need for review.")
+    tls: bool = Field(default=False, description="Associations with it, in and out, must use TLS.")
+    tls_name: str = Field(default="", description="The name in its certificate, if that is not its host.")
+    commitment: bool = Field(default=False, description="It is asked to commit to keeping each result.")
+    dicomweb: WebServer | None = Field(default=None, description="Deliver and fetch by DICOMweb instead.")
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> Self:
+        if not self.host and (self.commitment or not self.dicomweb):
+            raise ValueError("host is needed, except for a peer that speaks only DICOMweb")
+        if self.tls and self.dicomweb and self.dicomweb.url.scheme != "https":
+            raise ValueError("with tls, the dicomweb url must be https")
+        return self
+
+
+class Retention(Section):
+    other_series_days: float = Field(default=2, ge=0, le=36500, description="For the series not chosen.")
+    chosen_series_days: float = Field(default=30, ge=0, le=36500, description="For the analysed series.")
 
 
 class Intake(Section):
@@ -178,29 +222,15 @@ class Hl7(Section):
     send_to: Hl7Receiver | None = Field(default=None, description="Where results go as ORU messages.")
 
 
-class Fhir(Section):
+class Fhir(WebServer):
     url: HttpUrl = Field(description="The base of the site's FHIR R4 server.")
     identifier_system: str = Field(min_length=1, description="The system of the IDs that scans carry.")
-    token: SecretStr | None = Field(default=None, description="A bearer token; see also token_file.")
-    token_file: Location | None = Field(
-        default=None, description="Read anew each time, so it can be renewed."
-    )
-    ca_file: Location | None = Field(default=None, description="The site's own certificate authority.")
     poll_seconds: float = Field(default=300, ge=0, description="Between searches for a patient; 0 for none.")
     recent_days: int = Field(
         default=30, ge=1, description="How long after a scan its patient is searched for."
     )
     send_results: bool = Field(default=False, description="Results go to the server.")
     after_sign_off: bool = Field(default=False, description="It gets a result only once that is signed.")
-
-    @model_validator(mode="after")
-    def _secrets_stay_secret(self) -> Self:
-        if self.url.username or self.url.password or self.url.query:
-            raise ValueError("url must have no password and no query; use token or token_file")
-        is_local = is_loopback(self.url.host or "")
-        if (self.token or self.token_file) and self.url.scheme != "https" and not is_local:
-            raise ValueError("a token is sent to another machine only over https")
-        return self
 
 
 class Settings(BaseSettings):
@@ -217,7 +247,9 @@ class Settings(BaseSettings):
     )
     listener: Listener = Listener()
     peers: list[Peer] = []
+    tls: Tls | None = None
     intake: Intake = Intake()
+    retention: Retention = Retention()
     worker: Worker = Worker()
     clinical: Clinical = Clinical()
     hl7: Hl7 = Hl7()
@@ -235,6 +267,8 @@ class Settings(BaseSettings):
         titles = [peer.ae_title for peer in self.peers]
         if len(set(titles)) < len(titles):
             raise ValueError("two peers have the same ae_title")
+        if not self.tls and any(peer.tls for peer in self.peers):
+            raise ValueError("a peer has tls = true, so the [tls] section is needed")
         return self
 
     def peer(self, ae_title: str) -> Peer | None:

@@ -1,4 +1,4 @@
-"""List, show, retry and cancel jobs."""
+"""List, show, retry, cancel and retract jobs."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,7 +11,7 @@ from hepacs import wording
 from hepacs.options import ConfigOption, JsonOption
 from hepacs.result import Result
 from hepacs.settings import load_settings
-from hepacs.store import jobs, views
+from hepacs.store import jobs, retraction, views
 from hepacs.store.database import Database
 from hepacs.store.tables import Job, JobStatus, Study
 from hepacs.terminal import print_json, print_table, printable
@@ -87,10 +87,11 @@ def show(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = None
     print_table(("Stage", "Started", "Seconds", "Error"), stages)
     for version in job["versions"]:
         state = "current" if version["is_current"] else "replaced"
+        state += ", signed" * bool(version["signed_at"]) + ", retracted" * bool(version["retracted_at"])
         folder = settings.data_dir / version["folder"]
         print(f"\nVersion {version['version']}, {version['status']}, {state}: {folder}")
         if version["deliveries"]:
-            columns = "destination", "file", "status", "attempts", "error"
+            columns = "destination", "file", "status", "attempts", "commitment", "error"
             rows = [[each[name] for name in columns] for each in version["deliveries"]]
             print_table([name.capitalize() for name in columns], rows)
     if result:
@@ -140,6 +141,24 @@ def cancel(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = No
     with Database(load_settings(config)).write() as session:
         job = jobs.cancel(session, job_id)
     _print_changed(job_id, job.status, as_json)
+
+
+@app.command()
+def retract(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Withdraw all versions of a job's result from the destinations that have them, and stop the job.
+
+    Example: hepacs jobs retract 12
+    """
+    settings = load_settings(config)
+    with Database(settings).write() as session:
+        told = retraction.retract(session, job_id, settings)
+        job = jobs.get(session, job_id)
+    if as_json:
+        print_json({"id": job_id, "status": job.status, "destinations": told})
+    else:
+        print(
+            f"Job {job_id}: {job.reason} " + (f"To be told: {', '.join(told)}." if told else "Nobody had it.")
+        )
 
 
 def _print_changed(job_id: int, status: JobStatus, as_json: bool) -> None:

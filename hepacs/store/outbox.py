@@ -1,6 +1,6 @@
 """Which files of a result go to which destination."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hepacs.result import Status
 from hepacs.settings import Settings
@@ -8,6 +8,9 @@ from hepacs.store.tables import UPLOADED, Delivery, DeliveryStatus, StoredResult
 
 NOTICE = "notice.dcm"
 VERIFIED = "verified.dcm"
+# These two destinations get messages, not files. Their names are too long for an AE title to be the same.
+HL7, FHIR = "the HL7 result receiver", "the FHIR result server"
+PRELIMINARY, FINAL, WITHDRAWAL = "preliminary report", "final report", "withdrawal"
 WAITING = (DeliveryStatus.HELD, DeliveryStatus.PENDING)
 
 
@@ -21,7 +24,8 @@ def plan(result: StoredResult, settings: Settings, *, again: bool = False) -> No
     enough = WAITING if again else (*WAITING, DeliveryStatus.SENT)
     planned = {(each.destination, each.file) for each in result.deliveries if each.status in enough}
     for destination, file, after_sign_off in _wanted(result, settings):
-        if (destination, file) not in planned and (settings.data_dir / result.folder / file).exists():
+        exists = destination in (HL7, FHIR) or (settings.data_dir / result.folder / file).exists()
+        if exists and (destination, file) not in planned:
             status = (
                 DeliveryStatus.HELD if after_sign_off and not result.signed_at else DeliveryStatus.PENDING
             )
@@ -36,6 +40,25 @@ def _wanted(result: StoredResult, settings: Settings) -> Iterator[tuple[str, str
                 yield peer.ae_title, VERIFIED, False
         elif peer.deliver and peer.notices and result.status != Status.SKIPPED:
             yield peer.ae_title, NOTICE, False
+    standing = [each for each in result.job.results if not each.retracted_at]
+    for name, after_sign_off in message_destinations(settings).items():
+        if result.status == Status.DONE:
+            yield name, FINAL if result.signed_at or after_sign_off else PRELIMINARY, after_sign_off
+        elif not after_sign_off and name in {each.destination for each in handed_over(standing)}:
+            # There each version replaces the last, whose figures must not stay current.
+            yield name, PRELIMINARY, False
+
+
+def message_destinations(settings: Settings) -> dict[str, bool]:
+    """Each one's name, and whether it waits for sign-off."""
+    fhir = settings.fhir if settings.fhir and settings.fhir.send_results else None
+    return {name: each.after_sign_off for name, each in ((HL7, settings.hl7.send_to), (FHIR, fhir)) if each}
+
+
+def handed_over(results: Iterable[StoredResult]) -> list[Delivery]:
+    """What destinations have, or may have, of these results."""
+    deliveries = (delivery for result in results for delivery in result.deliveries)
+    return [each for each in deliveries if (each.sent_at or each.unanswered) and not each.retracts]
 
 
 def cancel(result: StoredResult) -> int:

@@ -6,7 +6,7 @@ from hepacs.errors import InputError
 from hepacs.settings import Settings
 from hepacs.store import jobs, outbox
 from hepacs.store.base import now
-from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus, StoredResult
+from hepacs.store.tables import Commitment, Delivery, DeliveryStatus, JobStatus, StoredResult
 
 
 def retract(session: Session, job_id: int, settings: Settings) -> list[str]:
@@ -19,12 +19,15 @@ def retract(session: Session, job_id: int, settings: Settings) -> list[str]:
     for result in standing:
         result.retracted_at = moment
         outbox.cancel(result)
+        for delivery in result.deliveries:
+            if delivery.commitment in (Commitment.WANTED, Commitment.REQUESTED):
+                delivery.commitment = delivery.transaction_uid = None
     destinations = sorted({delivery.destination for delivery in withdrawn_with(newest)})
     # The courier writes each note, as each names only what its destination got.
-    newest.deliveries += [
-        Delivery(destination=name, file=f"rejection-{n}.dcm", status=DeliveryStatus.PENDING, retracts=True)
-        for n, name in enumerate(destinations, 1)
-    ]
+    for number, name in enumerate(destinations, 1):
+        file = outbox.WITHDRAWAL if name in (outbox.HL7, outbox.FHIR) else f"rejection-{number}.dcm"
+        note = Delivery(destination=name, file=file, status=DeliveryStatus.PENDING, retracts=True)
+        newest.deliveries.append(note)
     job.revision += 1
     job.status, job.reason, job.due_at = JobStatus.CANCELLED, "Retracted by a person.", None
     if settings.shadow and destinations:
@@ -34,10 +37,4 @@ def retract(session: Session, job_id: int, settings: Settings) -> list[str]:
 
 def withdrawn_with(result: StoredResult) -> list[Delivery]:
     """What destinations have, or may have, of the versions that were retracted together with `result`."""
-    versions = [each for each in result.job.results if each.retracted_at == result.retracted_at]
-    return [
-        delivery
-        for version in versions
-        for delivery in version.deliveries
-        if (delivery.sent_at or delivery.unanswered) and not delivery.retracts
-    ]
+    return outbox.handed_over(each for each in result.job.results if each.retracted_at == result.retracted_at)

@@ -225,6 +225,7 @@ class Delivery(Base):
     due_at: Mapped[dt.datetime] = mapped_column(default=now)
     sent_at: Mapped[dt.datetime | None]
     error: Mapped[str | None]
+    refusals: Mapped[int] = mapped_column(default=0, server_default="0")  # attempts that it answered with no
     retracts: Mapped[bool] = mapped_column(default=False, server_default=false())
     # It went out and no answer was recorded, so the destination may have it.
     unanswered: Mapped[bool] = mapped_column(default=False, server_default=false())

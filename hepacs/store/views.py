@@ -52,7 +52,7 @@ def _version(result: StoredResult) -> dict[str, Any]:
         "retracted_at",
     )
     deliveries = [
-        _fields(delivery, "destination", "file", "status", "attempts", "sent_at", "error")
+        _fields(delivery, "destination", "file", "status", "attempts", "sent_at", "commitment", "error")
         for delivery in result.deliveries
     ]
     return _fields(result, *names) | {"deliveries": deliveries}

@@ -9,13 +9,13 @@ from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from hepacs.errors import HepacsError
+from hepacs.identity import DEVICE_UID
+from hepacs.logs import describe
 from hepacs.settings import Peer, Settings
+from hepacs_service import dicomweb
+from hepacs_service.delivery.parcel import Unreachable
+from hepacs_service.tls import calling_context
 from hepacs_service.wire import application_entity, tune_connection
-
-
-class Unreachable(HepacsError):
-    """Nothing can be asked of the peer now."""
 
 
 @contextmanager
@@ -28,14 +28,22 @@ def associated(
 ) -> Iterator[Association]:
     """The association is not established if the peer is there but takes none of the contexts."""
     name = peer.ae_title
-    association = application_entity(settings.listener.ae_title).associate(
-        peer.host,
-        peer.port,
-        [*contexts, build_context(Verification)],
-        ae_title=name,
-        ext_neg=list(roles),
-        evt_handlers=[(evt.EVT_CONN_OPEN, tune_connection), *handlers],
-    )
+    tls_failures: list[str] = []
+    tls = calling_context(settings.tls, tls_failures.append) if peer.tls and settings.tls else None
+    try:
+        association = application_entity(settings.listener.ae_title).associate(
+            peer.host,
+            peer.port,
+            [*contexts, build_context(Verification)],
+            ae_title=name,
+            ext_neg=list(roles),
+            tls_args=(tls, peer.tls_name or peer.host) if tls else None,
+            evt_handlers=[(evt.EVT_CONN_OPEN, tune_connection), *handlers],
+        )
+    except OSError as error:
+        raise Unreachable(f"{name} cannot be reached at {peer.host}: {describe(error)}.") from None
+    if tls_failures and not association.is_established:
+        raise Unreachable(f"TLS with {name} failed: {tls_failures[0]}.")
     if association.is_rejected:
         reason = association.acceptor.primitive.reason_str  # type: ignore[union-attr]
         raise Unreachable(f"{name} rejected the association: {reason}.")
@@ -53,6 +61,11 @@ def accepts(association: Association, sop_class: str) -> bool:
 
 def echo(settings: Settings, peer: Peer) -> None:
     """Check that the peer answers, or raise Unreachable with the cause."""
+    if peer.dicomweb:
+        with dicomweb.Client(settings, peer) as client:
+            client.search({"StudyInstanceUID": DEVICE_UID})  # no study has it
+    if not peer.host:
+        return
     with associated(settings, peer, []) as association:
         if not accepts(association, Verification) or association.send_c_echo().get("Status") != 0:
             raise Unreachable(f"{peer.ae_title} took the association but did not answer the C-ECHO.")

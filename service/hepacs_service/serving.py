@@ -16,6 +16,7 @@ from hepacs.store.database import Database
 from hepacs_service import fhir, hl7
 from hepacs_service.background import repeating
 from hepacs_service.delivery.courier import delivering
+from hepacs_service.housekeeping.routine import housekeeping
 from hepacs_service.intake.inbox import Inbox
 from hepacs_service.listener.server import listening
 from hepacs_service.sweeper import SWEEP_SECONDS, Sweeper
@@ -62,6 +63,7 @@ def serve(settings: Settings, config: Path | None) -> None:
         except Timeout:
             raise HepacsError(f"Another `hepacs serve` is using {settings.data_dir}.") from None
         parts.enter_context(delivering(settings, database))
+        parts.enter_context(housekeeping(settings, database))
         worker = None if settings.broker_url else EmbeddedWorker(config)
         if worker:
             parts.callback(worker.stop)

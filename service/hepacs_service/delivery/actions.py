@@ -43,6 +43,8 @@ def sign_off(session: Session, job_id: int, result_id: int, person: str, setting
     for delivery in result.deliveries:
         if delivery.status is DeliveryStatus.HELD:
             delivery.status, delivery.due_at = DeliveryStatus.PENDING, moment
+        elif delivery.status is DeliveryStatus.PENDING and delivery.file == outbox.PRELIMINARY:
+            delivery.status = DeliveryStatus.CANCELLED  # it must not arrive after the final one
     outbox.plan(result, settings)
     return result
 
@@ -66,5 +68,5 @@ def resend(session: Session, job_id: int, settings: Settings) -> int:
     if not due:
         raise InputError(f"Job {job_id} has nothing to send: it is cancelled, unsigned or wanted by nobody.")
     for delivery in due:
-        delivery.status, delivery.attempts, delivery.due_at = DeliveryStatus.PENDING, 0, now()
+        delivery.status, delivery.refusals, delivery.due_at = DeliveryStatus.PENDING, 0, now()
     return len(due)

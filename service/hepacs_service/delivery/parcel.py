@@ -1,37 +1,47 @@
 """What a destination is handed, and how it can fail."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from hepacs.errors import HepacsError
 
+USUAL_TRIES = 10
+"""About nine minutes. Some archives answer "cannot understand" when they are merely full or restarting."""
+
 
 class Unreachable(HepacsError):
     """Nothing can be sent to the destination now."""
 
 
+class BrokenOff(Unreachable):
+    """Something went out and no answer came, so the destination may have it."""
+
+
+class Refusal(HepacsError):
+    """The destination answered that it did not take this one item."""
+
+    def __init__(self, message: str, tries: int | None = USUAL_TRIES) -> None:
+        super().__init__(message)
+        self.tries = tries
+        """After so many refusals the item is given up. None: never."""
+
+
 @dataclass(frozen=True)
-class Parcel:
-    """The files of one result that are due at one destination."""
+class Item:
+    """One row of the outbox."""
 
-    result_id: int
-    files: list[Path]
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """How one file fared."""
-
+    delivery_id: int
+    job_id: int
     file: Path
-    error: str | None = None
-    max_attempts: int | None = None
-    """How often a file with this error is tried before it counts as refused. None: for ever."""
 
 
 class Destination(Protocol):
     name: str
+    commits: bool
+    """Whether it is asked for storage commitment."""
 
-    def send(self, parcel: Parcel) -> Iterator[Receipt]:
-        """Gives a receipt as each file is answered. May raise Unreachable at any point."""
+    def connected(self, items: Sequence[Item]) -> AbstractContextManager[Callable[[Item], None]]:
+        """Gives the way to send each of these items, which returns only once the item was accepted."""

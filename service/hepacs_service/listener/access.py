@@ -14,6 +14,15 @@ from hepacs_workers.dicom.syntaxes import DECODABLE
 STORAGE_CLASSES = frozenset(context.abstract_syntax for context in AllStoragePresentationContexts)
 
 
+def objection(peer: Peer | None, address: str, *, uses_tls: bool) -> str | None:
+    """Why a caller is rejected, if it is."""
+    if peer is None:
+        return "it is not among the peers"
+    if not may_send_from(peer, address):
+        return "its address is not in its `host` or `sends_from`"
+    return "it has to call the TLS port" if peer.tls and not uses_tls else None
+
+
 def may_send_from(peer: Peer, address: str) -> bool:
     """An AE title is no secret, so the address has to be the peer's too."""
     sender = ipaddress.ip_address(address)

@@ -41,5 +41,14 @@ def upgrade() -> None:
             nullable=False,
         ),
     )
+    op.add_column(
+        "deliveries",
+        sa.Column(
+            "refusals",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            server_default="0",
+            nullable=False,
+        ),
+    )
     op.create_index(op.f("ix_deliveries_commitment"), "deliveries", ["commitment"], unique=False)
     op.create_index(op.f("ix_deliveries_transaction_uid"), "deliveries", ["transaction_uid"], unique=False)

@@ -1,0 +1,102 @@
+"""Erase a patient, or one job, from everything that hepacs keeps."""
+
+import getpass
+import sys
+from typing import Annotated
+
+import typer
+from sqlalchemy.orm import Session
+
+from hepacs.clinical.identity import PatientIdentity
+from hepacs.errors import InputError
+from hepacs.logs import silence_libraries
+from hepacs.options import ConfigOption, JsonOption
+from hepacs.settings import Settings, load_settings
+from hepacs.store import audit, jobs
+from hepacs.store.clinical import patients
+from hepacs.store.database import Database
+from hepacs.store.tables import Job
+from hepacs.terminal import print_json
+from hepacs_service.housekeeping import erasure
+from hepacs_service.housekeeping.debris import remove_debris
+
+app = typer.Typer()
+
+
+@app.command()
+def erase(
+    patient: Annotated[
+        str | None, typer.Option(metavar="ID", help="All of the patient's jobs and clinical data.")
+    ] = None,
+    issuer: Annotated[str | None, typer.Option(help="The issuer of that ID, if several use it.")] = None,
+    job: Annotated[
+        int | None, typer.Option(metavar="ID", help="One job, with its images and results.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if a retraction has not gone out yet.")
+    ] = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Erase for good. What destinations already have stays there: `hepacs jobs retract` withdraws that.
+
+    Example: hepacs erase --patient A1
+    """
+    if (patient is None) == (job is None) or (job is not None and issuer is not None):
+        raise InputError("Give either --patient, perhaps with --issuer, or --job.")
+    if patient is not None and not (patient.strip() and patient.isprintable()):
+        raise InputError("The patient ID is empty or not printable.")
+    silence_libraries()
+    settings = load_settings(config)
+    database = Database(settings)
+    if erasure.finish(settings, database):
+        typer.echo("Deleted files that were left from an earlier erasure or clearing.", err=True)
+    if not yes:
+        with database.read() as session:
+            names, found = _targets(session, settings, patient, issuer, job)
+            _confirm([each.id for each in found], names)
+    with database.write() as session:
+        patients.lock(session)
+        names, found = _targets(session, settings, patient, issuer, job)
+        job_ids = [each.id for each in found]
+        session.expire_all()
+        locked = [jobs.get(session, job_id, lock=True) for job_id in job_ids]
+        is_running = any(each.lease for each in locked)
+        for each in locked:
+            erasure.erase_job(session, each, settings, force=force)
+        values = erasure.erase_patient(session, names, settings) if names else 0
+        audit.record(session, getpass.getuser(), "erase", job_ids, "patient" if names else "job")
+    erasure.finish(settings, database)
+    remove_debris(settings, database)
+    if as_json:
+        print_json({"jobs": job_ids, "clinical_values": values})
+    else:
+        print(f"Erased jobs: {_listed(job_ids)}. Erased clinical values: {values}.")
+    if is_running:
+        typer.echo("A worker was busy with this. `hepacs serve` deletes whatever it still writes.", err=True)
+
+
+def _targets(
+    session: Session, settings: Settings, patient: str | None, issuer: str | None, job: int | None
+) -> tuple[list[PatientIdentity], list[Job]]:
+    if job is not None:
+        return [], [jobs.get(session, job)]
+    if not (names := erasure.names_of(session, str(patient).strip(), issuer, settings)):
+        raise InputError("hepacs holds nothing under this patient ID. Letter case and leading zeros count.")
+    return names, erasure.jobs_of(session, names)
+
+
+def _confirm(job_ids: list[int], names: list[PatientIdentity]) -> None:
+    identifiers = len({name.patient_id for name in names})
+    what = f"jobs: {_listed(job_ids)}" + (
+        f"; and all clinical data under {identifiers} ID(s)" if names else ""
+    )
+    if not sys.stdin.isatty():
+        raise InputError(f"This would erase {what}. Give --yes to do it.")
+    if not typer.confirm(f"Erase for good {what}?", err=True):
+        raise InputError("Nothing was erased.")
+
+
+def _listed(job_ids: list[int]) -> str:
+    return ", ".join(map(str, job_ids)) or "none"

@@ -1,0 +1,52 @@
+"""Delivery of a result as an HL7 or a FHIR message."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from hepacs.clinical.header import identity_from_text
+from hepacs.errors import InputError
+from hepacs.result import Result
+from hepacs.settings import Settings
+from hepacs.store import outbox
+from hepacs.store.database import Database
+from hepacs.store.tables import Delivery
+from hepacs_service.delivery.parcel import Item, Refusal
+from hepacs_service.fhir.report import send_report
+from hepacs_service.hl7.report import send_oru
+from hepacs_service.outgoing import Outgoing, short_id
+
+_SENDERS = {outbox.HL7: send_oru, outbox.FHIR: send_report}
+
+
+class MessageReceiver:
+    commits = False
+
+    def __init__(self, settings: Settings, database: Database, name: str) -> None:
+        self.name, self._settings, self._database = name, settings, database
+
+    @contextmanager
+    def connected(self, items: Sequence[Item]) -> Iterator[Callable[[Item], None]]:
+        yield lambda item: _SENDERS[self.name](self._settings, self._message(item))
+
+    def _message(self, item: Item) -> Outgoing:
+        with self._database.read() as session:
+            delivery = session.get_one(Delivery, item.delivery_id)
+            stored, study = delivery.result, delivery.result.job.study
+            pdf = item.file.with_name("report.pdf")
+            is_final = delivery.file == outbox.FINAL
+            try:
+                return Outgoing(
+                    result=Result.model_validate(stored.document),
+                    patient=identity_from_text(
+                        study.patient_id, study.issuer, study.birth_date, study.sex, study.patient_name
+                    ),
+                    accession_number=study.accession_number,
+                    message_id=short_id(f"{stored.folder}/{delivery.file}"),
+                    pdf=pdf.read_bytes() if pdf.exists() and not delivery.retracts else None,
+                    study_uid=study.study_instance_uid,
+                    signed_by=stored.signed_by if is_final else None,
+                    signed_at=stored.signed_at if is_final else None,
+                    retracted_at=stored.retracted_at if delivery.retracts else None,
+                )
+            except InputError as error:
+                raise Refusal(str(error), tries=1) from None

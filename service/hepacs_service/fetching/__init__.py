@@ -1,0 +1,1 @@
+"""Finding studies in an archive and bringing them in, behind the live scans."""

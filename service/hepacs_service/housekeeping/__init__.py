@@ -1,0 +1,1 @@
+"""Deleting what is no longer needed or no longer allowed."""

@@ -1,0 +1,108 @@
+"""Erasing a job, or a patient, from everything that hepacs keeps."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from hepacs.clinical.header import identity_from_text, identity_of
+from hepacs.clinical.identity import PatientIdentity
+from hepacs.errors import InputError
+from hepacs.settings import Settings
+from hepacs.store import leftovers
+from hepacs.store.base import after
+from hepacs.store.clinical import patients
+from hepacs.store.database import Database
+from hepacs.store.leftovers import Leftover
+from hepacs.store.tables import DeliveryStatus, Instance, Job, Role, Series, Study
+from hepacs_workers.dicom.instances import read_instances
+
+
+def names_of(
+    session: Session, patient_id: str, issuer: str | None, settings: Settings
+) -> list[PatientIdentity]:
+    """Every identity on record of this patient, merged IDs included. Raises if the ID names several."""
+    local = settings.clinical.local_issuer
+    records = _on_record(session, patient_id)
+    records += [each for _, each in _strays(session, settings) if each.patient_id == patient_id]
+    if issuer is not None:
+        records = [
+            each for each in records if (each.issuer or local).casefold() == (issuer or local).casefold()
+        ]
+    found = records[:1]
+    for name in found:  # grows on the way
+        merged = [patients.identity_of(session, each) for each in patients.same_person(session, name, local)]
+        alike = [each for each in records + _on_record(session, name.patient_id) if name.matches(each, local)]
+        found += [each for each in dict.fromkeys(merged + alike) if each not in found]
+    if any(each not in found for each in records):
+        issuers = ", ".join(sorted({f'"{each.issuer}"' for each in records}))
+        raise InputError(f"This ID may belong to several patients. Choose one with --issuer: {issuers}.")
+    return found
+
+
+def jobs_of(session: Session, names: Sequence[PatientIdentity]) -> list[Job]:
+    query = select(Job).join(Study).where(Study.patient_id.in_(each.patient_id for each in names))
+    return [job for job in session.scalars(query.order_by(Job.id)) if _identity(job.study) in names]
+
+
+def erase_patient(session: Session, names: Sequence[PatientIdentity], settings: Settings) -> int:
+    """All but the patient's jobs. Says how many clinical values that was."""
+    local = settings.clinical.local_issuer
+    for instance, identity in _strays(session, settings):
+        if any(name.matches(identity, local) for name in names):
+            leftovers.condemn(session, [instance.path])
+            instance.path = None
+    return sum(patients.erase_patient(session, name, local) for name in names)
+
+
+def erase_job(session: Session, job: Job, settings: Settings, *, force: bool = False) -> None:
+    """Forget a locked job, and list its files. `finish` deletes them, after the commit."""
+    deliveries = (delivery for result in job.results for delivery in result.deliveries)
+    owed = [each for each in deliveries if each.retracts and each.status is DeliveryStatus.PENDING]
+    if owed and not force:
+        raise InputError(
+            f"The retraction of job {job.id} has not reached {owed[0].destination} yet, and would be erased "
+            "with it. Wait for it, or give --force."
+        )
+    leftovers.condemn(
+        session, session.scalars(select(Instance.path).join(Series).filter_by(study_id=job.study_id)).all()
+    )
+    # A worker that is in the middle of the job can commit nothing, but may still write files.
+    watch_until = after(settings.worker.time_limit_seconds + settings.worker.lease_seconds)
+    for pattern in (settings.job_dir(job.id), settings.corrections_dir / "*" / "*" / f"job_{job.id}.*"):
+        session.add(Leftover(pattern=str(pattern.relative_to(settings.data_dir)), watch_until=watch_until))
+    session.flush()
+    session.execute(delete(Study).filter_by(id=job.study_id))
+
+
+def finish(settings: Settings, database: Database) -> int:
+    """Delete the listed files, and SQLite's journal, which holds old copies of rows. Counts the files."""
+    removed = leftovers.remove_listed(settings, database)
+    if database.engine.dialect.name == "sqlite":
+        connection = database.engine.raw_connection()
+        try:
+            connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            connection.close()
+    return removed
+
+
+def _identity(study: Study) -> PatientIdentity:
+    return identity_from_text(study.patient_id, study.issuer, study.birth_date, study.sex)
+
+
+def _on_record(session: Session, patient_id: str) -> list[PatientIdentity]:
+    studies = session.scalars(select(Study).filter_by(patient_id=patient_id).order_by(Study.id))
+    clinical = [patients.identity_of(session, each) for each in patients.with_identifier(session, patient_id)]
+    return [*map(_identity, studies), *clinical]
+
+
+def _strays(session: Session, settings: Settings) -> list[tuple[Instance, PatientIdentity]]:
+    """Objects that came into another patient's study. Only their own headers say whose they are."""
+    query = select(Instance).where(
+        Instance.role.in_((Role.CONFLICT, Role.DISMISSED)), Instance.path.is_not(None)
+    )
+    by_path = {settings.data_dir / str(each.path): each for each in session.scalars(query)}
+    readable, _ = read_instances(by_path)
+    return [(by_path[each.path], replace(identity_of(each.header), name="")) for each in readable]

@@ -1,0 +1,25 @@
+"""The service's regular housekeeping."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hepacs.settings import Settings
+from hepacs.store.database import Database
+from hepacs.store.leftovers import remove_listed
+from hepacs_service.background import repeating
+from hepacs_service.housekeeping.debris import remove_debris
+from hepacs_service.housekeeping.retention import clear_expired
+
+
+def tidy(settings: Settings, database: Database) -> None:
+    clear_expired(settings, database)
+    remove_debris(settings, database)
+
+
+@contextmanager
+def housekeeping(settings: Settings, database: Database) -> Iterator[None]:
+    with (
+        repeating("Retention", lambda: tidy(settings, database), 3600),
+        repeating("Deletion", lambda: remove_listed(settings, database), 10),
+    ):
+        yield
