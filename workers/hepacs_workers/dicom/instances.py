@@ -15,9 +15,9 @@ from pydicom.uid import UID, MediaStorageDirectoryStorage
 from hepacs.errors import InputError
 from hepacs_workers.dicom import limits
 from hepacs_workers.dicom.elements import integer, string
+from hepacs_workers.dicom.skim import UNDEFINED_LENGTH, skim_header
 from hepacs_workers.dicom.syntaxes import BIG_ENDIAN, DECODABLE, DEFLATED, EXPLICIT, IMAGE_CLASSES, IMPLICIT
 
-_UNDEFINED_LENGTH = 0xFFFFFFFF
 _ITEM = b"\xfe\xff\x00\xe0"
 _END_OF_ITEMS = b"\xfe\xff\xdd\xe0"
 _TRUNCATED = "is truncated: it ends before its pixel data does"
@@ -104,8 +104,9 @@ def _read_header(file: BinaryIO) -> Dataset:
     try:
         if has_preamble and DEFLATED.encode() in start:
             _check_inflation(file)
-        file.seek(0)
-        header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        if (header := skim_header(file) if has_preamble else None) is None:
+            file.seek(0)
+            header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
         known = sop_class(header)
     except InputError:
         raise
@@ -151,7 +152,7 @@ def _find_pixels(file: BinaryIO, header: Dataset) -> int | None:
     if (group, element) != (0x7FE0, 0x0010):
         raise InputError("has no integer pixel data")
     offset = file.tell()
-    if length == _UNDEFINED_LENGTH:
+    if length == UNDEFINED_LENGTH:
         while (item := file.read(8))[:4] == _ITEM:
             file.seek(int.from_bytes(item[4:], "little"), os.SEEK_CUR)
         if item[:4] != _END_OF_ITEMS:

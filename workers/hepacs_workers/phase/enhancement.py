@@ -43,11 +43,13 @@ class _Excess:
 
 _LEVELS: dict[Modality, _Excess] = {
     "CT": _Excess(25, 75, 110, 190, 1500),
-    "MR": _Excess(0.1, 0.5, 1.1, 2.0, 6.0),
+    "MR": _Excess(0.2, 0.5, 1.1, 2.0, 6.0),
 }
 # Shares of the aorta's excess. Once the agent has mixed, large veins are about as bright as the aorta.
 _VEINS_DARK, _VEINS_FILLED = 0.3, 0.5
 _ARRIVED = 0.15
+_LIVER_FILLED = 0.35
+_PLAIN_LIVER_HU = 58
 _STANDS_OUT = 0.2
 _SEEN_SHARE = 0.4
 """Of the liver's slices, in which the aorta must stand out."""
@@ -60,6 +62,8 @@ class Enhancement:
     """Each structure's excess over the liver: in HU on CT, and in multiples of the liver's signal on MR."""
 
     modality: Modality
+    liver: float
+    """Its own value."""
     aorta: float
     """0 if no enhanced aorta stands out."""
     portal_veins: float
@@ -70,19 +74,25 @@ class Enhancement:
     def stage(self) -> Stage:
         levels = _LEVELS[self.modality]
         if self.aorta < levels.faint:
-            return Stage.VENOUS if self.hepatic_veins > 1.5 * levels.faint else Stage.UNENHANCED
+            return Stage.VENOUS if self.hepatic_veins > levels.faint else Stage.UNENHANCED
         veins = self.hepatic_veins / self.aorta
         arrived = max(self.portal_veins, self.spleen_or_kidney) >= _ARRIVED * min(
             self.aorta, levels.beyond_venous * 1.5
         )
+        # Only CT shows by how much the liver itself has enhanced, which it does from the portal vein.
+        perfused = self.modality == "CT" and self.liver - _PLAIN_LIVER_HU > _LIVER_FILLED * self.aorta
         if self.aorta >= levels.beyond_venous:
-            if veins >= _VEINS_FILLED or self.aorta >= levels.unnatural:
+            if veins >= _VEINS_FILLED or perfused or self.aorta >= levels.unnatural:
                 return Stage.DOUBTFUL
             return Stage.LATE_ARTERIAL if arrived else Stage.EARLY_ARTERIAL
         # A lesser aorta counts only if the organs that it feeds bear it out.
-        if self.aorta >= levels.arterial and veins < _VEINS_DARK and arrived:
+        if self.aorta >= levels.arterial and veins < _VEINS_DARK and arrived and not perfused:
             return Stage.LATE_ARTERIAL
-        return Stage.DOUBTFUL if self.aorta >= levels.possible and veins < _VEINS_FILLED else Stage.VENOUS
+        return (
+            Stage.DOUBTFUL
+            if self.aorta >= levels.possible and veins < _VEINS_FILLED and not perfused
+            else Stage.VENOUS
+        )
 
     def __str__(self) -> str:
         if self.aorta < _LEVELS[self.modality].faint:
@@ -125,6 +135,7 @@ def measure(view: Volume, aorta: Aorta, labels: NDArray[np.uint8]) -> Enhancemen
     vessels = excess(values, usual)
     return Enhancement(
         view.modality,
+        liver=float(liver),
         aorta=float(excess(lumen, liver)),
         portal_veins=float(np.quantile(vessels[slices <= np.quantile(slices, 0.6)], 0.995)),
         hepatic_veins=float(np.quantile(vessels[upper], 0.995)),

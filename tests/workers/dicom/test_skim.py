@@ -1,0 +1,37 @@
+import subprocess
+
+import pydicom
+import pytest
+from pydicom.dataset import Dataset
+
+from hepacs_workers.dicom.instances import files_in
+from hepacs_workers.dicom.skim import skim_header
+from tests.support.encodings import edited, enhanced, images_of, save
+from tests.support.servers import program
+
+
+def assert_agrees_with_pydicom(path):
+    with path.open("rb") as ours, path.open("rb") as theirs:
+        header, expected = skim_header(ours), pydicom.dcmread(theirs, stop_before_pixels=True)
+        assert header.to_json_dict() == expected.to_json_dict()
+        assert header.file_meta == expected.file_meta
+        assert header.original_encoding == expected.original_encoding
+        assert ours.tell() == theirs.tell()
+
+
+@pytest.mark.parametrize("syntax", ["+te", "+ti"])
+@pytest.mark.parametrize("lengths", ["+e", "-e"])
+def test_nested_and_empty_sequences_in_a_long_header(tmp_path, small, syntax, lengths):
+    image = enhanced(images_of(small(slices=90), SpecificCharacterSet="GB18030", PatientName="王^小东"))
+    image.ReferencedStudySequence = []
+    image.ProcedureCodeSequence = [*edited([Dataset()], CodeMeaning="肝脏"), Dataset()]
+    (path,) = save([image], tmp_path)
+    subprocess.run([program("dcmconv"), syntax, lengths, path, path], check=True)
+    assert_agrees_with_pydicom(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_real_headers(real_data, real_series):
+    paths = [files_in(real_series(name))[0] for name in ("unenhanced_ct", "delayed_mr")]
+    for path in paths + sorted((real_data / "imaging/dicom").rglob("*.dcm")):
+        assert_agrees_with_pydicom(path)
