@@ -57,7 +57,9 @@ def nifti_cases(folder: Path) -> list[Case]:
             raise InputError(
                 f"The mask {mask} has no image: neither {image.name} nor {numbered.name} is there."
             )
-        cases.append(Case(name, name, source, partial(_read, image, mask, modality, meanings)))
+        cases.append(
+            Case(name, name.partition("--")[0], source, partial(_read, image, mask, modality, meanings))
+        )
     return cases
 
 

@@ -1,0 +1,111 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hepacs.bundle import TrainingData
+from hepacs.errors import InputError
+from hepacs.evidence import Evidence
+from hepacs.registry import Registry
+from hepacs_export.segmentation import metrics
+from hepacs_export.segmentation.cases import Case, fingerprint
+from hepacs_export.segmentation.evaluation import score, summarise
+from hepacs_export.segmentation.recording import record
+from hepacs_export.segmentation.report import write_report
+from hepacs_workers.segmentation import Segmenter
+from tests.support.segmenters import grid, scene, thresholding_network
+
+FIRST, SECOND = ((-60, 0, 0), 20), ((10, 0, 0), 20)
+
+
+def case(name, patient, visible, labelled):
+    pair = scene(tumours=visible)[0], scene(tumours=labelled)[1]
+    return Case(name, patient, TrainingData(name="", citation="", licence=""), lambda: pair)
+
+
+@pytest.fixture(scope="module")
+def segmenter():
+    segmenter = Segmenter(Registry().find("segmenter"), "cpu")
+    segmenter.engine = thresholding_network
+    return segmenter
+
+
+@pytest.fixture(scope="module")
+def scores(segmenter):
+    cases = [
+        case("<b>right</b>", "ID-1", [FIRST], [FIRST]),
+        case("right again", "ID-1", [FIRST], [FIRST]),
+        case("wrong", "ID-2", [SECOND], [FIRST]),
+        case("healthy", "ID-3", [], []),
+    ]
+    return [score(segmenter, each) for each in cases]
+
+
+def test_two_shifted_boxes_have_known_measures():
+    truth, predicted = np.zeros((2, 12, 30, 30), bool)
+    truth[1:6, 5:25, 5:25] = predicted[3:9, 5:25, 5:25] = True
+    found = metrics.agreement(predicted, truth, grid(truth.shape, (1.0, 1.0, 4.0)))
+    assert found.dice == pytest.approx(6 / 11)
+    assert found.hd95_mm == pytest.approx(12)
+    assert found.volume_error_percent == pytest.approx(20)
+    assert 0.2 < found.surface_dice < 0.6
+
+
+def test_an_empty_prediction_scores_zero_and_an_empty_reference_nothing():
+    empty, full = np.zeros((3, 3, 3), bool), np.ones((3, 3, 3), bool)
+    found = metrics.agreement(empty, full, grid(full.shape))
+    assert (found.dice, found.surface_dice, found.hd95_mm) == (0, 0, None)
+    assert metrics.agreement(full, empty, grid(full.shape)) is None
+
+
+def test_the_two_class_mean_counts_only_slices_with_tumour():
+    truth, predicted = np.zeros((2, 2, 10, 10), bool)
+    truth[0, 0, :] = predicted[0, 0, :5] = predicted[1] = True
+    iou, dice = metrics.two_class_means(metrics.slice_confusion(predicted, truth))
+    assert (iou, dice) == pytest.approx([(90 / 95 + 0.5) / 2, (180 / 185 + 2 / 3) / 2])
+
+
+def test_a_patient_scanned_twice_counts_once(scores):
+    figures = summarise(scores)["CT"]
+    assert figures["tumour Dice"].patients == 2
+    assert figures["tumour Dice"].estimate.value == pytest.approx(0.5, abs=0.03)
+    assert figures["lesions found, over 2 cm"].estimate.value == pytest.approx(2 / 3)
+    assert figures["false lesions a scan"].estimate.value == pytest.approx(1 / 3)
+    assert (
+        figures["tumour Dice, contrast reversed"].estimate.value < 0.1
+    )  # This network only knows bright ones.
+    assert "lesions found, under 1 cm" not in figures
+
+
+def test_the_report_puts_the_worst_first_and_names_no_patient(scores, tmp_path):
+    write_report("model@1", "val", scores, summarise(scores), tmp_path)
+    page, data = (tmp_path / "report.html").read_text(), (tmp_path / "evaluation.json").read_text()
+    assert page.index(">wrong") < page.index("&lt;b&gt;right")
+    assert page.count("data:image/png") == 4
+    assert "ID-1" not in page + data
+    assert [scan["false_lesions"] for scan in json.loads(data)["scans"]] == [0, 0, 1, 0]
+
+
+def test_a_scan_that_was_trained_on_is_refused_under_any_name(segmenter, monkeypatch):
+    renamed = case("new", "new", [FIRST], [FIRST])
+    seen = segmenter.settings.model_copy(update={"trained_on": [fingerprint(renamed.load()[0])]})
+    monkeypatch.setattr(segmenter, "settings", seen)
+    with pytest.raises(InputError, match="was trained on new"):
+        score(segmenter, renamed)
+
+
+@pytest.mark.parametrize(
+    ("which", "patients", "earned"),
+    [(0, 20, Evidence.SITE), (0, 19, Evidence.UNVALIDATED), (2, 20, Evidence.UNVALIDATED)],
+)
+def test_site_evidence_takes_enough_patients_and_good_masks(
+    segmenter, scores, tmp_path, which, patients, earned
+):
+    one = scores[which]
+    cohort = [replace(one, case=replace(one.case, patient=str(number))) for number in range(patients)]
+    bundle = record(segmenter.bundle, summarise(cohort), Evidence.SITE, tmp_path / "bundle")
+    bundle.verify()
+    assert bundle.label != segmenter.bundle.label
+    assert bundle.manifest.settings["evidence"]["CT"] == bundle.manifest.evidence == earned
+    assert bundle.manifest.settings["evidence"].get("MR") != Evidence.SITE
