@@ -80,7 +80,7 @@ def read_heading(text: str) -> Heading | None:
     if len(text) > _LONGEST:
         return None
     text = _BEFORE_SURGERY.sub("", tidy(text))
-    notes = [note.strip() for note in _BRACKETS.findall(text)]
+    notes = [note.strip() for note in _BRACKETS.findall(text) if note.strip()]
     name = _BRACKETS.sub(" ", text)
     orders = [order for note in notes if (order := _date_order(note))]
     if role := _ROLES.get(spelling_key(name)):
@@ -130,4 +130,4 @@ def _lists_values(variables: tuple[Variable, ...], note: str) -> bool:
     try:
         return all(read_value(variables, word) for word in re.split(r"[/,;|]|(?<=\d)-| or ", note))
     except InputError:
-        return not note
+        return False

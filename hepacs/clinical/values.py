@@ -94,7 +94,7 @@ def read_value(
     bound, rest = cast(re.Match[str], _BOUND.fullmatch(text)).groups()
     comparator = cast(Comparator, _SAME_BOUND.get(bound, bound))
     if variable.kind is Kind.CHOICE:
-        return Reading(variable, _choice(variable, rest), comparator)
+        return Reading(variable, _choice(variable, rest, comparator), comparator)
     return _quantity(variables, rest, comparator, unit, decimal_mark)
 
 
@@ -138,10 +138,10 @@ def _flag(text: str) -> bool:
     return _word(text) in _YES
 
 
-def _choice(variable: Variable, text: str) -> str:
+def _choice(variable: Variable, text: str, comparator: Comparator) -> str:
     word = re.sub(r"^(stage|class|grade|bclc|childpugh|child)", "", _word(text))
     for choice in variable.choices:
-        if _word(choice) == word:
+        if _word(choice) == word and _is_in_range(variable, choice, comparator):
             return choice
     raise InputError(f"this is not one of: {', '.join(variable.choices)}")
 
@@ -199,5 +199,10 @@ def _is_possible(variable: Variable, value: float, comparator: Comparator) -> bo
     lowest, highest = variable.plausible
     if not lowest <= value <= highest or (variable.kind is Kind.COUNT and not value.is_integer()):
         return False
+    return variable.kind is Kind.NUMBER or _is_in_range(variable, value, comparator)
+
+
+def _is_in_range(variable: Variable, value: float | str, comparator: Comparator) -> bool:
+    """Not so for fewer tumours than one, or a class worse than the worst."""
     span = Span.of(variable, value, comparator)
-    return variable.kind is Kind.NUMBER or (lowest <= span.low and span.high <= highest)
+    return variable.plausible[0] <= span.low and span.high <= variable.plausible[1]

@@ -79,16 +79,16 @@ def merge_patients(session: Session, survivor: PatientIdentity, retired: Patient
     lock(session)
     kept, gone = (_find_or_add(session, each) for each in (survivor, retired))
     target, source = survivor_of(session, kept), survivor_of(session, gone)
-    if target is source and gone is source and kept is not gone:
+    joins = target is not source
+    if not joins and gone is source and kept is not gone:
         target, kept.merged_into = kept, None  # The same two, merged the other way round before.
-    moves = target is not source
-    if moves:
+    if target is not source:
         target.birth_date, target.sex = target.birth_date or source.birth_date, target.sex or source.sex
         session.flush()
         in_source = or_(Patient.id == source.id, Patient.merged_into == source.id)
         session.execute(update(Patient).where(in_source).values(merged_into=target.id))
         session.execute(update(StoredObservation).filter_by(patient=source.id).values(patient=target.id))
-    if take_traits(target, survivor) or moves:
+    if take_traits(target, survivor) or joins:
         reissue(session, [target.id])
 
 

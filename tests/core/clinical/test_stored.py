@@ -1,0 +1,183 @@
+import datetime as dt
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+from sqlalchemy import func, select
+
+from hepacs.clinical.identity import PatientIdentity
+from hepacs.clinical.observation import ClinicalRow, Observation, Standing
+from hepacs.errors import InputError, NeedsReview
+from hepacs.settings import Settings
+from hepacs.store import clinical
+from hepacs.store.clinical.tables import Patient, StoredObservation
+from hepacs.store.database import Database
+from tests.support.hospital import SCAN_DATE, add_scan, reissues
+from tests.support.site import hepacs
+
+BORN = dt.date(1960, 3, 15)
+A, B, C = (PatientIdentity(name) for name in ("007", "008", "009"))
+MORNING = dt.datetime(2024, 3, 13, 8)
+
+
+@pytest.fixture
+def database(tmp_path, database_url):
+    database = Database(Settings(data_dir=tmp_path, database_url=database_url))
+    yield database
+    database.engine.dispose()
+
+
+def inr(value, standing="final", taken=MORNING, **more):
+    return Observation("inr", value, "lab", taken=taken, standing=Standing(standing), **more)
+
+
+def store(database, patient, *observations, **options):
+    with database.write() as session:
+        return clinical.store_rows(
+            session, [ClinicalRow(patient, [each], "row") for each in observations], **options
+        )
+
+
+def record(database, patient, day=SCAN_DATE, local_issuer=""):
+    with database.read() as session:
+        return clinical.stored_record(session, patient, day, 30, local_issuer)
+
+
+def test_one_reissue_for_a_batch_and_none_for_the_same_again(database):
+    add_scan(database, "007")
+    add_scan(database, "7")
+    batch = [inr(1.0, "preliminary"), inr(1.1, "preliminary"), replace(inr(40.0), variable="albumin")]
+    assert store(database, A, *batch).values == 2
+    assert store(database, A, *batch).patients == 0
+    assert store(database, A, inr(1.1)).patients == 0
+    assert reissues(database) == {"007": 1, "7": 0}
+    store(database, A, inr(1.1, comparator=">"))
+    assert reissues(database) == {"007": 2, "7": 0}
+    assert record(database, A).values["inr"].comparator == ">"
+
+
+def test_corrections_and_cancellations(database):
+    earlier, moved = MORNING - dt.timedelta(days=5), MORNING - dt.timedelta(days=2)
+    original = inr(3.1, reference="order 2")
+    steps = [
+        (inr(1.0, taken=earlier, reference="order 1"), 1.0),
+        (original, 3.1),
+        (inr(2.0, "preliminary", reference="order 2"), 3.1),
+        (inr(None, "cancelled", reference="a duplicate order"), 3.1),
+        (inr(1.3, "corrected", moved, reference="order 2"), 1.3),
+        (original, 1.3),
+        (inr(None, "cancelled", None, reference="order 2"), 1.0),
+        (original, 1.0),
+        (inr(1.3, "corrected", moved, reference="order 2"), 1.0),
+    ]
+    for observation, expected in steps:
+        assert store(database, A, observation).faults == []
+        assert record(database, A).number("inr") == expected
+    with database.read() as session:
+        replaced = select(StoredObservation.number).where(StoredObservation.replaced_at.is_not(None))
+        assert sorted(session.scalars(replaced)) == [1.3, 3.1]
+
+
+def test_rows_that_are_refused(database):
+    known = replace(A, birth_date=BORN, sex="male")
+    store(database, known, inr(1.0))
+    for patient, observation, cause in [
+        (PatientIdentity(""), inr(2.0), "the patient ID is empty"),
+        (PatientIdentity("a\0b"), inr(2.0), "printable"),
+        (A, inr(2.0, taken=None), "INR needs a date"),
+        (A, inr(2.0, taken=dt.datetime(2124, 3, 13)), "in the future"),
+        (replace(A, sex="female"), inr(2.0), "another sex is on record"),
+    ]:
+        assert cause in store(database, patient, observation).faults[0]
+    assert record(database, A).number("inr") == 1.0
+    with pytest.raises(NeedsReview, match="birth date"):
+        record(database, replace(A, birth_date=dt.date(1961, 3, 15)))
+    store(database, replace(A, sex="female"), inr(1.0), correct_identity=True)
+    assert (record(database, A).text("sex"), record(database, A).number("age")) == ("female", 63)
+
+
+def test_issuers(database):
+    store(database, PatientIdentity("007", "HERE", BORN), inr(1.0))
+    store(database, PatientIdentity("008"), inr(2.0))
+    assert record(database, PatientIdentity("007", "THERE", BORN)).number("inr") is None
+    assert record(database, replace(A, birth_date=BORN)).number("inr") == 1.0
+    assert "clinical.local_issuer" in record(database, A).unused["inr"]
+    assert record(database, A, local_issuer="HERE").number("inr") == 1.0
+    assert record(database, replace(A, birth_date=BORN), local_issuer="THERE").number("inr") is None
+    assert record(database, replace(B, issuer="HERE"), local_issuer="HERE").number("inr") == 2.0
+    assert record(database, replace(B, issuer="THERE"), local_issuer="HERE").number("inr") is None
+    with pytest.raises(NeedsReview):
+        record(database, replace(A, birth_date=dt.date(1961, 3, 15)))
+
+
+def test_merges_and_erasure(database):
+    for patient in (A, B, C):
+        add_scan(database, patient.patient_id)
+    store(database, A, inr(1.0, reference="order"))
+    store(database, PatientIdentity("other"), inr(4.0))
+    for survivor, retired in [(B, A), (B, A), (C, B), (A, C)]:
+        with database.write() as session:
+            clinical.merge_patients(session, survivor, retired)
+    assert reissues(database) == {"007": 3, "008": 2, "009": 1}
+    store(database, B, inr(1.2, "corrected", reference="order"))
+    assert [record(database, each).number("inr") for each in (A, B, C)] == [1.2] * 3
+    assert reissues(database) == {"007": 4, "008": 3, "009": 2}
+    with database.write() as session:
+        assert clinical.erase_patient(session, B) == 2
+    with database.read() as session:
+        assert session.scalars(select(Patient.patient_id)).all() == ["other"]
+        assert session.scalar(select(func.count(StoredObservation.id))) == 1
+
+
+def test_typed_values(database):
+    def enter(entries, **dates):
+        with database.write() as session:
+            return clinical.record_typed(session, A, entries, "Dr Lee", **dates)
+
+    store(database, A, replace(inr(True, taken=None), variable="hcc"), replace(inr(True), variable="capsule"))
+    entries = {"hcc": "no", "capsule": "no", "expected_margin": "8 mm", "albumin": "3,5 g/dL", "afp": " "}
+    assert enter(entries, scan_date=SCAN_DATE, date=SCAN_DATE)
+    assert not enter(entries, scan_date=SCAN_DATE, date=SCAN_DATE)
+    found = {name: (each.value, each.source) for name, each in record(database, A).values.items()}
+    typed = {"hcc": False, "capsule": False, "expected_margin": 0.8, "albumin": 35}
+    assert found == {name: (value, "entered by Dr Lee") for name, value in typed.items()}
+    assert record(database, A, SCAN_DATE + dt.timedelta(days=1)).unused == {
+        "expected_margin": "it was read from another scan"
+    }
+    with pytest.raises(clinical.FieldErrors) as raised:
+        enter({"cirrhosis": "yes", "albumin": "400", "inr": "1", "colour": "red"})
+    assert set(raised.value.faults) == {"albumin", "inr", "colour"}
+    assert record(database, A).flag("cirrhosis") is None
+    assert enter({"expected_margin": None}, scan_date=SCAN_DATE)
+    assert record(database, A).number("expected_margin") is None
+    assert enter({"expected_margin": "1.2"}, scan_date=SCAN_DATE)
+    assert record(database, A).number("expected_margin") == 1.2
+    with pytest.raises(InputError, match="name of the person"), database.write() as session:
+        clinical.record_typed(session, A, {"hcc": "yes"}, " ")
+
+
+def test_writers_at_the_same_time_store_a_result_once(database):
+    with ThreadPoolExecutor(6) as pool:
+        assert sum(pool.map(lambda _: store(database, A, inr(1.0)).values, range(6))) == 1
+
+
+def test_the_commands(tmp_path):
+    def run(*arguments, **options):
+        return hepacs("clinical", *arguments, cwd=tmp_path, **options)
+
+    (tmp_path / "labs.csv").write_text(
+        "id;date;albumin [g/dL];TBIL (umol/L);ward\n007;;4,0;15;B\n008;;40;15;B\n"
+    )
+    assert (
+        'row 3, column "albumin [g/dL]"' in run("import", "labs.csv", "--date", "2024-03-13", status=2).stderr
+    )
+    done = json.loads(run("import", "labs.csv", "--date", "2024-03-13", "--skip-bad-rows", "--json").stdout)
+    assert (done["rows"], done["values_changed"], len(done["refused"]), done["ignored"]) == (
+        1,
+        2,
+        1,
+        ["ward"],
+    )
+    assert "-2.62" in run("show", "007", "--scan-date", "2024-03-14").stdout
+    assert "Leading zeros" in run("show", "7", status=2).stderr

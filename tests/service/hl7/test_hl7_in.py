@@ -1,0 +1,223 @@
+import datetime as dt
+import socket
+
+import hl7
+import pytest
+from hl7.client import MLLPClient
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from hepacs.clinical.identity import PatientIdentity
+from hepacs.errors import HepacsError, NeedsReview
+from hepacs.settings import Settings
+from hepacs.store import clinical
+from hepacs.store.database import Database, DatabaseUnavailable
+from hepacs_service.hl7 import listener, listening
+from hepacs_service.hl7.mllp import FrameReader, framed
+from hepacs_service.hl7.receiving import receive
+from tests.support.hospital import SCAN_DATE, add_scan, reissues
+from tests.support.servers import free_port, wait_for
+
+PID = "PID|1||123-45^^^GOV^SS~007^^^HERE^MR||Doe^Jane||19600315|F"
+OBR = "OBR|1||LAB1|24325-3^Liver panel^LN|||20240313080000"
+ALBUMIN = "OBX|1|NM|1751-7^Albumin^LN||4.1|g/dL|||||F"
+
+
+def message(*segments, kind="ORU^R01", tail="P|2.5.1"):
+    return "\r".join([f"MSH|^~\\&|LIS|LAB|HEPACS||20240313090000||{kind}|M1|{tail}", *segments, ""])
+
+
+class Lab:
+    def __init__(self, folder):
+        hl7_settings = {"port": free_port(), "max_message_mb": 1, "max_connections": 4}
+        codes = {"L77": "icg_r15", "TB": ""}
+        self.settings = Settings(data_dir=folder, hl7=hl7_settings, clinical={"codes": codes})
+        self.database, self.address = Database(self.settings), ("127.0.0.1", hl7_settings["port"])
+
+    def send(self, text, encoding="utf-8"):
+        """Through python-hl7's client, so that our framing and our answers meet another implementation."""
+        with MLLPClient(*self.address) as client:
+            self.answer = hl7.parse(
+                client.send_message(text.encode(encoding)).strip(b"\x0b\x1c\r").decode("latin-1")
+            )
+        return self.answer["MSA.1"]
+
+    def values(self, patient_id="007", **traits):
+        with self.database.read() as session:
+            record = clinical.stored_record(session, PatientIdentity(patient_id, "HERE", **traits), SCAN_DATE)
+        found = {name: f"{each.comparator}{each.value}" for name, each in record.values.items()}
+        return {name: text for name, text in found.items() if name not in ("age", "sex")}
+
+
+@pytest.fixture
+def lab(tmp_path):
+    lab = Lab(tmp_path)
+    with listening(lab.settings, lab.database):
+        yield lab
+
+
+def test_results_are_stored_before_they_are_acknowledged(lab):
+    add_scan(lab.database, "007")
+    text = message(
+        PID,
+        OBR,
+        ALBUMIN,
+        "OBX|2|SN|A1^AFP^L^1834-1^AFP^LN||>^1210|ng/mL^^UCUM|||||F",
+        "OBX|3|ST|CEA^CEA^L||<0,5|µg/L|||||F",
+        "OBX|4|NM|777-3^^LN||150|10^9/L|||||F",
+        "OBX|5|NM|WBC||5.125|10\\S\\3/uL|||||P",
+        "OBX|6|CWE|5196-1^HBsAg^LN||260385009^Negative^SCT||||||F",
+        "OBX|7|NM|13955-0^HCV^LN||11.2|S/CO||POS|||F",
+        "OBX|8|NM|L77^Green test^L||8.5|%|||||F",
+        "OBX|9|ST|TB^Tuberculosis^L||negative||||||F",
+        "OBX|10|NM|2955-3^Sodium^LN||120|mmol/L|||||F",
+        "OBX|11|NM|6301-6^INR^LN||||||||I",
+        "OBR|2||LAB2|UE^Electrolytes|||20240313080000",
+        "OBX|1|NM|NA^Sodium^L||110|mmol/L|||||F",
+        "SPM|1|||UR^Urine",
+        tail="P|2.5.1||||||8859/1",
+    )
+    assert (lab.send(text, "latin-1"), lab.answer["MSA.2"], lab.answer["MSH.5"]) == ("AA", "M1", "LIS")
+    assert lab.values() == {
+        "albumin": "41.0",
+        "afp": ">1210.0",
+        "cea": "<0.5",
+        "platelets": "150.0",
+        "wbc": "5.125",
+        "hepatitis_b": "False",
+        "hepatitis_c": "True",
+        "icg_r15": "8.5",
+    }
+    assert lab.send(text, "latin-1") == "AA"
+    assert reissues(lab.database) == {"007": 1}
+
+
+@pytest.mark.parametrize(
+    ("amendment", "code", "expected"),
+    [
+        ([OBR, "OBX|1|NM|1751-7||3.1|g/dL|||||C"], "AA", {"albumin": "31.0"}),
+        ([OBR, 'OBX|1|NM|1751-7||""||||||D'], "AA", {}),
+        ([OBR, "OBX|1|NM|1751-7||4.1|g/dL|||||W"], "AA", {}),
+        ([OBR, "OBX|1|ST|1751-7||see comment|g/dL|||||C"], "AE", {}),
+        (["ORC|CA", "OBR|1||LAB1"], "AA", {}),
+        (["OBR|1||LAB1" + "|" * 22 + "X"], "AA", {}),
+        (["ORC|CA", "OBR|1||LAB9"], "AA", {"albumin": "41.0"}),
+    ],
+)
+def test_an_amendment_replaces_the_result_even_if_that_comes_again(lab, amendment, code, expected):
+    original = message(PID, OBR, ALBUMIN)
+    assert [lab.send(each) for each in (original, message(PID, *amendment), original)] == ["AA", code, "AA"]
+    assert lab.values() == expected
+
+
+def test_a_bad_value_is_named_and_costs_no_other(lab, caplog):
+    bad = ["OBX|2|NM|1975-2||1.1||||||F", "OBX|3|NM|6301-6||110||||||F"]
+    assert lab.send(message(PID, OBR, ALBUMIN, *bad)) == "AE"
+    assert "OBX 2 (Total bilirubin): Total bilirubin needs its unit" in lab.answer["ERR1.8"]
+    assert "OBX 3 (INR): 110 is not possible" in lab.answer["ERR2.8"]
+    assert lab.values() == {"albumin": "41.0"}
+    assert "AE" in caplog.text and not any(word in caplog.text for word in ("007", "Doe", "1960"))
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "cause"),
+    [
+        ("hello", "AE", "MSH"),
+        (message(OBR, ALBUMIN), "AE", "no PID"),
+        (message("PID|1||^^^HERE", OBR, ALBUMIN), "AE", "no patient ID"),
+        (message(PID, "OBR|1||LAB1", ALBUMIN), "AE", "needs a date"),
+        (message(PID, "OBR|1||LAB1||||2024", ALBUMIN), "AE", "OBR-7"),
+        (message(PID, OBR, ALBUMIN, tail="T|2.5.1"), "AR", "MSH-11"),
+        (message(PID, kind="SIU^S12"), "AR", "ORU and ADT"),
+        (message(PID, kind="ADT^A40"), "AE", "MRG"),
+        (message(PID, OBR, ALBUMIN, *["NTE"] * 20_000), "AE", "segments"),
+        (message(PID, OBR, ALBUMIN, "NTE|" + "x" * 2**21), "AR", "over 1 MiB"),
+    ],
+    ids=range(10),
+)
+def test_refusals(lab, text, code, cause):
+    assert lab.send(text) == code
+    assert cause in lab.answer["ERR.8"]
+    assert lab.values() == {}
+
+
+def test_nothing_is_accepted_while_the_database_is_down(lab, monkeypatch):
+    def down():
+        raise DatabaseUnavailable("down")
+
+    enhanced = message(PID, OBR, ALBUMIN, tail="P|2.5.1|||AL|NE")
+    with monkeypatch.context() as patch:
+        patch.setattr(lab.database, "write", down)
+        assert (lab.send(message(PID, OBR, ALBUMIN)), lab.send(enhanced)) == ("AR", "CE")
+    assert lab.send(enhanced) == "CA"
+
+
+def test_merges_and_corrected_birth_dates(lab):
+    other = "PID|1||008^^^HERE^MR||||19600316|F"
+    lab.send(message(PID, OBR, ALBUMIN))
+    assert lab.send(message(other.replace("008", "007"), OBR, ALBUMIN)) == "AE"
+    assert lab.send(message("EVN|A40", other, "MRG|007", kind="ADT^A40")) == "AA"
+    assert lab.values("008") == lab.values("007") == {"albumin": "41.0"}
+    with pytest.raises(NeedsReview):
+        lab.values("008", birth_date=dt.date(1960, 3, 15))
+    assert lab.send(message(other.replace("0316", "0315"), kind="ADT^A08")) == "AA"
+    assert lab.values("008", birth_date=dt.date(1960, 3, 15)) == {"albumin": "41.0"}
+    assert lab.send(message(PID, kind="ADT^A01")) == "AA"
+
+
+def test_framing_and_other_delimiters(lab):
+    second = message(PID, OBR, "OBX|1|NM|6301-6^INR||1.1").translate(str.maketrans("|^\r", "#@\n"))
+    stream = b"noise\x0bMSH|given up" + framed(message(PID, OBR, ALBUMIN).encode()) + framed(second.encode())
+    with socket.create_connection(lab.address) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for start in range(0, len(stream), 7):
+            connection.sendall(stream[start : start + 7])
+        reader = FrameReader(connection, 4096)
+        assert [b"MSA|AA|M1" in reader.read(60, 60) for _ in range(2)] == [True, True]
+    assert lab.values() == {"albumin": "41.0", "inr": "1.1"}
+
+
+def test_limits_on_connections(lab, monkeypatch):
+    monkeypatch.setattr(listener, "MESSAGE_SECONDS", 0.05)
+    connections = [socket.create_connection(lab.address, 60) for _ in range(5)]
+    assert connections[4].recv(1) == b""
+    connections[0].sendall(b"\x0bMSH|never ends")
+    assert connections[0].recv(1) == b""
+    monkeypatch.undo()
+    assert wait_for(lambda: lab.send(message(PID, OBR, ALBUMIN)), "a free connection") == "AA"
+    for connection in connections:
+        connection.close()
+
+
+def test_only_listed_addresses_may_send(tmp_path):
+    allowing = Settings(data_dir=tmp_path, hl7={"allow_from": ["192.0.2.0/28"]})
+    assert (allowing.hl7.host, allowing.hl7.port) == ("127.0.0.1", None)
+    with listener._Server(("127.0.0.1", 0), allowing, None) as server:
+        verdicts = [
+            server.verify_request(object(), (each, 1))
+            for each in ("192.0.2.9", "::ffff:192.0.2.9", "192.0.2.99")
+        ]
+    assert verdicts == [True, True, False]
+
+
+def test_a_port_in_use_is_named_and_an_idle_sender_does_not_hold_up_the_end(tmp_path):
+    lab = Lab(tmp_path)
+    with listening(lab.settings, lab.database):
+        idle = socket.create_connection(lab.address, 60)
+        assert lab.send(message(PID, kind="ADT^A01")) == "AA"
+        with pytest.raises(HepacsError, match="cannot listen for HL7"), listening(lab.settings, lab.database):
+            pass
+    with idle:
+        assert idle.recv(1) == b""
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@given(
+    st.integers(0, 230),
+    st.integers(0, 9),
+    st.binary(max_size=4) | st.sampled_from([b"|", b"^", b"~", b"\r", b"\\"]),
+)
+def test_a_damaged_message_never_causes_an_internal_error(lab, start, length, damage):
+    data = message(PID, OBR, ALBUMIN).encode()
+    reply = receive(data[:start] + damage + data[start + length :], lab.settings, lab.database)
+    assert b"\rMSA|" in reply and b"an internal error" not in reply
