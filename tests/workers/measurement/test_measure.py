@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from hepacs.errors import InputError
 from hepacs.evidence import Evidence
+from hepacs_workers.images import read_image
 from hepacs_workers.measurement import measure
 from hepacs_workers.measurement.border import solidity
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Segmentation, Volume
@@ -173,11 +174,12 @@ def test_a_sharp_but_multinodular_lesion_is_unclear(scene):
 
 
 def test_solidity_of_known_shapes(scene):
-    assert solidity(scene.distance(radii=(45, 12, 25)) <= 1) == 1
-    assert solidity(scene.ball(50) & ~scene.ball(30)) == 1
+    spacing = scene.geometry.spacing[::-1]
+    assert solidity(scene.distance(radii=(45, 12, 25)) <= 1, spacing) > 0.99
+    assert solidity(scene.ball(50) & ~scene.ball(30), spacing) > 0.99
     # Two equal balls that touch fill 4/5 of their hull.
     twins = scene.ball(40, (-20, 0, 0)) | scene.ball(40, (20, 0, 0))
-    assert solidity(twins) == pytest.approx(0.8, abs=0.04)
+    assert solidity(twins, spacing) == pytest.approx(0.8, abs=0.04)
 
 
 @pytest.mark.parametrize(
@@ -221,3 +223,14 @@ def test_satellites_are_not_ruled_out_where_they_could_hide(scene):
     cut.liver[:] = True
     assert cut.satellites([cut.ball(30)]).answer == "no"
     assert "not all in the scan" in cut.satellites([cut.ball(30, (0, 0, 25))]).detail
+
+
+@pytest.mark.parametrize(("width", "answer"), [(1.5, "no"), (12, "yes")])
+def test_a_generated_lesion_in_a_real_mr_liver(real_series, width, answer):
+    volume = read_image(real_series("delayed_mr"))
+    liver = volume.voxels[38:63, 170:270, 110:210]
+    scene = Scene(
+        volume.geometry.spacing, extent=(np.array(liver.shape[::-1]) - 0.5) * volume.geometry.spacing
+    )
+    image = liver + scene.image(30, width, contrast=0.5 * np.median(liver), noise=0)
+    assert scene.border([scene.ball(31, (-1.5, 1, 0))], image).answer == answer

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from hepacs_workers.images import read_image, read_labels
-from hepacs_workers.radiomics import RadiomicsSettings, default_settings, extract_features, extract_from_array
-from hepacs_workers.volume import Geometry, Volume
+from hepacs_workers.images import read_image
+from hepacs_workers.radiomics import RadiomicsSettings, default_settings, extract_from_array
+from hepacs_workers.volume import Geometry
 from tests.support.radiomics import assert_same, blob, grid, oracle, textured
 
 pytest.importorskip("radiomics")
@@ -94,12 +94,12 @@ def test_features_that_come_only_by_name():
 
 
 def test_the_mesh_of_every_way_to_fill_a_cube():
+    region = np.zeros((4, 48, 48), bool)
+    for cube, corners in enumerate(itertools.product((False, True), repeat=8)):
+        row, column = 3 * np.array(divmod(cube, 16))
+        region[1:3, row : row + 2, column : column + 2] = np.reshape(corners, (2, 2, 2))
     chosen = RadiomicsSettings(featureClass={"shape": []})
-    for corners in itertools.product((False, True), repeat=8):
-        region = np.zeros((4, 5, 6), bool)
-        region[2:, 3:, 4:] = np.reshape(corners, (2, 2, 2))
-        region[0, 0, 0] = region[0, 1, 1] = True
-        check(np.ones(region.shape, np.float32), grid(region.shape), region, chosen)
+    check(np.ones(region.shape, np.float32), grid(region.shape), region, chosen)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_a_constant_lesion_has_pyradiomics_values_and_is_flagged(setting):
     assert check(voxels, grid(SHAPE), region, RadiomicsSettings(setting=setting)).degenerate == ["original"]
 
 
-@pytest.mark.parametrize(("series", "part"), [("unenhanced_ct", np.s_[20:50]), ("delayed_mr", np.s_[25:55])])
+@pytest.mark.parametrize(("series", "part"), [("sparse_ct", np.s_[45:75]), ("delayed_mr", np.s_[25:55])])
 def test_real_images(real_series, series, part):
     volume = read_image(real_series(series))
     voxels = volume.voxels[part, 100:300, 80:280]

@@ -15,6 +15,7 @@ SHARP_SHARE, BLURRED_SHARE = 0.6, 0.5
 REGULAR_SOLIDITY, IRREGULAR_SOLIDITY = 0.85, 0.75
 
 _MAX_HULL_STEPS = 40
+_SMOOTHING_MM = 1.5
 
 
 def estimate_border(region: Region, edge: Edge | None) -> Criterion:
@@ -33,7 +34,7 @@ def estimate_border(region: Region, edge: Edge | None) -> Criterion:
         )
     sharp = np.mean(edge.visible & (edge.width_mm <= SHARP_WIDTH_MM)) >= SHARP_SHARE
     blurred = np.mean(edge.visible & (edge.width_mm >= BLURRED_WIDTH_MM)) >= BLURRED_SHARE
-    fullness = solidity(region.inside)
+    fullness = solidity(region.inside, region.geometry.spacing[::-1])
     regular, irregular = fullness >= REGULAR_SOLIDITY, fullness < IRREGULAR_SOLIDITY
     sharpness = "sharp" if sharp else "blurred" if blurred else "neither clearly sharp nor blurred"
     shape = "regular" if regular else "irregular" if irregular else "somewhat lobulated"
@@ -44,11 +45,14 @@ def estimate_border(region: Region, edge: Edge | None) -> Criterion:
     )
 
 
-def solidity(inside: NDArray[np.bool_]) -> float:
-    """The share of the voxels in the shape's convex hull that are its own: 1 for any convex shape."""
-    thinned = inside[tuple(slice(None, None, -(-size // _MAX_HULL_STEPS)) for size in inside.shape)]
+def solidity(inside: NDArray[np.bool_], spacing: NDArray[np.float64]) -> float:
+    """The share of the voxels in the shape's convex hull that are its own: 1 for a convex shape."""
+    strides = -(-np.array(inside.shape) // _MAX_HULL_STEPS)
+    thinned = inside[tuple(slice(None, None, stride) for stride in strides)].astype(np.float32)
+    # A person's outline is ragged from slice to slice and a network's is not. Neither is the lesion's doing.
+    smooth = ndimage.gaussian_filter(thinned, _SMOOTHING_MM / (spacing * strides), mode="constant")
     # A necrotic core that the mask leaves out is no dent in the outline.
-    filled = ndimage.binary_fill_holes(thinned)
+    filled = ndimage.binary_fill_holes(smooth >= smooth.max() / 2)
     surface = np.argwhere(filled & ~ndimage.binary_erosion(filled))
     if len(surface) < 4 or np.linalg.matrix_rank(surface - surface[0]) < 3:
         return 1.0

@@ -14,7 +14,7 @@ from hepacs_workers.boxes import corner, grown
 from hepacs_workers.measurement.region import Region, outline
 from hepacs_workers.volume import LIVER, Segmentation, Volume
 
-MIN_CONTRAST_TO_NOISE = 1.5
+MIN_CONTRAST_TO_NOISE = 2.0
 
 _REACH_MM = 10.0
 _ALONG_EDGE_MM = np.linspace(-2.5, 2.5, 7)
@@ -47,7 +47,7 @@ def read_edge(volume: Volume, segmentation: Segmentation, region: Region) -> Edg
     pixel_mm = region.geometry.spacing[1::-1]
     window = grown(region.box[1:], (_REACH_MM + 5) / pixel_mm, region.geometry.shape[1:])
     before = corner(region.box)[1:] - corner(window)
-    profiles, liver_pixels = [], []
+    strips = []
     for plane in _middle_slices(region):
         at = (region.box[0].start + plane, *window)
         image = volume.voxels[at]
@@ -57,16 +57,20 @@ def read_edge(volume: Volume, segmentation: Segmentation, region: Region) -> Edg
         liver |= np.isin(segmentation.lesion_map[at], list(segmentation.doubtful))
         samples = _sample_points(ndimage.binary_fill_holes(inside), pixel_mm, across)
         in_liver = ndimage.map_coordinates(liver, samples[..., outside], order=0).all(axis=(1, 2))
-        samples = samples[:, in_liver]
-        profiles.append(ndimage.map_coordinates(image, samples, float, order=1, mode="nearest").mean(axis=1))
-        liver_pixels.append(ndimage.map_coordinates(image, samples[..., outside], float, order=0))
-    if sum(map(len, profiles)) < _MIN_PLACES:
+        strips.append(ndimage.map_coordinates(image, samples[:, in_liver], float, order=1, mode="nearest"))
+    values = np.concatenate(strips)
+    if len(values) < _MIN_PLACES:
         return None
-    width, height = _fit_steps(np.concatenate(profiles), across)
+    width, height = _fit_steps(values.mean(axis=1), across)
+    return Edge(width, height / _noise(values[..., outside]))
+
+
+def _noise(liver: NDArray[np.float64]) -> float:
+    """The SD of patches about 2 mm square, so that it does not grow as the pixels shrink."""
     # Differences along the edge hold the noise, but neither the step nor the coil's shading.
-    pixels = np.concatenate(liver_pixels)
-    noise = np.median(np.abs(pixels[:, -1] - pixels[:, 0])) / (np.sqrt(2) * special.ndtri(0.75))
-    return Edge(width, height / max(noise, 1e-4 * np.abs(pixels).max(), 1e-12))
+    differences = ndimage.uniform_filter1d(liver[:, -2:].mean(axis=1) - liver[:, :2].mean(axis=1), 4)
+    deviation = np.median(np.abs(differences)) / (np.sqrt(2) * special.ndtri(0.75))
+    return float(max(deviation, 1e-4 * np.abs(liver).max(), 1e-12))
 
 
 def _middle_slices(region: Region) -> list[int]:

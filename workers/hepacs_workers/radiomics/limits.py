@@ -8,7 +8,7 @@ from hepacs.errors import InputError
 from hepacs_workers.radiomics.patch import Patch
 from hepacs_workers.radiomics.settings import Options
 
-MAX_BOX_VOXELS = 40_000_000
+MAX_BOX_VOXELS = 30_000_000
 MAX_GREY_LEVELS = 2048
 MAX_GLCM_GREY_LEVELS = 1024
 
