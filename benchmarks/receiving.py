@@ -56,13 +56,11 @@ def main():
                     batches = write_studies(images, folder / f"{senders}-{round_}", senders)
                     theirs.append(rate(batches, "HEPACS", "PACS", orthanc.dicom_port))
                     ours.append(rate(batches, "PACS", "HEPACS", site.port))
-                hepacs, baseline = statistics.median(ours), statistics.median(theirs)
-                print(
-                    f"{senders} senders: hepacs {hepacs:.0f}/s, Orthanc {baseline:.0f}/s, ratio {hepacs / baseline:.2f}"
-                )
-            print(
-                f"The listener's process holds {psutil.Process(service.process.pid).memory_info().rss / 1e6:.0f} MB."
-            )
+                hepacs, orthanc_rate = statistics.median(ours), statistics.median(theirs)
+                rates = f"hepacs {hepacs:.0f}/s, Orthanc {orthanc_rate:.0f}/s"
+                print(f"{senders} senders: {rates}, ratio {hepacs / orthanc_rate:.2f}")
+            memory = psutil.Process(service.process.pid).memory_info().rss
+            print(f"The listener's process holds {memory / 1e6:.0f} MB.")
 
 
 if __name__ == "__main__":

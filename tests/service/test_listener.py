@@ -127,7 +127,7 @@ def test_what_cannot_be_parsed_is_refused_and_leaves_nothing(site, study, tmp_pa
     end_of_meta = 144 + dataset.file_meta.FileMetaInformationGroupLength
     (bad := tmp_path / "bad.dcm").write_bytes(content[:end_of_meta] + body)
     answer = send_bytes(site, dataset, bad, monkeypatch)
-    assert answer.Status == 0xC000 and "damaged" in answer.ErrorComment
+    assert answer.Status == 0xC000 and "truncated or" in answer.ErrorComment
     assert not spooled(site)
     site.send(study[1:2])
 

@@ -16,6 +16,14 @@ from hepacs_workers.dicom.pixels import same_pixels
 from hepacs_workers.dicom.syntaxes import SEGMENTATION_CLASSES
 
 _LONGEST_TEXT = 256
+_KINSHIP = (
+    "StudyInstanceUID",
+    "SeriesInstanceUID",
+    "PatientID",
+    "IssuerOfPatientID",
+    "PatientBirthDate",
+    "PatientSex",
+)
 
 
 class ContradictsRequest(InputError):
@@ -43,6 +51,11 @@ class Arrival:
 
     def uid(self, level: str) -> str:
         return string(self.instance.header, f"{level}InstanceUID")
+
+    @property
+    def kinship(self) -> tuple[str, ...]:
+        """Equal for images of one series and one patient."""
+        return tuple(string(self.instance.header, keyword) for keyword in _KINSHIP)
 
     @property
     def damage(self) -> str | None:

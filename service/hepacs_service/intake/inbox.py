@@ -13,10 +13,11 @@ from hepacs.durable import make_folder, sync
 from hepacs.errors import InputError
 from hepacs.settings import Peer, Settings
 from hepacs.store import jobs
-from hepacs.store.base import now
+from hepacs.store.base import after, now
 from hepacs.store.database import Database
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
 from hepacs_service.intake.arrival import Arrival
+from hepacs_service.intake.following import OpenSeries
 from hepacs_service.intake.space import Space
 
 log = logging.getLogger(__name__)
@@ -35,11 +36,12 @@ class Consignment:
     job_ids: set[int] = field(default_factory=set)
     images: Counter[str] = field(default_factory=Counter)
     """Frames so far, by series."""
+    open_series: OpenSeries | None = None
 
 
 class Inbox:
     def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings, self._database = settings, database
+        self._settings, self.database = settings, database
         self._space = Space(settings, database)
         self.incoming_dir = settings.data_dir / "incoming"
         """For files on their way in. It is on the spool's file system, so they are moved and not copied."""
@@ -53,8 +55,8 @@ class Inbox:
         # Nothing that the sender chose is part of the path.
         kept = self._settings.spool_dir / f"{now():%Y-%m-%d-%H}" / file.name
         make_folder(kept.parent)
-        sync(file)
         kept.hardlink_to(file)
+        sync(kept)
         sync(kept.parent)
         consignment.images[arrival.uid("Series")] += arrival.instance.frame_count
         try:
@@ -68,19 +70,33 @@ class Inbox:
 
     def _record(self, arrival: Arrival, kept: Path, consignment: Consignment) -> bool:
         """Says whether the file is needed, which an identical resend is not."""
-        peer = consignment.peer
-        with self._database.write() as session:
+        peer, path, size = (
+            consignment.peer,
+            str(kept.relative_to(self._settings.data_dir)),
+            kept.stat().st_size,
+        )
+        role = arrival.role(trusted_for_corrections=peer.trusted_for_corrections)
+        with self.database.write() as session:
+            last = consignment.open_series
+            continues = last and role is Role.IMAGE and last.kinship == arrival.kinship
+            if (
+                last
+                and continues
+                and last.add(session, arrival.uid("SOP"), path, size, after(_lull(arrival, consignment)))
+            ):
+                return True
             job = _locked_job(session, arrival, consignment)
-            transfer_id = consignment.transfer_id or _open_transfer(session, peer)
-            role = arrival.role(trusted_for_corrections=peer.trusted_for_corrections)
+            # A live send lifts a fetched job, and a fetch never puts back a live one that is under way.
+            job.backfill = consignment.backfill and (job.backfill or job.due_at is None)
+            transfer_id = consignment.transfer_id or _open_transfer(session, consignment)
             instance = Instance(
                 series_id=_series_id(session, arrival, job.study),
                 transfer_id=transfer_id,
                 sop_instance_uid=arrival.uid("SOP"),
                 role=role,
                 problem=arrival.damage,
-                path=str(kept.relative_to(self._settings.data_dir)),
-                size=kept.stat().st_size,
+                path=path,
+                size=size,
             )
             is_new = self._reconcile(session, arrival, instance, job)
             if is_new:
@@ -89,6 +105,10 @@ class Inbox:
                     _schedule(job, instance.role, arrival, consignment)
         consignment.transfer_id = transfer_id
         consignment.job_ids.add(job.id)
+        is_ordinary = is_new and instance.role is Role.IMAGE
+        consignment.open_series = (
+            OpenSeries(arrival.kinship, job.id, instance.series_id, transfer_id) if is_ordinary else None
+        )
         return is_new
 
     def _reconcile(self, session: Session, arrival: Arrival, new: Instance, job: Job) -> bool:
@@ -102,8 +122,10 @@ class Inbox:
                 new.role, new.problem = Role.CONFLICT, "An image came again with another patient's identity."
                 if study is not job.study:
                     _flag(session, known, new)
-            elif known.series_id != new.series_id or not known.path or new.role is Role.CONFLICT:
+            elif known.series_id != new.series_id or new.role is Role.CONFLICT:
                 continue
+            elif not known.path:
+                session.delete(known)  # cleared by retention, and now back
             elif known.role is Role.REFUSED:
                 known.role = Role.DISMISSED
             elif new.role is Role.REFUSED:
@@ -122,18 +144,20 @@ class Inbox:
         state = TransferState.RELEASED if in_good_order else TransferState.BROKEN
         # After a lone image the next association is probably on its way.
         more_to_come = consignment.images.total() == 1
-        with self._database.write() as session:
+        with self.database.write() as session:
             touched = select(Job).where(Job.id.in_(consignment.job_ids)).order_by(Job.id).with_for_update()
             for job in session.scalars(touched):
                 if job.due_at and in_good_order and not more_to_come:
                     job.due_at = now()
                 elif job.status is JobStatus.NEEDS_REVIEW and in_good_order:
                     jobs.inputs_changed(job, JobStatus.QUEUED, "gpu")
-            session.execute(update(Transfer).filter_by(id=consignment.transfer_id).values(state=state))
+            # A fetch that saw its C-MOVE fail may have marked the transfer already.
+            still_open = update(Transfer).filter_by(id=consignment.transfer_id, state=TransferState.OPEN)
+            session.execute(still_open.values(state=state))
 
     def break_off_open_transfers(self) -> None:
         """Those that a listener left open when it died."""
-        with self._database.write() as session:
+        with self.database.write() as session:
             session.execute(
                 update(Transfer).filter_by(state=TransferState.OPEN).values(state=TransferState.BROKEN)
             )
@@ -152,8 +176,10 @@ def _locked_job(session: Session, arrival: Arrival, consignment: Consignment) ->
     return job
 
 
-def _open_transfer(session: Session, peer: Peer) -> int:
-    transfer = Transfer(sender=peer.ae_title, arterial_only=peer.arterial_only)
+def _open_transfer(session: Session, consignment: Consignment) -> int:
+    peer = consignment.peer
+    # A fetch brings the whole study, whatever the peer's routing would have chosen.
+    transfer = Transfer(sender=peer.ae_title, arterial_only=peer.arterial_only and not consignment.backfill)
     session.add(transfer)
     session.flush()
     return transfer.id
@@ -175,9 +201,12 @@ def _schedule(job: Job, role: Role, arrival: Arrival, consignment: Consignment) 
     job.last_image_at, job.chosen = now(), None
     if job.review.get("images_complete"):
         job.review = job.review | {"images_complete": False}
-    # Only a hint of when to look; the worker weighs the evidence.
-    count_reached = consignment.images[arrival.uid("Series")] == arrival.announced_images
-    jobs.inputs_changed(job, JobStatus.RECEIVING, "gpu", 0 if count_reached else SETTLE_SECONDS)
+    jobs.inputs_changed(job, JobStatus.RECEIVING, "gpu", _lull(arrival, consignment))
+
+
+def _lull(arrival: Arrival, consignment: Consignment) -> float:
+    """Only a hint of when to look; the worker weighs the evidence."""
+    return 0 if consignment.images[arrival.uid("Series")] == arrival.announced_images else SETTLE_SECONDS
 
 
 def _flag(session: Session, known: Instance, new: Instance) -> None:

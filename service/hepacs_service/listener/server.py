@@ -3,6 +3,7 @@
 import logging
 import shutil
 import socketserver
+import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -21,10 +22,13 @@ from hepacs.errors import HepacsError, InputError
 from hepacs.logs import describe
 from hepacs.settings import Settings
 from hepacs.store.database import DatabaseUnavailable
+from hepacs_service.delivery import commitment
 from hepacs_service.intake.arrival import ContradictsRequest
 from hepacs_service.intake.inbox import Consignment, Inbox
-from hepacs_service.listener.access import may_send_from, storage_contexts
+from hepacs_service.listener.access import objection, storage_contexts
 from hepacs_service.listener.incoming import Incoming
+from hepacs_service.listener.pacing import wait_instead_of_polling
+from hepacs_service.tls import listening_context
 from hepacs_service.wire import application_entity, tune_connection
 
 log = logging.getLogger(__name__)
@@ -58,14 +62,17 @@ class _Handlers:
         request = association.requestor.primitive
         title, address = request.calling_ae_title.strip(), association.requestor.address  # type: ignore[union-attr]
         peer = self._settings.peer(title)
-        if peer is None or not may_send_from(peer, address):
-            why = "its address is not in its `host` or `sends_from`" if peer else "it is not among the peers"
+        why = objection(peer, address, uses_tls=isinstance(association.dul.socket.socket, ssl.SSLSocket))  # type: ignore[union-attr]
+        if peer is None or why:
             log.warning("Rejected %r at %s: %s.", title, address, why)
             association.acse.send_reject(*_UNKNOWN_CALLER)
             association.kill()
             return
         storage = storage_contexts(association.requestor.requested_contexts)
+        if peer.commitment:
+            storage.append(commitment.report_context())
         association.acceptor.supported_contexts = association.acceptor.supported_contexts + storage
+        wait_instead_of_polling(association)
         self._senders[association] = _Sender(Consignment(peer))
 
     def rejected(self, event: evt.Event) -> None:
@@ -82,6 +89,9 @@ class _Handlers:
         incoming, sender = event.request.DataSet, self._senders[event.assoc]
         assert isinstance(incoming, Incoming)
         answer = Dataset()
+        # The images of a C-MOVE name who asked for them.
+        mover = event.request.MoveOriginatorApplicationEntityTitle
+        sender.consignment.backfill = (mover or "").strip() == self._settings.listener.ae_title
         try:
             with sender.busy:
                 self._inbox.admit(incoming.finish(), sender.consignment)
@@ -96,6 +106,11 @@ class _Handlers:
         finally:
             incoming.discard()
         return answer
+
+    def reported(self, event: evt.Event) -> tuple[int, None]:
+        return commitment.take_report(
+            self._settings, self._inbox.database, self._senders[event.assoc].consignment.peer, event
+        )
 
     def answered(self, event: evt.Event) -> None:
         # EVT_RELEASED comes after the answer has gone out, and so races with the connection's close.
@@ -141,25 +156,35 @@ def listening(settings: Settings, inbox: Inbox, wake: Callable[[], None] = lambd
         (evt.EVT_REJECTED, handlers.rejected),
         (evt.EVT_PDU_RECV, handlers.pdu_received),
         (evt.EVT_C_STORE, handlers.store),
+        (evt.EVT_N_EVENT_REPORT, handlers.reported),
         (evt.EVT_ACSE_SENT, handlers.answered),
         (evt.EVT_CONN_CLOSE, handlers.closed),
     ]
-    try:
-        server = entity.make_server((listener.host, listener.port), evt_handlers=events)
-    except OSError as error:
-        raise HepacsError(f"Cannot listen on {listener.host}:{listener.port}: {error.strerror}.") from error
+    ports: list[tuple[int, ssl.SSLContext | None]] = [(listener.port, None)]
+    if settings.tls:
+        ports.append((settings.tls.port, listening_context(settings.tls)))
+    servers = []
+    for port, tls in ports:
+        try:
+            servers.append(entity.make_server((listener.host, port), ssl_context=tls, evt_handlers=events))
+        except OSError as error:
+            raise HepacsError(f"Cannot listen on {listener.host}:{port}: {error.strerror}.") from error
     # Only now is it certain that no other listener is at work here.
     shutil.rmtree(inbox.incoming_dir, ignore_errors=True)
     make_folder(inbox.incoming_dir)
     inbox.break_off_open_transfers()
-    server.socket.listen(128)
-    threading.Thread(target=server.serve_forever, args=(0.1,), name="listener", daemon=True).start()
-    log.info("Listening as %s on %s:%d.", listener.ae_title, listener.host, listener.port)
+    for server, (port, tls) in zip(servers, ports, strict=True):
+        server.socket.listen(128)
+        threading.Thread(target=server.serve_forever, args=(0.1,), name="listener", daemon=True).start()
+        log.info(
+            "Listening as %s on %s:%d%s.", listener.ae_title, listener.host, port, " with TLS" * bool(tls)
+        )
     try:
         yield
     finally:
-        socketserver.BaseServer.shutdown(server)
-        server.server_close()
+        for server in servers:
+            socketserver.BaseServer.shutdown(server)
+            server.server_close()
         deadline = time.monotonic() + _DRAIN_SECONDS
         for association in entity.active_associations:
             association.join(max(deadline - time.monotonic(), 0))
