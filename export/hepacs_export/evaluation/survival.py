@@ -1,10 +1,9 @@
-"""Times to an event that follow-up may have cut short: Kaplan-Meier, log-rank, and status at a horizon."""
+"""Times to an event that follow-up may have cut short: Kaplan-Meier, and the status at a horizon."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from hepacs_export.evaluation.bootstrap import Flags, Floats, Interval, Rows
 
@@ -88,12 +87,6 @@ def event_by(follow_up: FollowUp, months: float) -> Labels:
     weight = np.zeros(len(known))
     weight[known] = 1 / followed[np.searchsorted(times, np.minimum(follow_up.months[known], months))]
     return Labels(happened, weight)
-
-
-def log_rank(first: FollowUp, second: FollowUp) -> float:
-    """The two-sided p-value for two groups having the same survival."""
-    groups = [stats.CensoredData.right_censored(group.months, ~group.event) for group in (first, second)]
-    return float(stats.logrank(*groups).pvalue)
 
 
 def _life_table(follow_up: FollowUp) -> tuple[Floats, Floats, Floats, Floats]:

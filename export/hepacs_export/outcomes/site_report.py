@@ -17,7 +17,7 @@ def write_report(training: SiteTraining, path: Path) -> None:
     report = Report("Resection models: training report")
     if study.cohort.info.generated:
         report.warning(
-            "This cohort is generated. No figure is an accuracy, and the models are refused for real patients."
+            "This cohort is generated: no figure is an accuracy, and its models are refused for patients."
         )
     _summary(report, training)
     input_report.describe_cohort(report, study.data, "Cohort")

@@ -109,7 +109,7 @@ def train_site(
                 study, list(own), folds, trained.held_out[variant.name], external.get(variant.name)
             )
             figures[bundle_name(architecture, variant)] = measured.figures
-            if not _beats_chance(data, list(own), trained.held_out[variant.name]):
+            if not beats_chance(data, list(own), trained.held_out[variant.name]):
                 refused.append(bundle_name(architecture, variant))
                 continue
             # A survival bundle carries the decision too, to tell whether like patients had each operation.
@@ -186,7 +186,7 @@ def _external(external: Cohort, cohort: Cohort, data: Dataset) -> Dataset:
     return Dataset.of(patients, data.names)
 
 
-def _beats_chance(data: Dataset, heads: list[str], held_out: Predictions) -> bool:
+def beats_chance(data: Dataset, heads: list[str], held_out: Predictions) -> bool:
     """The heads of one operation share their patients, so only the two operations count as independent."""
     groups: dict[str, list[Interval]] = {}
     for head in heads:

@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from hepacs.bundle import Bundle
 from hepacs.errors import InputError
 from hepacs.registry import shipped_bundles
 from hepacs.result import ModelUse, Withheld
 from hepacs_workers.prediction.case import Case
 from hepacs_workers.prediction.table_model import Columns, TableModel, described
+
+_NOT_USED = "models that were not used"
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,23 @@ class Selector:
     case: Case
     _reasons: dict[str, dict[str, None]] = field(default_factory=dict)
 
+    def models(self, bundles: Iterable[Bundle]) -> list[TableModel]:
+        """One bundle that cannot be understood does not stop the others."""
+        opened = []
+        for bundle in bundles:
+            try:
+                opened.append(TableModel.of(bundle))
+            except InputError as error:
+                self.withhold(_NOT_USED, str(error))
+        return opened
+
     def choose(self, models: Iterable[TableModel], what: str) -> Chosen | None:
         """The site's models go before the shipped ones. `what` names the figure, should there be none."""
         lacking: list[str] = []
         fewest: list[str] = []
         for model in sorted(models, key=_rank, reverse=True):
             if refusal := model.refusal(self.case):
-                self.withhold("models that were not used", refusal)
+                self.withhold(_NOT_USED, refusal)
             elif missing := model.missing(self.case):
                 lacking += missing
                 fewest = min(fewest or missing, missing, key=len)
@@ -51,7 +64,7 @@ class Selector:
         try:
             model.load()
         except InputError as error:
-            self.withhold(f"model {model.bundle.label}", str(error))
+            self.withhold(_NOT_USED, str(error))
             return False
         return True
 

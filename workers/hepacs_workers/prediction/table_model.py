@@ -70,7 +70,7 @@ class TableModel:
         try:
             self.settings = TableSettings.model_validate(bundle.manifest.settings)
         except ValidationError as error:
-            raise InputError(f"Bundle {bundle.label}: its settings are not understood: {error}") from error
+            raise InputError(f"Bundle {bundle.label}: this release cannot read its settings.") from error
         self.bundle = bundle
         self.scaling = Scaling.from_columns(self.settings.scaling)
         self.inputs = list(self.settings.scaling)

@@ -7,7 +7,6 @@ from hepacs_workers.prediction.decision import decide
 from hepacs_workers.prediction.eligibility import check_eligibility
 from hepacs_workers.prediction.selection import Selector
 from hepacs_workers.prediction.survival import estimate_survival
-from hepacs_workers.prediction.table_model import TableModel
 from hepacs_workers.prediction.targets import FAMILY
 
 _EVERYTHING = "recommendation and survival"
@@ -24,8 +23,8 @@ def contribute(case: Case, registry: Registry) -> Prediction:
         reason = "outside what the models cover: " + "; ".join(eligibility.exclusions)
         return Prediction(withheld=[Withheld(what=_EVERYTHING, reason=reason)])
 
-    models = [TableModel.of(bundle) for bundle in registry.active(FAMILY)]
     selector = Selector(case)
+    models = selector.models(registry.active(FAMILY))
     decision = decide(selector, models)
     survival, survival_models = estimate_survival(selector, models)
     return Prediction(

@@ -1,0 +1,126 @@
+"""Each measure against an independent implementation, a definition by brute force, or a known truth."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+from sklearn import metrics
+
+from hepacs_export.evaluation.bootstrap import bootstrap, bootstrap_mean
+from hepacs_export.evaluation.calibration import brier_score, calibration_curve, net_benefit, observed_rate
+from hepacs_export.evaluation.cox import fit_cox, univariate_p_values
+from hepacs_export.evaluation.discrimination import auc, concordance, delong_test, roc_curve
+from hepacs_export.evaluation.survival import FollowUp, KaplanMeier, Labels, event_by
+
+
+def cohort(count=300, seed=0):
+    """A risk, the true times, and what censoring leaves of them, in whole months so that there are ties."""
+    random = np.random.default_rng(seed)
+    risk = random.normal(size=count).round(1)
+    true, lost = np.ceil(random.exponential(30, count) / np.exp(risk)), np.ceil(random.exponential(40, count))
+    return risk, true, FollowUp(np.minimum(true, lost), true <= lost)
+
+
+def test_bootstrap_agrees_with_the_normal_interval_and_keeps_strata():
+    values = np.random.default_rng(0).normal(5, 2, 400)
+    interval, reach = bootstrap_mean(values), 1.96 * values.std() / 20
+    assert (interval.lower, interval.upper) == pytest.approx(
+        (values.mean() - reach, values.mean() + reach), abs=0.025
+    )
+    rare = np.arange(50) < 2
+    assert f"{bootstrap(lambda rows: rare[rows].sum(), 50, rare, 20):.0f}" == "2 (2 to 2)"
+
+
+def test_kaplan_meier_agrees_with_scipy():
+    follow_up = cohort()[2]
+    theirs = stats.ecdf(stats.CensoredData.right_censored(follow_up.months, ~follow_up.event)).sf
+    ends = theirs.confidence_interval(method="log-log")
+    for months in (1, 12, 24.5, 36):
+        expected = [float(curve.evaluate(months)) for curve in (theirs, ends.low, ends.high)]
+        assert list(vars(KaplanMeier.fit(follow_up).at(months)).values()) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("months", [12, 24.5, 36])
+def test_censoring_weights_give_the_kaplan_meier_rate(months):
+    follow_up = cohort()[2]
+    labels, truth = event_by(follow_up, months), 1 - KaplanMeier.fit(follow_up).at(months).value
+    assert observed_rate(labels).value == pytest.approx(truth)
+    assert labels.yes[labels.known].mean() > truth + 0.01
+
+
+def test_the_auc_under_censoring_is_that_of_the_true_times():
+    risk, true, follow_up = cohort(30_000)
+    assert auc(event_by(follow_up, 36), risk).value == pytest.approx(
+        metrics.roc_auc_score(true <= 36, risk), abs=0.006
+    )
+
+
+def test_weighted_auc_roc_and_brier_agree_with_scikit_learn():
+    risk, _, follow_up = cohort()
+    labels, probability = event_by(follow_up, 24), 1 / (1 + np.exp(-risk))
+    expected = metrics.roc_auc_score(labels.yes, risk, sample_weight=labels.weight)
+    assert auc(labels, risk).value == pytest.approx(expected)
+    assert metrics.auc(*roc_curve(labels, risk)) == pytest.approx(expected)
+    theirs = metrics.brier_score_loss(labels.yes, probability, sample_weight=labels.weight)
+    assert brier_score(labels, probability) == pytest.approx(theirs)
+
+
+def test_delong_agrees_with_its_definition():
+    risk, true, _ = cohort(80)
+    yes, other = true < 20, risk + np.random.default_rng(1).normal(size=80)
+    wins = np.sign(risk[yes, None] - risk[~yes]) / 2 - np.sign(other[yes, None] - other[~yes]) / 2
+    error = np.sqrt(wins.mean(1).var(ddof=1) / yes.sum() + wins.mean(0).var(ddof=1) / (~yes).sum())
+    test = delong_test(Labels.certain(yes), risk, other)
+    assert (test.difference.value, test.difference.upper) == pytest.approx(
+        (wins.mean(), wins.mean() + 1.96 * error)
+    )
+    assert test.p_value == pytest.approx(2 * stats.norm.sf(abs(wins.mean()) / error))
+    assert delong_test(Labels.certain(yes), risk, risk).p_value == 1
+
+
+def test_concordance_counts_only_pairs_whose_order_is_known():
+    follow_up = FollowUp(np.array([1.0, 2, 2, 3, np.nan]), np.array([True, True, False, False, False]))
+    # Five pairs: the first patient with three others (one wrong), the second with two (one tied).
+    assert concordance(follow_up, np.array([3.0, 4, 2, 1, 9])) == pytest.approx(4 / 5)
+    assert concordance(follow_up, np.array([5.0, 2, 2, 1, 9])) == pytest.approx(4.5 / 5)
+
+
+def test_cox_maximises_the_stratified_partial_likelihood():
+    risk, _, follow_up = cohort(120)
+    columns, strata = np.c_[risk, np.random.default_rng(2).normal(size=120)], np.arange(120) % 2
+    at_risk = (follow_up.months >= follow_up.months[:, None]) & (strata == strata[:, None])
+
+    def loss(beta):
+        return (np.log(at_risk @ np.exp(columns @ beta)) - columns @ beta)[follow_up.event].sum()
+
+    best, fit = optimize.minimize(loss, [0, 0]).x, fit_cox(columns, follow_up, strata)
+    assert fit.coefficients == pytest.approx(best, abs=1e-3)
+    curvature = optimize.approx_fprime(best, lambda beta: optimize.approx_fprime(beta, loss, 1e-4), 1e-4)
+    assert fit.errors == pytest.approx(np.sqrt(np.diag(np.linalg.inv(curvature))), rel=0.01)
+    assert fit.hazard_ratio(0).lower < np.e < fit.hazard_ratio(0).upper
+
+
+def test_the_score_test_of_a_yes_or_no_is_the_log_rank_test():
+    random = np.random.default_rng(3)
+    group, follow_up = np.arange(100) < 40, FollowUp(random.exponential(size=100), random.random(100) < 0.7)
+    halves = [
+        stats.CensoredData.right_censored(follow_up.months[r], ~follow_up.event[r]) for r in (group, ~group)
+    ]
+    assert univariate_p_values(group[:, None] * 1.0, follow_up)[0] == pytest.approx(
+        stats.logrank(*halves).pvalue
+    )
+
+
+def test_calibration_tells_true_probabilities_from_inflated_ones():
+    random = np.random.default_rng(0)
+    probability = random.uniform(0, 0.6, 5000)
+    labels = Labels.certain(random.random(5000) < probability)
+    assert all(abs(g.predicted - g.observed.value) < 0.04 for g in calibration_curve(labels, probability))
+    assert all(g.predicted > g.observed.upper for g in calibration_curve(labels, probability + 0.2))
+    wilson = stats.binomtest(3, 20).proportion_ci(method="wilson")
+    rate = observed_rate(Labels.certain(np.arange(20) < 3))
+    assert (rate.lower, rate.upper) == pytest.approx(tuple(wilson), abs=1e-4)
+
+
+def test_net_benefit_by_hand():
+    labels, probability = Labels.certain([1, 1, 0, 0, 0]), np.array([0.9, 0.3, 0.6, 0.25, 0.1])
+    assert net_benefit(labels, probability, np.array([0.2, 0.5])) == pytest.approx([2 / 5 - 2 / 5 / 4, 0])
