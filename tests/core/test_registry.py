@@ -29,7 +29,7 @@ def in_use(registry):
 
 def test_a_rollback_undoes_the_last_activation_whole(registry, bundle):
     registry.activate([bundle("a", "1")])
-    registry.activate(registry.resolve(str(bundle("a", "2").folder)) + [bundle("b", "2")])
+    registry.activate([*registry.resolve(str(bundle("a", "2").folder)), bundle("b", "2")])
     assert in_use(registry) == ["a@2", "b@2"]
     assert registry.roll_back([]) == ["a", "b"]
     assert in_use(registry) == ["a@1"]

@@ -70,7 +70,7 @@ def erase_job(session: Session, job: Job, settings: Settings, *, force: bool = F
     )
     # A worker that is in the middle of the job can commit nothing, but may still write files.
     watch_until = after(settings.worker.time_limit_seconds + settings.worker.lease_seconds)
-    for pattern in (settings.job_dir(job.id), settings.corrections_dir / "*" / "*" / f"job_{job.id}.*"):
+    for pattern in (settings.job_dir(job.id), settings.corrections_dir / "*" / "*" / f"*job_{job.id}.*"):
         session.add(Leftover(pattern=str(pattern.relative_to(settings.data_dir)), watch_until=watch_until))
     session.flush()
     session.execute(delete(Study).filter_by(id=job.study_id))

@@ -128,7 +128,7 @@ class Attempt:
             )
         if is_new:
             with self._tools.stage("write"):
-                self._write(analysis)
+                self._write(analysis, inputs.training_case)
         with self._released() as (session, job):
             protected = job and job.current and (job.current.signed_at or job.current.retracted_at)
             is_published = job is not None and is_new and (by_person or not protected)
@@ -148,13 +148,13 @@ class Attempt:
         if not is_published:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _write(self, analysis: Analysis) -> None:
+    def _write(self, analysis: Analysis, training_case: str) -> None:
         write_files(analysis.result, analysis, self._folder)
         if analysis.scan:
             Kept(self._folder).keep_segmentation(RESULT_MASK, analysis.scan.segmentation)
         sync_tree(self._folder)
         sync(self._folder.parent.parent)
-        keep_for_training(analysis, self._settings.corrections_dir, f"job_{self._claim.job_id}")
+        keep_for_training(analysis, self._settings.corrections_dir, training_case)
 
     def _end(self, status: JobStatus, reason: str | None, due_at: dt.datetime | None = None) -> None:
         with self._released() as (_, job):

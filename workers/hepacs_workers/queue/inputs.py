@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydicom import Dataset
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from hepacs.clinical.header import identity_of, with_header
@@ -15,7 +16,7 @@ from hepacs.store import jobs, results
 from hepacs.store.clinical import stored_record
 from hepacs.store.database import Database
 from hepacs.store.review import ChosenSeries, Review
-from hepacs.store.tables import Instance, Job, Role
+from hepacs.store.tables import Instance, Job, Role, Study
 from hepacs_workers.analysis import Request
 
 
@@ -27,6 +28,8 @@ class Inputs:
     """Set once a series was chosen and found complete."""
     conflict: str | None
     version: int
+    training_case: str
+    """The name under which a corrected mask is kept."""
 
 
 def read_inputs(session: Session, job: Job, settings: Settings, database: Database) -> Inputs:
@@ -36,13 +39,8 @@ def read_inputs(session: Session, job: Job, settings: Settings, database: Databa
     if chosen:
         objects = [each for each in objects if each.series.series_instance_uid == chosen.series_instance_uid]
     files = _paths(objects, settings)
-    if not any(each.path for each in objects if each.role is Role.IMAGE) and any(
-        not each.path for each in objects
-    ):
-        raise InputError(
-            "The images were cleared at the end of their retention period. Send or fetch the study again."
-        )
     images = [each for each in objects if each.role is Role.IMAGE]
+    _check_not_cleared(job, review, images)
     masks = _paths(jobs.instances(session, job, Role.MASK), settings)
 
     def clinical(header: Dataset, scan_date: dt.date | None) -> ClinicalRecord:
@@ -61,7 +59,27 @@ def read_inputs(session: Session, job: Job, settings: Settings, database: Databa
         index_point=review.index_point,
     )
     conflict = next((each.problem for each in jobs.instances(session, job, Role.CONFLICT)), None)
-    return Inputs(request, review, chosen, conflict, results.next_version(job))
+    return Inputs(request, review, chosen, conflict, results.next_version(job), _training_case(session, job))
+
+
+def _check_not_cleared(job: Job, review: Review, images: list[Instance]) -> None:
+    """What is left of a study must not be taken for the study, and replace its report."""
+    reported = (job.current.document["source"] or {}) if job.current else {}
+    series = review.series_instance_uid or reported.get("series_instance_uid")
+    needed = [each for each in images if each.series.series_instance_uid == series] or images
+    present = {each.sop_instance_uid for each in needed if each.path}
+    if needed and (not present or (series and any(each.sop_instance_uid not in present for each in needed))):
+        raise InputError(
+            "The images were cleared at the end of their retention period. "
+            f"Send the study again, or run `hepacs fetch --job {job.id}`."
+        )
+
+
+def _training_case(session: Session, job: Job) -> str:
+    """It names the patient by their first study, so that training keeps their scans in one split."""
+    study = job.study
+    same_patient = select(func.min(Study.id)).filter_by(patient_id=study.patient_id, issuer=study.issuer)
+    return f"patient_{session.scalar(same_patient) if study.patient_id else study.id}--job_{job.id}"
 
 
 def _paths(instances: list[Instance], settings: Settings) -> list[Path]:
