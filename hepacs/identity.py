@@ -61,9 +61,16 @@ def is_own_output(dataset: "Dataset") -> bool:
     if dataset.get("SOPClassUID") != _SEGMENTATION:
         return True
     stamp = dataset.get("DerivationDescription")
-    if stamp and dataset.get("PixelData") and not dataset["PixelData"].is_undefined_length:
+    if stamp and _has_pixels_as_written(dataset):
         return bool(stamp == mask_stamp([dataset.PixelData]))
     return own_uid
+
+
+def _has_pixels_as_written(dataset: "Dataset") -> bool:
+    """Compression and big-endian encoding change the bytes of a mask that nobody has edited."""
+    if not dataset.get("PixelData"):
+        return False
+    return not dataset["PixelData"].is_undefined_length and dataset.original_encoding[1] is not False
 
 
 def _sealed_uid(head: bytes) -> str:

@@ -192,7 +192,8 @@ def lesion(found: Lesion, hcc_recorded: bool) -> str:
 
 
 def criterion_basis(item: Criterion) -> str:
-    return "; ".join(filter(None, [codes.ANSWER_SOURCES[item.source].meaning.lower(), item.detail]))
+    parts = [codes.ANSWER_SOURCES[item.source].meaning, item.detail.rstrip(".")]
+    return "; ".join(map(_within_sentence, filter(None, parts)))
 
 
 def criterion(item: Criterion) -> str:
@@ -272,6 +273,11 @@ def withheld(item: Withheld) -> str:
     return f"{item.what[:1].upper()}{item.what[1:]}: {item.reason}"
 
 
+def unchecked(condition: str) -> str:
+    """On its own, a condition such as "no metastasis" would read as a finding."""
+    return f"Assumed, but not recorded: {condition}"
+
+
 def input_value(item: ClinicalInput) -> str:
     if isinstance(item.value, bool):
         return "yes" if item.value else "no"
@@ -288,9 +294,7 @@ def clinical_input(item: ClinicalInput) -> str:
 
 
 def model(use: ModelUse) -> str:
-    return f"{use.name} {use.version}: {evidence(use.evidence)}" + (
-        f". {sentence(use.note)}" if use.note else ""
-    )
+    return f"{use.name} {use.version} [{use.evidence}]" + (f". {sentence(use.note)}" if use.note else "")
 
 
 def sections(result: Prediction) -> list[Section]:
@@ -312,9 +316,10 @@ def supporting_sections(prediction: Prediction) -> list[Section]:
     found = [
         Section("Withheld", [withheld(item) for item in prediction.withheld]),
         Section("Further findings", [f"{finding(item)} [{item.evidence}]" for item in prediction.findings]),
-        Section("Not checked", ["; ".join(prediction.unchecked)] if prediction.unchecked else []),
+        Section("Not checked", [unchecked("; ".join(prediction.unchecked))] if prediction.unchecked else []),
         Section("Inputs", [clinical_input(item) for item in prediction.inputs]),
         Section("Models", [model(use) for use in prediction.models]),
+        Section("Evidence", [evidence(level) for level in _levels_used(prediction)]),
     ]
     return [section for section in found if section.lines]
 
@@ -333,6 +338,12 @@ def as_text(result: Prediction) -> str:
     return "\n\n".join([*blocks, *([GENERATED] if generated else []), DISCLAIMER])
 
 
+def _levels_used(prediction: Prediction) -> list[Evidence]:
+    used = {item.evidence for item in prediction.survival} | {item.evidence for item in prediction.findings}
+    used |= {use.evidence for use in prediction.models}
+    return [level for level in Evidence if level in used]
+
+
 def _measurements(result: Result) -> list[str]:
     if result.liver_volume_ml is None:
         return []
@@ -346,4 +357,5 @@ def _unit(unit: str) -> str:
 
 
 def _within_sentence(text: str) -> str:
-    return text[:1].lower() + text[1:]
+    """`text` without its capital, unless that belongs to an abbreviation."""
+    return text if text[1:2].isupper() else text[:1].lower() + text[1:]

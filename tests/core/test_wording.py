@@ -84,7 +84,8 @@ def test_the_text_leaves_out_nothing_of_a_prediction():
         "Five-year survival: follow-up in training was too short",
         "Child-Pugh A; ICG R15 under 10%",
         "Cirrhosis: yes (form)",
-        "segmenter 1: public-data",
+        "segmenter 1 [public-data]",
+        "public-data (trained on public data, not validated at this site)",
     ):
         assert words in text
 

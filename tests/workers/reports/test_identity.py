@@ -36,6 +36,13 @@ def test_ours_is_known_after_a_pacs_has_rewritten_it(first_day, name, rewritten,
     assert is_own_output(back)
 
 
+def test_our_mask_is_known_in_big_endian(first_day, tmp_path):
+    # By way of implicit VR the pixels become words, whose bytes are then swapped.
+    subprocess.run([program("dcmconv"), "+ti", first_day.folder / "seg.dcm", tmp_path / "a.dcm"], check=True)
+    subprocess.run([program("dcmconv"), "+tb", tmp_path / "a.dcm", tmp_path / "b.dcm"], check=True)
+    assert is_own_output(pydicom.dcmread(tmp_path / "b.dcm"))
+
+
 def test_a_header_alone_is_enough_while_it_has_our_uid(first_day):
     assert is_own_output(pydicom.dcmread(first_day.folder / "seg.dcm", stop_before_pixels=True))
 

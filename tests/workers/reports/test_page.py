@@ -1,11 +1,15 @@
+import dataclasses
+
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from hepacs.result import DISCLAIMER, Withheld
-from hepacs_workers.reports import overlay_picture, typesetting
+from hepacs_workers.reports import overlay_picture, page, typesetting
 from hepacs_workers.reports.pictures import SIDE, key_pictures
 from hepacs_workers.reports.segments import LESION_COLOUR, LIVER_COLOUR
 from tests.support.reports import balls, small_case, small_images
@@ -40,6 +44,7 @@ def test_the_first_day_page_is_honest(first_day):
         "Overall survival at 3 years about 70% 60 to 80% public-data",
         "One estimate stands for both operations",
         "Would settle it: satellite foci",
+        "Mass 1, axial, image 33",
         "Mass 1 index lesion 45 mm",
         "Doubtful mass 3 not counted",
         "Age: 64 years (DICOM header)",
@@ -51,12 +56,12 @@ def test_the_first_day_page_is_honest(first_day):
 
 
 def test_a_full_result_fits_one_a4_page_that_is_the_same_in_all_three_files(everything):
-    (page,) = everything.pdf
-    assert page.get_size() == A4
+    (sheet,) = everything.pdf
+    assert sheet.get_size() == A4
     report = everything.read("report")
     pdf = report.EncapsulatedDocument[: report.EncapsulatedDocumentLength]
     assert pdf == (everything.folder / "report.pdf").read_bytes()
-    pictures = [page.render(scale=2).to_pil(), Image.fromarray(everything.read("summary").pixel_array)]
+    pictures = [sheet.render(scale=2).to_pil(), Image.fromarray(everything.read("summary").pixel_array)]
     drawn, captured = (np.asarray(each.convert("L").resize((210, 297)), float) for each in pictures)
     assert np.corrcoef(drawn.ravel(), captured.ravel())[0, 1] > 0.99
 
@@ -115,6 +120,23 @@ def test_a_script_that_no_font_has_is_said_and_not_boxed(bare_server, tmp_path):
 def test_markup_and_control_characters_in_a_header_stay_text(tmp_path):
     text = written_for('#pagebreak() *a* $x$ "<b>\x01', tmp_path).page_text
     assert '#pagebreak() *a* $x$ "<b>' in text
+
+
+@settings(max_examples=20)
+@given(st.text(max_size=12))
+@example("\x00\x1b\ufeff\u200d\u202e\ufe0f\U0001f600\ue000\uffff")
+@example("\u0e31\u0301\u094d\u2028")
+def test_no_text_stops_the_page(small, text):
+    content = page.notice(small.saying(reason=f"x{text}").result, small.stack.middle.instance.header)
+    assert typesetting.Page(content).as_pdf().startswith(b"%PDF")
+
+
+def test_an_mr_is_windowed_on_its_liver(small):
+    voxels = (small.volume.voxels + 100) * 37
+    voxels[:, :6] = 30_000  # fat
+    mr = dataclasses.replace(small.volume, voxels=voxels, modality="MR")
+    picture = key_pictures(mr, small.segmentation, small.result)[0].image
+    assert 80 < picture.getpixel((SIDE // 2 + 50, SIDE // 2 - 50))[0] < 200
 
 
 @pytest.mark.parametrize(

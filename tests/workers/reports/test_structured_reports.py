@@ -149,9 +149,9 @@ def test_the_decision_carries_the_whole_prediction(everything):
         "Satellite foci: yes (estimated from the image; 1 within 2 cm)",
         "Figures by operation describe patients who had it, not the effect of choosing it.",
         "Five-year survival: follow-up in training was too short",
-        "ICG R15 under 10%",
+        "Assumed, but not recorded: no metastasis",
         "AFP: >1210 ng/mL (HL7, 2026-11-30)",
-        "pooled 2: public-data (trained on public data, not validated at this site)",
+        "pooled 2 [public-data]",
         DISCLAIMER,
     } <= set(texts(report))
     assert EVERYTHING.recommendation.grounds in named(report, "summary")[0].TextValue

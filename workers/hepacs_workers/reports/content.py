@@ -14,7 +14,7 @@ from hepacs.codes import Code
 from hepacs.result import Diameter
 from hepacs_workers.dicom.frames import Frame
 from hepacs_workers.reports import concepts
-from hepacs_workers.reports.header import class_and_instance
+from hepacs_workers.reports.header import class_and_instance, plain
 
 Item = sr.ContentItem
 
@@ -28,7 +28,7 @@ def coded(code: Code) -> sr.CodedConcept:
 
 
 def text(name: Code, value: str, relationship: str = CONTAINS) -> Item:
-    return sr.TextContentItem(coded(name), value, relationship)
+    return sr.TextContentItem(coded(name), plain(value), relationship)
 
 
 def code(name: Code, value: Code, relationship: str = CONTAINS, children: Iterable[Item] = ()) -> Item:

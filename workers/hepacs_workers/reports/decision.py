@@ -95,7 +95,7 @@ def _sentences(result: Result) -> Iterator[Item]:
             if isinstance(finding.value, str)
         },
         codes.WITHHELD: map(wording.withheld, result.withheld),
-        codes.UNCHECKED: result.unchecked,
+        codes.UNCHECKED: map(wording.unchecked, result.unchecked),
         codes.INPUT: map(wording.clinical_input, result.inputs),
         codes.MASK: [wording.mask(result)],
         codes.MODEL: map(wording.model, result.models),

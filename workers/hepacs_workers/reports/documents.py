@@ -7,7 +7,7 @@ from hepacs import codes, wording
 from hepacs.result import DISCLAIMER, Result
 from hepacs_workers.reports import kinds
 from hepacs_workers.reports.content import coded
-from hepacs_workers.reports.header import item, new_output
+from hepacs_workers.reports.header import item, new_output, plain
 
 
 def encapsulated_pdf(pdf: bytes, source: Dataset, result: Result) -> Dataset:
@@ -37,7 +37,7 @@ def secondary_capture(kind: kinds.Kind, page: Image.Image, source: Dataset, resu
             BodyPartExamined="LIVER",
             PatientOrientation="",
             BurnedInAnnotation="YES",
-            ImageComments=f"{wording.opening(result)[:2000]} {DISCLAIMER}",
+            ImageComments=f"{plain(wording.opening(result))[:2000]} {DISCLAIMER}",
             Rows=page.height,
             Columns=page.width,
             SamplesPerPixel=3,

@@ -26,10 +26,11 @@ UNVERIFIED = "unverified"
 
 # A PACS files an object by these, so they are copied as they came, even where they break the standard.
 _IDENTIFYING = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
-_COPIED_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
+_COPIED_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription", "InstitutionName")
 _ISSUERS = ("IssuerOfPatientIDQualifiersSequence", "IssuerOfAccessionNumberSequence")
 _ISSUER_PARTS = ("LocalNamespaceEntityID", "UniversalEntityID", "UniversalEntityIDType")
 _TIME = re.compile(r"([01]\d|2[0-3])([0-5]\d(([0-5]\d|60)(\.\d{1,6})?)?)?")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
 
 
@@ -44,6 +45,11 @@ def item(**attributes: Any) -> Dataset:
     for keyword, value in attributes.items():
         dataset.add(DataElement(keyword, dictionary_VR(keyword), value, validation_mode=config.IGNORE))
     return dataset
+
+
+def plain(text: str) -> str:
+    """Without control characters, which DICOM forbids in text and no font can print."""
+    return _CONTROL.sub(" ", text)
 
 
 def new_output(kind: Kind, source: Dataset, result: Result) -> Dataset:

@@ -31,7 +31,7 @@ def write_outputs(
     seg_path, pdf_path = folder / kinds.SEG.file_name, folder / "report.pdf"
     seg = write_seg(result, stack, segmentation, segments, seg_path)
     evidence = study_references([*source_headers(stack), seg])
-    typeset = Page(page.report(result, source, key_pictures(volume, segmentation, result)))
+    typeset = Page(page.report(result, stack, key_pictures(volume, segmentation, result)))
     pdf = typeset.as_pdf()
     pdf_path.write_bytes(pdf)
     objects = {

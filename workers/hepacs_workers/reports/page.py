@@ -6,12 +6,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from pydicom import config
 from pydicom.dataset import Dataset
 from pydicom.valuerep import PersonName
 
 from hepacs import codes, wording
-from hepacs.result import DISCLAIMER, Choice, Lesion, Result, Status, SurvivalEstimate
+from hepacs.result import DISCLAIMER, Choice, Lesion, Result, SeriesVerdict, Status, SurvivalEstimate
 from hepacs_workers.dicom.elements import prose, string
+from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports.header import date_of, sex_of, software_version
 from hepacs_workers.reports.pictures import SIDE, Picture
 from hepacs_workers.reports.segments import (
@@ -26,7 +28,7 @@ LISTED_LESIONS = 6
 LISTED_SERIES = 8
 
 
-def report(result: Result, source: Dataset, pictures: Sequence[Picture]) -> dict[str, Any]:
+def report(result: Result, stack: Stack, pictures: Sequence[Picture]) -> dict[str, Any]:
     advice = result.recommendation
     legend = {"Liver": LIVER_COLOUR}
     if wording.counted_lesions(result):
@@ -35,8 +37,8 @@ def report(result: Result, source: Dataset, pictures: Sequence[Picture]) -> dict
         legend["Doubtful lesion"] = DOUBTFUL_COLOUR
     lesions = by_importance(result)
     unlisted = len(lesions) - LISTED_LESIONS
-    return _heading(result, source) | {
-        "pictures": [{"svg": _as_svg(picture), "caption": picture.caption} for picture in pictures],
+    return _heading(result, stack.middle.instance.header) | {
+        "pictures": [{"svg": _as_svg(picture), "caption": _caption(picture, stack)} for picture in pictures],
         "legend": list(legend.items()),
         "mask": wording.mask(result),
         "volumes": wording.liver_volumes(result),
@@ -56,7 +58,7 @@ def report(result: Result, source: Dataset, pictures: Sequence[Picture]) -> dict
 def notice(result: Result, source: Dataset) -> dict[str, Any]:
     """It holds no measurement: whatever was found is not to be relied on."""
     verdicts = sorted(result.series, key=lambda verdict: not verdict.chosen)
-    lines = [f"{v.description or 'Unnamed series'}: {v.reason}" for v in verdicts[:LISTED_SERIES]]
+    lines = [_series(verdict) for verdict in verdicts[:LISTED_SERIES]]
     if len(verdicts) > LISTED_SERIES:
         lines.append(f"And {len(verdicts) - LISTED_SERIES} more.")
     return _heading(result, source) | {"lists": [wording.Section("Series", lines)] if lines else []}
@@ -88,7 +90,7 @@ def _heading(result: Result, source: Dataset) -> dict[str, Any]:
 def _name(source: Dataset) -> str:
     """Each spelling that the header has, with the family name first as in DICOM."""
     spellings = []
-    for group in PersonName(prose(source, "PatientName"), validation_mode=0).components:
+    for group in PersonName(prose(source, "PatientName"), validation_mode=config.IGNORE).components:
         family, *given = (_one_line(part) for part in group.split("^"))
         rest = " ".join(filter(None, given))
         # The comma is for alphabets in which the family name usually comes last.
@@ -106,6 +108,22 @@ def _han_language(name: str, source: Dataset) -> str:
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())[:200]
+
+
+def _caption(picture: Picture, stack: Stack) -> str:
+    """With the number under which a viewer shows that image."""
+    if picture.slice_index is None:
+        return picture.caption
+    frame = stack.frames[picture.slice_index]
+    if frame.frame_number:
+        return f"{picture.caption}, frame {frame.frame_number}"
+    number = frame.string("InstanceNumber")
+    return f"{picture.caption}, image {number}" if number else picture.caption
+
+
+def _series(verdict: SeriesVerdict) -> str:
+    name = verdict.description or "Unnamed series"
+    return f"{name} ({verdict.part}): {verdict.reason}" if verdict.part else f"{name}: {verdict.reason}"
 
 
 def _lesion(lesion: Lesion, result: Result) -> dict[str, Any]:

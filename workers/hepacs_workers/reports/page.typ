@@ -61,7 +61,7 @@
     ..data.pictures.map(picture => small(picture.caption)),
   )
   let keys = data.legend.map(((name, colour)) => [#swatch(colour) #name])
-  block(above: 2.2mm, small((..keys, data.mask).join(h(3.5mm))))
+  block(above: 2.2mm, small((..keys, box(data.mask)).join[ #h(2.5mm)]))
 }
 
 #let lesions() = {

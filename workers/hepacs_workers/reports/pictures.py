@@ -26,6 +26,8 @@ _CAPTION_HEIGHT = 34
 class Picture:
     image: Image.Image
     caption: str
+    slice_index: int | None
+    """None for a reformat."""
 
 
 def key_pictures(volume: Volume, segmentation: Segmentation, result: Result) -> list[Picture]:
@@ -39,11 +41,12 @@ def key_pictures(volume: Volume, segmentation: Segmentation, result: Result) -> 
         View(volume.geometry, axis, index, centre, extent.max() + _MARGIN_MM, SIDE) for axis, index, _ in cuts
     ]
     greys = [view.project(view.plane(volume.voxels), outside=float(volume.voxels[0].min())) for view in views]
-    window = _CT_WINDOW if volume.modality == "CT" else _mr_window(greys[0])
-    return [
-        Picture(_draw(view, grey, window, segmentation, result), f"{subject}, {view.name}")
-        for view, grey, (_, _, subject) in zip(views, greys, cuts, strict=True)
-    ]
+    window = _CT_WINDOW if volume.modality == "CT" else _mr_window(volume, labels, views[0])
+    pictures = []
+    for view, grey, (axis, index, subject) in zip(views, greys, cuts, strict=True):
+        image = _draw(view, grey, window, segmentation, result)
+        pictures.append(Picture(image, f"{subject}, {view.name}", None if axis else index))
+    return pictures
 
 
 def overlay_picture(volume: Volume, segmentation: Segmentation, result: Result) -> Image.Image:
@@ -75,9 +78,12 @@ def _cuts(
     return [(axis, index, name) for (axis, index), name in cuts.items()][:_COUNT]
 
 
-def _mr_window(grey: NDArray[np.float32]) -> tuple[float, float]:
-    low, high = np.percentile(grey[::4, ::4], [1, 99.7])
-    return float(low), float(max(high, low + 1e-6))
+def _mr_window(volume: Volume, labels: NDArray[np.uint8], view: View) -> tuple[float, float]:
+    """Set by the liver, as fat and vessels beside it can be several times as bright."""
+    plane, liver = volume.voxels[view.index], labels[view.index] != 0
+    low = float(np.percentile(plane[::4, ::4], 1))
+    bright = float(np.percentile(plane[liver] if liver.any() else plane, 95))
+    return low, low + max(1.4 * (bright - low), 1e-6)
 
 
 def _draw(
@@ -140,4 +146,4 @@ def _write(
 
 @cache
 def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(21)
+    return ImageFont.load_default(23)

@@ -13,6 +13,8 @@ import pymupdf_fonts
 import typst
 from PIL import Image
 
+from hepacs_workers.reports.header import plain
+
 PIXELS_PER_INCH = 144
 UNPRINTABLE = "[?]"
 
@@ -27,7 +29,7 @@ class Page:
     """page.typ with its content, which reaches Typst as JSON and so is never read as markup."""
 
     def __init__(self, content: dict[str, Any]) -> None:
-        given = json.dumps(content, ensure_ascii=False).replace("\x7f", "")
+        given = json.dumps(_plain(content), ensure_ascii=False)
         printable = _NOT_ASCII.sub(lambda found: found[0] if _has_glyph(found[0]) else "\0", given)
         inputs = {"content": re.sub("\0+", UNPRINTABLE, printable)}
         if printable != given:
@@ -40,6 +42,14 @@ class Page:
     def as_image(self) -> Image.Image:
         png = cast(bytes, self._compiler.compile(format="png", ppi=PIXELS_PER_INCH))
         return Image.open(io.BytesIO(png)).convert("RGB")
+
+
+def _plain(content: Any) -> Any:
+    if isinstance(content, dict):
+        return {key: _plain(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [_plain(value) for value in content]
+    return plain(content) if isinstance(content, str) else content
 
 
 @cache

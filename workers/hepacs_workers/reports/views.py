@@ -37,9 +37,7 @@ class View:
         plane = _PLANES[self._facing][0]
         if abs(self._normal[self._facing]) < _STRAIGHT:
             plane = f"oblique {plane}"
-        if self.axis:
-            return f"{plane} reformat"
-        return f"{plane} slice {self.index + 1} of {self.geometry.shape[0]}"
+        return f"{plane} reformat" if self.axis else plane
 
     @property
     def edge_letters(self) -> tuple[str, str]:

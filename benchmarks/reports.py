@@ -1,0 +1,97 @@
+"""Writing the Segmentation of a real MR, against highdicom's own class, and the time for all seven files.
+
+The images are real. The mask is generated: a block for the liver, with 1, 3 or 10 lesions.
+"""
+
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import highdicom
+import numpy as np
+import pydicom
+
+from benchmarks.real import unpack
+from hepacs.result import Result, Status
+from hepacs_workers.dicom.instances import files_in, read_instances
+from hepacs_workers.dicom.pixels import load_volume
+from hepacs_workers.dicom.stacks import Stack, find_stacks
+from hepacs_workers.measurement import measure
+from hepacs_workers.reports import write_outputs
+from hepacs_workers.reports.seg import source_headers, write_seg
+from hepacs_workers.reports.segments import segments_of
+from hepacs_workers.segmentation import from_person
+from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Segmentation
+
+
+def generated_mask(geometry: Geometry, lesions: int) -> Segmentation:
+    labels = np.zeros(geometry.shape, np.uint8)
+    labels[10:-10, 100:300, 80:300] = LIVER
+    for number in range(lesions):
+        labels[12 + 6 * number : 16 + 6 * number, 150:175, 120:150] = TUMOUR
+    return from_person(Mask(labels, geometry))
+
+
+def with_hepacs(result: Result, stack: Stack, segmentation: Segmentation, path: Path) -> None:
+    write_seg(result, stack, segmentation, segments_of(result, segmentation), path)
+
+
+def with_highdicom(stack: Stack, segmentation: Segmentation, descriptions: list, path: Path) -> None:
+    lesions = [segmentation.lesion_map == number for number in range(1, len(descriptions))]
+    pixels = np.stack([segmentation.mask.labels > 0, *lesions], axis=-1)
+    identity = (highdicom.UID(), 1, highdicom.UID(), 1, "maker", "model", "1", "1")
+    highdicom.seg.Segmentation(
+        source_headers(stack), pixels, "BINARY", descriptions, *identity, omit_empty_frames=False
+    ).save_as(path)
+
+
+def best_seconds(work: Callable[[], object]) -> float:
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def peak_mb(work: Callable[[], object]) -> float:
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 2**20
+
+
+def main(folder: Path) -> None:
+    (stack,) = find_stacks(read_instances(files_in(unpack("delayed_mr", folder)))[0])
+    volume = load_volume(stack)
+    print(f"{volume.geometry.shape} voxels; SEG by hepacs, SEG by highdicom, and all of hepacs's files")
+    for lesions in (1, 3, 10):
+        segmentation = generated_mask(volume.geometry, lesions)
+        measured = measure(volume, segmentation)
+        result = Result(
+            status=Status.DONE, liver_volume_ml=measured.liver_volume_ml, lesions=measured.lesions
+        )
+        ours = partial(with_hepacs, result, stack, segmentation, folder / "ours.dcm")
+        our_time = best_seconds(ours)
+        written = highdicom.seg.segread(folder / "ours.dcm")
+        theirs = partial(
+            with_highdicom, stack, segmentation, list(written.SegmentSequence), folder / "theirs.dcm"
+        )
+        their_time = best_seconds(theirs)
+        if len(pydicom.dcmread(folder / "theirs.dcm").PixelData) != len(written.PixelData):
+            raise SystemExit("The two did not write the same frames.")
+        everything = best_seconds(partial(write_outputs, result, stack, volume, segmentation, folder / "all"))
+        print(
+            f"{lesions:2} lesions: {our_time:.3f} s and {peak_mb(ours):.0f} MB, "
+            f"{their_time:.3f} s and {peak_mb(theirs):.0f} MB ({their_time / our_time:.1f} times as fast); "
+            f"all files {everything:.2f} s"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,117 @@
+"""Fills the tables of docs/conformance.md from the code: python -m tests.support.conformance"""
+
+import re
+from pathlib import Path
+
+from pydicom.uid import UID
+
+from hepacs import codes, identity
+from hepacs.settings import Listener, Tls
+from hepacs_service import wire
+from hepacs_service.delivery.commitment import PUSH_MODEL
+from hepacs_service.fetching import archives
+from hepacs_service.listener import server
+from hepacs_workers.dicom import limits, syntaxes
+from hepacs_workers.reports import concepts, header, kinds, seg_frames
+
+PAGE = Path(__file__).parents[2] / "docs/conformance.md"
+_NEWER = {"1.2.840.10008.5.1.4.1.1.66.7": "Label Map Segmentation Storage"}  # than pydicom's dictionary
+
+
+def _table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def _services():
+    roles = {"1.2.840.10008.1.1": ("yes", "yes")}
+    roles |= dict.fromkeys([*syntaxes.IMAGE_CLASSES, *syntaxes.SEGMENTATION_CLASSES], ("no", "yes"))
+    roles |= dict.fromkeys([kind.sop_class for kind in kinds.KINDS], ("yes", "yes"))
+    queries = [archives.STUDY_ROOT_FIND, archives.STUDY_ROOT_MOVE, archives.STUDY_ROOT_GET]
+    roles |= dict.fromkeys([PUSH_MODEL, *queries], ("yes", "no"))
+    return _table(
+        ["SOP class", "UID", "SCU", "SCP"],
+        [(_NEWER.get(uid, UID(uid).name), uid, *both) for uid, both in roles.items()],
+    )
+
+
+def _parameters():
+    listener, entity = Listener(), wire.application_entity("HEPACS")
+    rows = [
+        ("AE title", listener.ae_title, "`listener.ae_title`"),
+        ("Address", listener.host, "`listener.host`"),
+        ("Port", listener.port, "`listener.port`"),
+        ("TLS port, once `[tls]` is set", Tls.model_fields["port"].default, "`tls.port`"),
+        ("Associations at a time", listener.max_associations, "`listener.max_associations`"),
+        ("Largest object", f"{listener.max_object_mb} MB", "`listener.max_object_mb`"),
+        ("Frames in one object", f"{limits.MAX_FRAMES:,}", ""),
+        ("Voxels in one volume", f"{limits.MAX_VOXELS:,}", ""),
+        ("Largest PDU offered", f"{entity.maximum_pdu_size:,} bytes", ""),
+        ("Wait for a connection", f"{entity.connection_timeout} s", ""),
+        ("Wait for an association request or answer", f"{entity.acse_timeout} s", ""),
+        ("Wait for a DIMSE answer", f"{entity.dimse_timeout} s", ""),
+        ("Idle association", f"{entity.network_timeout} s", ""),
+        ("Implementation Class UID", entity.implementation_class_uid, ""),
+        ("Implementation Version Name", entity.implementation_version_name, ""),
+    ]
+    return _table(["Parameter", "Default", "Setting"], rows)
+
+
+def _statuses():
+    meanings = {
+        server.STORED: "The object is on the disk and in the database, or it is hepacs's own or a resend.",
+        server.OUT_OF_RESOURCES: "The disk or spool is full, or the database is down. Send it again later.",
+        server.DOES_NOT_MATCH_SOP_CLASS: "The data set's SOP class or instance is not the request's.",
+        server.CANNOT_UNDERSTAND: "The object is damaged or truncated. Error Comment gives the cause.",
+    }
+    return _table(["Status", "When"], [(f"{status:04X}", meaning) for status, meaning in meanings.items()])
+
+
+def _outputs():
+    rows = [
+        (f"`{kind.file_name}`", kind.sop_class.name, kind.modality, header.FIRST_SERIES_NUMBER + place)
+        for place, kind in enumerate(kinds.KINDS, 1)
+    ]
+    return _table(["File", "SOP class", "Modality", "Series Number, before adding 10 × version"], rows)
+
+
+def _constants():
+    rows = [
+        ("Manufacturer", identity.MANUFACTURER),
+        ("Manufacturer's Model Name", identity.MODEL_NAME),
+        ("Device Observer UID", identity.DEVICE_UID),
+        ("Private coding scheme", f"{codes.SCHEME}, {codes.SCHEME_UID}"),
+        ("Segmentation size up to which all empty frames are kept", f"{seg_frames.FULL_GRID_BYTES >> 20} MB"),
+    ]
+    return _table(["Constant", "Value"], rows)
+
+
+def _standard_codes():
+    used = [value for value in vars(concepts).values() if isinstance(value, codes.Code)]
+    used += [*concepts.PROCEDURES.values(), *(name for name, _ in concepts.KEY_RADIOMICS.values())]
+    rows = [(code.scheme, f"`{code.value}`", code.meaning) for code in used]
+    return _table(["Scheme", "Code", "Meaning"], sorted(rows))
+
+
+def filled(page):
+    tables = {
+        "services": _services(),
+        "parameters": _parameters(),
+        "syntaxes": _table(["Transfer syntax", "UID"], [(UID(uid).name, uid) for uid in syntaxes.DECODABLE]),
+        "statuses": _statuses(),
+        "outputs": _outputs(),
+        "constants": _constants(),
+        "private codes": _table(
+            ["Code", "Meaning"], [(f"`{c.value}`", c.meaning) for c in codes.catalogue()]
+        ),
+        "standard codes": _standard_codes(),
+    }
+    for name, table in tables.items():
+        marker = f"<!-- generated: {name} -->\n\n"
+        before, after = page.split(marker)
+        page = before + marker + table + re.sub(r"\A(\|.*\n)*", "", after)
+    return page
+
+
+if __name__ == "__main__":
+    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
