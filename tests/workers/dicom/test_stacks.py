@@ -180,11 +180,16 @@ def test_phases_that_nothing_tells_apart_are_never_guessed(tmp_path, small):
     assert "share a position" in stack.defect
 
 
-def test_phases_between_each_others_slices_are_not_one_volume(tmp_path, small):
+@pytest.mark.parametrize(
+    ("keyword", "values"), [("AcquisitionNumber", (1, 2)), ("AcquisitionTime", ("1001", "1002"))]
+)
+def test_phases_between_each_others_slices_are_not_one_volume(tmp_path, small, keyword, values):
     first, second = phases(small, 2)
     for image in second:
         image.ImagePositionPatient[2] += 2.5
-    save(as_one_series(edited(first, AcquisitionNumber=1), edited(second, AcquisitionNumber=2)), tmp_path)
+    save(
+        as_one_series(edited(first, **{keyword: values[0]}), edited(second, **{keyword: values[1]})), tmp_path
+    )
     assert levels(stacks_in(tmp_path)) == [0, 1]
 
 

@@ -259,5 +259,12 @@ def test_a_scan_without_a_liver_is_skipped(choose, series):
     assert (choice.status, choice.reason) == (Status.SKIPPED, "No liver was found in any series.")
 
 
+def test_too_many_volumes_are_not_measured(choose, series, monkeypatch):
+    monkeypatch.setattr("hepacs_workers.phase.choice.MAX_CANDIDATES", 1)
+    choice = choose(series("arterial"), series("portal"))
+    assert choice.status is Status.NEEDS_REVIEW
+    assert "over the limit" in choice.reason
+
+
 def test_nothing_at_all(choose):
     assert choose().status is Status.SKIPPED

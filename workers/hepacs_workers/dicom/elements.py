@@ -13,6 +13,7 @@ from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
 from pydicom.multival import MultiValue
+from pydicom.sequence import Sequence
 from pydicom.tag import BaseTag, Tag
 
 _BINARY = {"US": "H", "SS": "h", "UL": "I", "SL": "i", "FL": "f", "FD": "d"}
@@ -56,8 +57,20 @@ def string(dataset: Dataset, keyword: str) -> str:
 
 def prose(dataset: Dataset, keyword: str) -> str:
     """Free text, in the dataset's own character set."""
-    value = dataset.get(keyword) or ""
+    try:
+        value = dataset.get(keyword) or ""
+    except Exception:  # noqa: BLE001  pydicom converts late, and has no one class for damaged elements
+        return ""
     return " ".join(map(str, value)) if isinstance(value, MultiValue) else str(value).strip()
+
+
+def items(dataset: Dataset, keyword: str) -> list[Dataset]:
+    """Of a sequence; none if it is absent or damaged."""
+    try:
+        value = dataset.get(keyword)
+    except Exception:  # noqa: BLE001  as in prose
+        return []
+    return list(value) if isinstance(value, Sequence) else []
 
 
 def private(dataset: Dataset, creator: str, group: int, offset: int, vr: str) -> tuple[str, ...]:

@@ -95,13 +95,10 @@ def frames_of(instance: Instance) -> list[Frame]:
     header = instance.header
     if instance.defect or "PerFrameFunctionalGroupsSequence" not in header:
         return [Frame(instance, None, (header,))]
-    try:
-        shared = [
-            item for group in header.get("SharedFunctionalGroupsSequence", []) for item in _items(group)
-        ]
-        own = [_items(group) for group in header.PerFrameFunctionalGroupsSequence]
-    except Exception:  # noqa: BLE001  pydicom parses sequences late, and has no one class for damaged ones
-        own = []
+    shared = [
+        item for group in elements.items(header, "SharedFunctionalGroupsSequence") for item in _items(group)
+    ]
+    own = [_items(group) for group in elements.items(header, "PerFrameFunctionalGroupsSequence")]
     if len(own) != instance.frame_count:
         defect = f"{instance.path.name} is damaged: its functional groups do not describe its frames"
         return frames_of(replace(instance, defect=defect))
@@ -109,4 +106,4 @@ def frames_of(instance: Instance) -> list[Frame]:
 
 
 def _items(group: Dataset) -> list[Dataset]:
-    return [items[0] for macro in _MACROS if (items := group.get(macro))]
+    return [items[0] for macro in _MACROS if (items := elements.items(group, macro))]

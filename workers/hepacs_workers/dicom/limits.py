@@ -6,6 +6,8 @@ MAX_FRAMES = 20_000
 """In one multi-frame object."""
 MAX_VOXELS = 400_000_000
 """In one volume: 1,500 slices of 512 × 512."""
+MAX_CANDIDATES = 60
+"""Volumes of one study that are measured in the search for the arterial phase."""
 MAX_INFLATED_BYTES = 2**30
 """Of one deflated object, which can be read only as a whole."""
 

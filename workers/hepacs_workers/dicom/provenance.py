@@ -9,6 +9,7 @@ from pydicom.dataset import Dataset
 
 from hepacs.errors import InputError
 from hepacs.result import ContrastKind, Modality
+from hepacs_workers.dicom.elements import items, prose
 from hepacs_workers.dicom.frames import Frame
 from hepacs_workers.dicom.pixels import load_frames
 
@@ -23,8 +24,7 @@ _EXTRACELLULAR = re.compile(
 
 def contrast_kind(frame: Frame, modality: Modality) -> ContrastKind:
     coded = [
-        str(item.get("CodeMeaning", ""))
-        for item in frame.instance.header.get("ContrastBolusAgentSequence", [])
+        prose(item, "CodeMeaning") for item in items(frame.instance.header, "ContrastBolusAgentSequence")
     ]
     agent = " ".join([frame.prose("ContrastBolusAgent"), *coded]).strip()
     if modality == "CT":

@@ -101,6 +101,17 @@ def _by_counters(frames: list[Frame]) -> Iterator[Parts]:
         numbers = sorted(number for number in groups if number is not None)
         if 1 < len(numbers) == len(groups):
             yield [Part(f"{name} {number:g}", groups[number], turn) for turn, number in enumerate(numbers, 1)]
+    if parts := _by_start_times(frames):
+        yield parts
+
+
+def _by_start_times(frames: list[Frame]) -> Parts:
+    """Where all slices of a phase bear the time at which it began."""
+    times = past_midnight(np.array([frame.acquired_at for frame in frames], float))
+    starts = np.unique(times)
+    if np.isnan(times).any() or not 1 < len(starts) <= len(frames) / 4:
+        return []
+    return _numbered([[frames[i] for i in np.flatnonzero(times == start)] for start in starts])
 
 
 def _overlap(parts: Parts) -> bool:
@@ -114,7 +125,8 @@ def _interleaved_phases(frames: list[Frame]) -> Parts:
     for parts in filter(_overlap, _by_counters(frames)):
         gaps = np.diff(np.sort(heights(frames)))
         thickness = frames[0].number("SliceThickness") or 0
-        interleaved_2d = frames[0].string("MRAcquisitionType") == "2D" and thickness < 1.5 * gaps.min()
+        is_2d_mr = frames[0].string("Modality") == "MR" and frames[0].string("MRAcquisitionType") != "3D"
+        interleaved_2d = is_2d_mr and thickness < 1.5 * gaps.min()
         if not interleaved_2d:
             return parts
     return []

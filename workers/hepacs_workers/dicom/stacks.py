@@ -11,7 +11,7 @@ import numpy as np
 from hepacs.errors import InputError
 from hepacs.result import Modality, Source
 from hepacs_workers.dicom import counts, provenance
-from hepacs_workers.dicom.elements import string
+from hepacs_workers.dicom.elements import prose, string
 from hepacs_workers.dicom.frames import Frame, frames_of
 from hepacs_workers.dicom.geometry import geometry_of, heights, levels, missing_geometry
 from hepacs_workers.dicom.instances import Instance, sop_class
@@ -145,9 +145,7 @@ def mixed_owners(images: Sequence[Instance]) -> str | None:
         (string(image.header, "PatientID"), string(image.header, "PatientName")): image.header
         for image in images
     }
-    names = {
-        "".join(filter(str.isalnum, str(h.get("PatientName", "")))).casefold() for h in spellings.values()
-    }
+    names = {"".join(filter(str.isalnum, prose(h, "PatientName"))).casefold() for h in spellings.values()}
     patients = max(len({patient_id for patient_id, _ in spellings} - {""}), len(names - {""}))
     if patients > 1:
         return f"{patients} patients"

@@ -62,8 +62,8 @@ def draw_abdomen(geometry: Geometry, rng: np.random.Generator) -> tuple[NDArray[
     body.loft(Tissue.SPLEEN, _SPLEEN)
     body.tube(Tissue.PORTAL_VEIN, (92, 36, 0, 3), (50, 4, -22, 4), (-6, -24, -34, 6), (-36, -20, -4, 6))
     body.loft(Tissue.LIVER, _LIVER)
-    body.ellipsoid(Tissue.GUT_WALL, (-56, -52, -38), (14, 23, 21), 25)
-    body.ellipsoid(Tissue.FLUID, (-56, -52, -38), (12, 21, 19), 25)
+    for tissue, margin in ((Tissue.FAT, 6), (Tissue.GUT_WALL, 2), (Tissue.FLUID, 0)):  # the gallbladder
+        body.ellipsoid(tissue, (-46, -46, -50), (10 + margin, 18 + margin, 15 + margin), 25)
     _great_vessels(body)
     _skeleton(body)
     for branch in _PORTAL_BRANCHES:

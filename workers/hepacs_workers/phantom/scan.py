@@ -40,7 +40,7 @@ def liver_phantom(
     voxels += mottle * (1.5 if modality == "CT" else 0.012 * voxels)
     voxels += rng.standard_normal(voxels.shape, np.float32) * (18 if modality == "CT" else 17)
     # One blur gives both the partial volume at edges and the grain of the noise.
-    voxels = ndimage.gaussian_filter(voxels, (0.35, 0.7, 0.7), truncate=3)
+    voxels = ndimage.gaussian_filter(voxels, (0.3, 0.7, 0.7), truncate=3)
     if modality == "MR":
         across = np.linspace(-1, 1, matrix, dtype=np.float32)
         nearer_coils = 0.9 + 0.45 * across[:, None] ** 2 + 0.1 * across**2

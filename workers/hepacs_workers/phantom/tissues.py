@@ -58,7 +58,7 @@ _TABLE: dict[Tissue, tuple[int, int, int, int, int, int]] = {
     Tissue.ARTERY: (42, 105, 300, 270, 120, 68),
     Tissue.VEIN: (42, 105, 8, 50, 100, 66),
     Tissue.PORTAL_VEIN: (42, 105, 8, 90, 135, 70),
-    Tissue.HEPATIC_VEIN: (42, 105, 0, 8, 130, 70),
+    Tissue.HEPATIC_VEIN: (42, 105, 0, 24, 130, 70),
     Tissue.LIVER: (58, 190, 3, 20, 56, 36),
     Tissue.TUMOUR: (44, 145, 35, 95, 42, 24),
     Tissue.POOR_TUMOUR: (36, 125, 2, 6, 20, 20),

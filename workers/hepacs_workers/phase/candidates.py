@@ -30,7 +30,8 @@ class Candidate:
     aorta: Aorta | None = None
     enhancement: Enhancement | None = None
     liver_share: float = 0
-    """How much of the liver it shows."""
+    """How much it shows of the largest liver that was found."""
+    has_own_liver: bool = False
 
     @property
     def stage(self) -> Stage | None:
@@ -41,7 +42,7 @@ class Candidate:
             labels = mask_on(segmentation.mask, self.view.geometry)
             self.enhancement = measure(self.view, self.aorta, labels)
             shown_ml = np.count_nonzero(labels) * self.view.geometry.voxel_ml
-            self.liver_share = shown_ml / max(_liver_ml(segmentation), _MIN_LIVER_ML)
+            self.liver_share = self.liver_share or shown_ml / max(_liver_ml(segmentation), _MIN_LIVER_ML)
 
 
 class Examiner:
@@ -57,6 +58,13 @@ class Examiner:
             volume = load_volume(stack)
             self._last = stack, volume, self._segment(volume)
         return self._last[1:]
+
+    def measure_again(self, candidate: Candidate) -> None:
+        try:
+            candidate.measure_with(self.segmented(candidate.stack)[1])
+            candidate.has_own_liver = True
+        except InputError as error:
+            candidate.defect = str(error)
 
     def examine(self, candidates: Sequence[Candidate]) -> None:
         for candidate in candidates:

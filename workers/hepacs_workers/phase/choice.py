@@ -9,6 +9,7 @@ from hepacs.errors import InputError
 from hepacs.result import SeriesVerdict, Status
 from hepacs_workers.dicom.elements import prose, string
 from hepacs_workers.dicom.instances import Instance, sop_class
+from hepacs_workers.dicom.limits import MAX_CANDIDATES
 from hepacs_workers.dicom.pixels import load_volume
 from hepacs_workers.dicom.splitting import grouped
 from hepacs_workers.dicom.stacks import Stack, find_stacks, mixed_owners
@@ -85,15 +86,13 @@ def _choose(candidates: list[Candidate], examiner: Examiner, word: str | None) -
     one_moment = all(candidate.moment.is_same(candidates[0].moment) for candidate in candidates)
     if word and len(candidates) == 1:
         return _on_trust(candidates[0], word)
+    if len(candidates) > MAX_CANDIDATES:
+        count = f"{len(candidates)} volumes could be arterial, over the limit of {MAX_CANDIDATES}"
+        return PhaseChoice(Status.NEEDS_REVIEW, f"{count}. {_NAME_IT}")
     examiner.examine(candidates)
-    best = weighing.best_of(candidates)
-    if best and not best.defect:
-        # It was measured through another phase's liver, unless it was the first guess.
-        try:
-            best.measure_with(examiner.segmented(best.stack)[1])
-        except InputError as error:
-            best.defect = str(error)
-        best = weighing.best_of(candidates)
+    # Most were measured through another phase's liver. The one that is taken must pass with its own.
+    while (best := weighing.best_of(candidates)) and not (best.defect or best.has_own_liver):
+        examiner.measure_again(best)
     if word and one_moment and not best:
         return _on_trust(weighing.best_reconstruction(candidates), word)
     if not best:
@@ -104,11 +103,7 @@ def _choose(candidates: list[Candidate], examiner: Examiner, word: str | None) -
     if not word and (doubt := weighing.objection(best, candidates)):
         finding = f"{best.stack.label} {_look(best)}, but {doubt}"
         return PhaseChoice(Status.NEEDS_REVIEW, f"The phase is uncertain: {finding}. {_NAME_IT}")
-    try:
-        volume, segmentation = examiner.segmented(best.stack)
-    except InputError as error:
-        best.defect = str(error)
-        return _failure(best)
+    volume, segmentation = examiner.segmented(best.stack)
     reason = "; ".join([f"It {_look(best)}", *weighing.support(best, candidates)])
     return PhaseChoice(Status.DONE, f"{reason}.", [], best.stack, volume, segmentation)
 

@@ -46,9 +46,9 @@ _LEVELS: dict[Modality, _Excess] = {
     "MR": _Excess(0.2, 0.5, 1.1, 2.0, 6.0),
 }
 # Shares of the aorta's excess. Once the agent has mixed, large veins are about as bright as the aorta.
-_VEINS_DARK, _VEINS_FILLED = 0.3, 0.5
+_VEINS_DARK, _VEINS_FILLED = 0.35, 0.5
 _ARRIVED = 0.15
-_LIVER_FILLED = 0.35
+_LIVER_FILLED = 0.42
 _PLAIN_LIVER_HU = 58
 _STANDS_OUT = 0.2
 _SEEN_SHARE = 0.4
@@ -66,16 +66,22 @@ class Enhancement:
     """Its own value."""
     aorta: float
     """0 if no enhanced aorta stands out."""
+    upper_aorta: float
+    """At the level of the hepatic veins, which a slow CT passes seconds before or after the rest."""
     portal_veins: float
     hepatic_veins: float
     spleen_or_kidney: float
+
+    @property
+    def _hepatic_share(self) -> float:
+        return self.hepatic_veins / (self.upper_aorta if self.upper_aorta > 0 else self.aorta)
 
     @property
     def stage(self) -> Stage:
         levels = _LEVELS[self.modality]
         if self.aorta < levels.faint:
             return Stage.VENOUS if self.hepatic_veins > levels.faint else Stage.UNENHANCED
-        veins = self.hepatic_veins / self.aorta
+        veins = self._hepatic_share
         arrived = max(self.portal_veins, self.spleen_or_kidney) >= _ARRIVED * min(
             self.aorta, levels.beyond_venous * 1.5
         )
@@ -88,24 +94,19 @@ class Enhancement:
         # A lesser aorta counts only if the organs that it feeds bear it out.
         if self.aorta >= levels.arterial and veins < _VEINS_DARK and arrived and not perfused:
             return Stage.LATE_ARTERIAL
-        return (
-            Stage.DOUBTFUL
-            if self.aorta >= levels.possible and veins < _VEINS_FILLED and not perfused
-            else Stage.VENOUS
-        )
+        possible = self.aorta >= (levels.arterial if perfused else levels.possible)
+        return Stage.DOUBTFUL if possible and veins < _VEINS_FILLED else Stage.VENOUS
 
     def __str__(self) -> str:
         if self.aorta < _LEVELS[self.modality].faint:
-            return "the aorta is no brighter than the liver"
+            return "the aorta is hardly brighter than the liver"
         aorta = (
             f"{self.aorta:.0f} HU above"
             if self.modality == "CT"
             else f"{1 + self.aorta:.1f} times as bright as"
         )
-        hepatic, portal, organs = (
-            f"{max(value, 0) / self.aorta:.0%}"
-            for value in (self.hepatic_veins, self.portal_veins, self.spleen_or_kidney)
-        )
+        shares = (self._hepatic_share, self.portal_veins / self.aorta, self.spleen_or_kidney / self.aorta)
+        hepatic, portal, organs = (f"{max(share, 0):.0%}" for share in shares)
         return (
             f"the aorta is {aorta} the liver; of that excess the hepatic veins have {hepatic}, "
             f"the portal veins {portal} and the spleen or kidney {organs}"
@@ -122,21 +123,25 @@ def measure(view: Volume, aorta: Aorta, labels: NDArray[np.uint8]) -> Enhancemen
     usual = _parenchyma(view.voxels, core)[slices, rows // 4, columns // 4]
     # Coils shade an MR image, so the aorta is held against the liver nearest to it.
     distance = np.hypot(rows - aorta.rows[slices], columns - aorta.columns[slices])
-    liver = np.median(values[distance <= np.quantile(distance, 0.25)])
+    liver = np.median(values[distance <= np.quantile(distance, 0.25 if view.modality == "MR" else 1)])
 
     def excess(value: NDArray | np.floating, over: NDArray | np.floating) -> NDArray:
         return np.subtract(value, over) / (np.maximum(over, 1e-6) if view.modality == "MR" else 1)
 
+    def lumen_at(levels: NDArray[np.intp]) -> np.floating:
+        lumen = aorta.lumen[levels]
+        seen = aorta.standing_out[levels] > np.maximum(_STANDS_OUT * (lumen - liver), 0)
+        return np.median(lumen[seen]) if seen.mean() >= _SEEN_SHARE else liver
+
     levels = np.unique(slices)
-    seen = levels[aorta.standing_out[levels] > np.maximum(_STANDS_OUT * (aorta.lumen[levels] - liver), 0)]
-    lumen = np.median(aorta.lumen[seen]) if len(seen) >= _SEEN_SHARE * len(levels) else liver
     # The hepatic veins are the large vessels of the upper liver, and the portal veins those below.
     upper = slices >= np.quantile(slices, 0.6)
     vessels = excess(values, usual)
     return Enhancement(
         view.modality,
         liver=float(liver),
-        aorta=float(excess(lumen, liver)),
+        aorta=float(excess(lumen_at(levels), liver)),
+        upper_aorta=float(excess(lumen_at(np.unique(slices[upper])), liver)),
         portal_veins=float(np.quantile(vessels[slices <= np.quantile(slices, 0.6)], 0.995)),
         hepatic_veins=float(np.quantile(vessels[upper], 0.995)),
         spleen_or_kidney=float(excess(_left_flank(view, aorta, levels), liver)),

@@ -11,6 +11,8 @@ from hepacs_workers.dicom.stacks import Stack
 
 _SAME_MOMENT_S = 2
 _DAY_S = 86_400
+_OTHER_CLOCK_S = 1800
+"""Times further apart come from an injector with a wrong clock, or from an anonymiser."""
 
 
 @dataclass(frozen=True, order=True)
@@ -56,4 +58,5 @@ def seconds_after_injection(stack: Stack) -> float | None:
         or (stack.turn and frame.dynamic_offset is not None)
     ):
         return None
-    return (acquired - start + _DAY_S / 2) % _DAY_S - _DAY_S / 2
+    delay = (acquired - start + _DAY_S / 2) % _DAY_S - _DAY_S / 2
+    return delay if abs(delay) < _OTHER_CLOCK_S else None

@@ -13,6 +13,7 @@ _NEXT_PHASE_S = 55
 """The portal phase follows the arterial within this time; a delayed phase follows the portal later."""
 _ARTERIAL_WINDOW_S = 20
 _WASHOUT = 0.6
+_LIVER_RISE_HU = 5
 _STAGE_RANK = {Stage.LATE_ARTERIAL: 3, Stage.EARLY_ARTERIAL: 2, Stage.DOUBTFUL: 1}
 
 
@@ -57,15 +58,22 @@ def support(chosen: Candidate, candidates: Sequence[Candidate]) -> list[str]:
     delay = seconds_after_injection(chosen.stack)
     if delay is not None and _ARTERIAL_DELAY_S[0] <= delay <= _ARTERIAL_DELAY_S[1]:
         reasons.append(f"it was taken {delay:.0f} s after the injection")
-    for other in candidates:
-        later = other.moment.since(chosen.moment) or 0
-        if (
-            0 < later <= _NEXT_PHASE_S
-            and other.stage is Stage.VENOUS
-            and _aorta(other) < _WASHOUT * _aorta(chosen)
-        ):
-            return [*reasons, f"a venous phase follows {later:.0f} s later"]
-    return reasons
+    return reasons + list(filter(None, (_sequel(chosen, other) for other in candidates)))[:1]
+
+
+def _sequel(chosen: Candidate, other: Candidate) -> str | None:
+    """How `other` shows itself to be the portal phase that follows `chosen`."""
+    first, then = chosen.enhancement, other.enhancement
+    if not (first and then and other.moment > chosen.moment and then.stage is Stage.VENOUS):
+        return None
+    if then.aorta >= _WASHOUT * first.aorta:
+        return None
+    if (later := other.moment.since(chosen.moment)) and later <= _NEXT_PHASE_S:
+        return f"a venous phase follows {later:.0f} s later"
+    # The liver peaks in the portal phase. MR cannot show it: its scale changes, and some agents accumulate.
+    if first.modality == "CT" and then.liver > first.liver + _LIVER_RISE_HU:
+        return "in a later venous phase the aorta has faded and the liver is brighter"
+    return None
 
 
 def objection(chosen: Candidate, candidates: Sequence[Candidate]) -> str | None:
@@ -84,7 +92,3 @@ def objection(chosen: Candidate, candidates: Sequence[Candidate]) -> str | None:
     if chosen.stack.middle.string("MRAcquisitionType") == "2D":
         return "on a 2D sequence inflow can brighten the aorta without contrast"
     return "neither its name nor its timing confirms the phase" if chosen.stage is Stage.DOUBTFUL else None
-
-
-def _aorta(candidate: Candidate) -> float:
-    return candidate.enhancement.aorta if candidate.enhancement else 0
