@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import lru_cache
 
 from hepacs.clinical.values import read_value
-from hepacs.clinical.variable import Kind, Variable, spelling_key, unit_key
+from hepacs.clinical.variable import Variable, spelling_key, unit_key
 from hepacs.clinical.vocabulary import VARIABLES, variables_called
 from hepacs.errors import InputError
 from hepacs.tables.dates import DateOrder
@@ -82,25 +82,35 @@ def read_heading(text: str) -> Heading | None:
     text = _BEFORE_SURGERY.sub("", tidy(text))
     notes = [note.strip() for note in _BRACKETS.findall(text) if note.strip()]
     name = _BRACKETS.sub(" ", text)
-    orders = [order for note in notes if (order := _date_order(note))]
+    formats = [note for note in notes if "yy" in note.lower()]
+    order = _date_order(formats[0]) if formats else None
+    notes = [note for note in notes if note not in formats]
+    codes = {code: word.strip() for note in notes for code, word in _LEGEND.findall(note)}
+    units = [note for note in notes if is_unit(note)]
+    remarks = [note for note in notes if note not in units and not _LEGEND.search(note)]
+    # A remark may be part of the name, as in "Bilirubin (direct)" or "Date (operation)".
+    if remarks and (
+        variables := variables_called(" ".join([name, *remarks]))
+        or variables_called(" ".join([*remarks, name]))
+    ):
+        return Heading(variables=variables, unit="".join(units), legend=codes, date_order=order)
     if role := _ROLES.get(spelling_key(name)):
-        return Heading(role[0], role[1], date_order=orders[0] if orders else None)
+        return None if remarks and role[0] is Role.DATE else Heading(*role, date_order=order)
     variables, unit = _named(name)
     if not variables:
         return None
-    if variables[0].kind is Kind.DATE:
-        return Heading(variables=variables, date_order=orders[0] if orders else None)
-    legend: dict[str, str] = {}
-    for note in notes:
-        if codes := _LEGEND.findall(note):
-            legend |= {code: word.strip() for code, word in codes}
-        elif variables[0].is_numeric and (is_unit(note) or "/" in note):
-            unit = note
-        elif set(variables).isdisjoint(variables_called(note)) and not _lists_values(variables, note):
-            if not variables[0].is_numeric or " " in note or "-" in note:
-                return None
-            unit = note  # It will be refused as an unknown unit, by the name of its column.
-    return Heading(variables=variables, unit=unit, legend=legend)
+    units += [unit] if unit else []
+    remarks = [
+        each
+        for each in remarks
+        if set(variables).isdisjoint(variables_called(each)) and not _lists_values(variables, each)
+    ]
+    if not variables[0].is_numeric:
+        return None if remarks else Heading(variables=variables, legend=codes, date_order=order)
+    # A lone remark that looks like a unit is kept as one, to be refused by the name of its column.
+    if len(units + remarks) > 1 or any("/" not in each and not each.isalnum() for each in remarks):
+        return None
+    return Heading(variables=variables, unit="".join(units + remarks), legend=codes)
 
 
 def _date_order(note: str) -> DateOrder | None:

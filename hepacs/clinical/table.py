@@ -205,7 +205,9 @@ class _TableReader:
         # The name cannot stand in for a LOINC code that hepacs does not know: "albumin" may be of urine.
         if not (heading and heading.variables) and not is_loinc(code):
             heading = read_heading(name)
-        if not (heading and heading.variables) or is_other_than_blood(self._text(row, Role.SPECIMEN)):
+        # In "Sodium (urine)" the remark is no unit, and makes it another test.
+        is_known = heading and heading.variables and (not heading.unit or is_unit(heading.unit))
+        if not (heading and is_known) or is_other_than_blood(self._text(row, Role.SPECIMEN)):
             self.contents.ignored[name or code] += 1
             return []
         standing = _STANDINGS.get(spelling_key(self._text(row, Role.STATUS)))

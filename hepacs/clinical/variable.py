@@ -74,7 +74,7 @@ def spelling_key(text: str) -> str:
 @lru_cache(maxsize=1024)
 def unit_key(text: str) -> str:
     """The same for a unit in UCUM and as people write it: 10*9/L, x10^9/l, 10E9/L."""
-    key = spelling_key(re.sub(r"\{.*?\}", "", text))
+    key = spelling_key(re.sub(r"\{[^{}]*\}", "", text))
     for pattern, replacement in _UNIT_REWRITES:
         key = pattern.sub(replacement, key)
     return key

@@ -22,6 +22,7 @@ _MISSING = {
     "unknown",
     "missing",
 }
+_SIMPLE = re.compile(r"\d{1,15}(\.\d\d?)?", re.ASCII)  # Most cells, and nothing that needs thought.
 _PLAIN = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?", re.ASCII)
 _FIGURES = re.compile(r"[<>=≤≥ ]*([+-]?[\d.,]+)(?: ?[^\d.,].*)?")
@@ -42,6 +43,8 @@ def is_missing(text: str) -> bool:
 
 def readings(text: str, decimal_mark: str | None = None) -> tuple[float, ...]:
     """What the text may mean: nothing if it is no number, and two for 1,210 where the mark is unknown."""
+    if _SIMPLE.fullmatch(text):
+        return (float(text),)
     found = {}
     if _PLAIN.fullmatch(text):
         found["," if "," in text else "."] = float(text.replace(",", "."))

@@ -1,16 +1,16 @@
 """Searches and transactions on one FHIR server, within fixed limits."""
 
 import json
-import ssl
 import time
 from collections.abc import Iterator
 from typing import Any, Self
 
 import httpx
 
-from hepacs.errors import HepacsError, InputError
+from hepacs.errors import HepacsError
 from hepacs.settings import Fhir
-from hepacs_service.delivery.parcel import Unreachable
+from hepacs_service.credentials import authorization, trust
+from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
 
 Resource = dict[str, Any]
 
@@ -18,7 +18,9 @@ MAX_PAGES = 200
 MAX_PAGE_BYTES = 32 * 2**20
 ANSWER_SECONDS = 60
 _MEDIA_TYPE = "application/fhir+json"
-_PASSING = (401, 408, 429, 502, 503, 504)
+_HEADERS = {"Accept": _MEDIA_TYPE, "Accept-Encoding": "identity", "Prefer": "return=minimal"}
+_PASSING = (401, 408, 429, 503)
+_FROM_A_GATEWAY = (502, 504)
 
 
 def token(system: str, code: str) -> str:
@@ -33,14 +35,8 @@ class Client:
     def __init__(self, settings: Fhir) -> None:
         self.settings = settings
         self.base = httpx.URL(str(settings.url).rstrip("/") + "/")
-        try:
-            trust = (
-                ssl.create_default_context(cafile=settings.ca_file) if self.base.scheme == "https" else False
-            )
-        except OSError:
-            raise InputError("fhir.ca_file cannot be read as certificates in PEM.") from None
         # A bare transport follows no redirect, takes no proxy from the environment and logs no URL.
-        self._transport = httpx.HTTPTransport(verify=trust)
+        self._transport = httpx.HTTPTransport(verify=trust(settings, "fhir"))
 
     def __enter__(self) -> Self:
         return self
@@ -90,20 +86,14 @@ class Client:
             )
         return url
 
-    def _headers(self) -> dict[str, str]:
-        headers = {"Accept": _MEDIA_TYPE, "Accept-Encoding": "identity", "Prefer": "return=minimal"}
-        secret = self.settings.token.get_secret_value() if self.settings.token else ""
-        if file := self.settings.token_file:
-            try:
-                secret = file.read_text(encoding="utf-8-sig")
-            except (OSError, ValueError):
-                raise Unreachable("fhir.token_file cannot be read.") from None
-        if not ((secret := secret.strip()).isascii() and secret.isprintable()):
-            raise InputError("The FHIR token must be one line of ASCII.")
-        return headers | ({"Authorization": f"Bearer {secret}"} if secret else {})
-
     def _exchange(self, method: str, url: httpx.URL, what: str, content: bytes | None = None) -> Resource:
-        headers = self._headers() | ({"Content-Type": _MEDIA_TYPE} if content else {})
+        headers = (
+            _HEADERS
+            | authorization(self.settings, "fhir")
+            | ({"Content-Type": _MEDIA_TYPE} if content else {})
+        )
+        # What was posted may have been stored, even though no answer says so.
+        unanswered = BrokenOff if content else Unreachable
         timeout = httpx.Timeout(ANSWER_SECONDS, connect=10).as_dict()
         request = httpx.Request(
             method, url, headers=headers, content=content, extensions={"timeout": timeout}
@@ -113,19 +103,27 @@ class Client:
             response = self._transport.handle_request(request)
             try:
                 if not response.is_success:
-                    failure = Unreachable if response.status_code in _PASSING else HepacsError
-                    raise failure(f"The FHIR server answered {what} with HTTP {response.status_code}.")
+                    status = response.status_code
+                    failure = (
+                        unanswered
+                        if status in _FROM_A_GATEWAY
+                        else Unreachable
+                        if status in _PASSING
+                        else Refusal
+                    )
+                    raise failure(f"The FHIR server answered {what} with HTTP {status}.")
                 for chunk in response.iter_raw():
                     body += chunk
                     if len(body) > MAX_PAGE_BYTES:
                         raise HepacsError(f"The FHIR server's answer is over {MAX_PAGE_BYTES // 2**20} MiB.")
                     if time.monotonic() > deadline:
-                        raise Unreachable(f"The FHIR server took over {ANSWER_SECONDS} s to answer.")
+                        raise unanswered(f"The FHIR server took over {ANSWER_SECONDS} s to answer.")
             finally:
                 response.close()
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Unreachable(f"The FHIR server cannot be reached: {error}.") from None
         except httpx.HTTPError as error:
-            cause = error if isinstance(error, httpx.ConnectError) else type(error).__name__
-            raise Unreachable(f"The FHIR server cannot be reached: {cause}.") from None
+            raise unanswered(f"The FHIR server did not answer {what}: {type(error).__name__}.") from None
         try:
             bundle = json.loads(body)
         except (ValueError, RecursionError):

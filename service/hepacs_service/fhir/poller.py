@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from sqlalchemy import func, select
 
@@ -14,7 +15,7 @@ from hepacs.clinical.observation import ClinicalRow
 from hepacs.errors import HepacsError
 from hepacs.settings import Settings
 from hepacs.store.base import now
-from hepacs.store.clinical import store_rows
+from hepacs.store.clinical import patients, store_rows
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.tables import Job, JobStatus, Study
 from hepacs_service.background import repeating
@@ -82,8 +83,14 @@ class Poller:
                 return
             study = job.study
             patient = identity_from_text(study.patient_id, study.issuer, study.birth_date, study.sex)
-            first_scan = session.scalar(select(func.min(Study.date)).filter_by(patient_id=study.patient_id))
-        rows = self._rows(patient, first_scan or dt.date.today())
+            # What is stored from the server is replaced as a whole, so merged IDs are searched for together.
+            merged = patients.same_person(session, patient, self._settings.clinical.local_issuer)
+            issuers = {each.patient_id: each.issuer for each in merged} | dict([patient.key])
+            first_scan = session.scalar(select(func.min(Study.date)).where(Study.patient_id.in_(issuers)))
+        names = [
+            replace(patient, patient_id=patient_id, issuer=issuer) for patient_id, issuer in issuers.items()
+        ]
+        rows = [row for name in names for row in self._rows(name, first_scan or dt.date.today())]
         with self._database.write() as session:
             # The patient may have been erased while the server was answering.
             if rows and session.get(Job, job_id):

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from urllib.parse import urlencode
 
 from hepacs import codes, wording
-from hepacs.errors import HepacsError, InputError
+from hepacs.errors import InputError
 from hepacs.result import DISCLAIMER, Result, SurvivalEstimate
 from hepacs.settings import Settings
 from hepacs_service import outgoing
+from hepacs_service.delivery.parcel import Refusal
 from hepacs_service.fhir.client import Client, Resource, has_identifier, objects, token
 from hepacs_service.fhir.results import find_patient
 from hepacs_service.outgoing import Item, Outgoing, State
@@ -28,7 +29,7 @@ _TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
 def send_report(settings: Settings, message: Outgoing) -> None:
     """Put the result on the server in place of its earlier version. Sending it again changes nothing.
 
-    Raises Unreachable if the server cannot be used now, and HepacsError if it refuses the report.
+    Raises Unreachable if the server cannot be used now, and Refusal if it refuses the report.
     """
     if settings.fhir is None:
         raise InputError("fhir.url is not set.")
@@ -43,9 +44,9 @@ def send_report(settings: Settings, message: Outgoing) -> None:
                 client.transact(entries_of(message, earlier.get("subject")))
             return
         if (patient := find_patient(client, message.patient, settings.clinical.local_issuer)) is None:
-            raise HepacsError("The FHIR server has no patient with the ID and issuer of this scan.")
+            raise Refusal("The FHIR server has no patient with the ID and issuer of this scan.")
         if trait := message.patient.conflict_with(patient.identity):
-            raise HepacsError(f"The FHIR server's patient with this ID has another {trait} than the scan.")
+            raise Refusal(f"The FHIR server's patient with this ID has another {trait} than the scan.")
         client.transact(entries_of(message, {"reference": patient.reference}))
 
 

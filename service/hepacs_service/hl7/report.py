@@ -10,7 +10,7 @@ from hepacs.logs import describe
 from hepacs.result import DISCLAIMER
 from hepacs.settings import Settings
 from hepacs_service import outgoing
-from hepacs_service.delivery.parcel import Unreachable
+from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
 from hepacs_service.hl7.message import components, joined, segment, segments_of, time_stamp
 from hepacs_service.hl7.mllp import FrameReader, TooLarge, framed
 from hepacs_service.outgoing import Item, Outgoing, State
@@ -23,30 +23,33 @@ _STATUSES = {State.PRELIMINARY: ("P", "P"), State.SIGNED: ("F", "F"), State.RETR
 def send_oru(settings: Settings, message: Outgoing) -> None:
     """Send to `hl7.send_to`, and return once that has accepted. Every attempt sends the same bytes.
 
-    Raises Unreachable if there was no answer, and HepacsError if the answer was a refusal.
+    Raises Unreachable if nothing went out, BrokenOff if no answer came, and Refusal if the answer was no.
     """
     if (receiver := settings.hl7.send_to) is None:
         raise InputError("hl7.send_to is not set.")
     name = f"The HL7 receiver at {receiver.host}:{receiver.port}"
     data = framed(oru_of(settings, message).encode())
     try:
-        with socket.create_connection((receiver.host, receiver.port), timeout=10) as connection:
+        connection = socket.create_connection((receiver.host, receiver.port), timeout=10)
+    except OSError as error:
+        raise Unreachable(f"{name} cannot be reached: {_cause(error)}.") from None
+    try:
+        with connection:
             connection.settimeout(ANSWER_SECONDS)
             connection.sendall(data)
             reply = FrameReader(connection, 2**20).read(ANSWER_SECONDS, ANSWER_SECONDS)
         if reply is None:
-            raise Unreachable(f"{name} closed the connection without an answer.")
+            raise BrokenOff(f"{name} closed the connection without an answer.")
         status = next((each for each in segments_of(reply) if each.name == "MSA"), None)
     except OSError as error:
-        cause = "it did not answer in time" if isinstance(error, TimeoutError) else describe(error)
-        raise Unreachable(f"{name} cannot be reached: {cause}.") from None
+        raise BrokenOff(f"{name} did not answer: {_cause(error)}.") from None
     except (InputError, TooLarge):
         status = None
     if status is None or status.get(2) != _control_id(message):
         raise HepacsError(f"{name} did not acknowledge this message by its control ID.")
     # The receiver's own text may name the patient, so only its code is passed on.
     if (code := status.get(1)) not in ("AA", "CA"):
-        raise HepacsError(f"{name} refused the message with {code[:2]!r}. Its own log has the reason.")
+        raise Refusal(f"{name} refused the message with {code[:2]!r}. Its own log has the reason.")
 
 
 def oru_of(settings: Settings, message: Outgoing) -> str:
@@ -88,6 +91,10 @@ def oru_of(settings: Settings, message: Outgoing) -> str:
         segment("OBX", {1: str(number), 11: result_status} | each) for number, each in enumerate(results, 1)
     )
     return joined([segment("MSH", header), segment("PID", person), segment("OBR", order), *observations])
+
+
+def _cause(error: OSError) -> str:
+    return "it took too long" if isinstance(error, TimeoutError) else describe(error)
 
 
 def _control_id(message: Outgoing) -> str:

@@ -32,6 +32,10 @@ def read(heading, text):
         ("Total Bilirubin μmol/l", "15", ("bilirubin", "", 15)),
         ("γ-GT (IU/L)", "44", ("ggt", "", 44)),
         ("AST [µkat/L]", "0,5", ("ast", "", 30)),
+        ("Bilirubin (direct) [umol/L]", "5", ("direct_bilirubin", "", 5)),
+        ("Albumin (ALB) (g/L)", "40", ("albumin", "", 40)),
+        ("Date (operation)", "2024-03-14", ("operation_date", "", "2024-03-14")),
+        ("ECOG (0-4)", "1", ("ecog", "", 1)),
         ("INR", "1,210", ("inr", "", 1.21)),
         ("PLT (×10⁹/L)", "150", ("platelets", "", 150)),
         ("platelets", "150 x10^9/L", ("platelets", "", 150)),
@@ -100,7 +104,17 @@ def test_refusals(heading, text, cause):
 
 
 @pytest.mark.parametrize(
-    "heading", ["urine albumin", "Albumin (post-op)", "ascites (after surgery)", "AFP 2", ""]
+    "heading",
+    [
+        "urine albumin",
+        "Albumin (post-op)",
+        "ascites (after surgery)",
+        "AFP 2",
+        "AFP (post) [ng/mL]",
+        "albumin g/L (urine)",
+        "Date (discharge)",
+        "",
+    ],
 )
 def test_a_heading_that_may_mean_something_else_is_unknown(heading):
     assert read_heading(heading) is None

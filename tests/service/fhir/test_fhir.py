@@ -11,7 +11,7 @@ from hepacs.result import Result
 from hepacs.settings import Settings
 from hepacs.store import clinical
 from hepacs.store.database import Database
-from hepacs_service.delivery.parcel import Unreachable
+from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
 from hepacs_service.fhir import client, polling, send_report
 from hepacs_service.fhir.client import Client
 from hepacs_service.fhir.poller import Poller
@@ -108,6 +108,17 @@ def test_a_conflict_sends_the_job_to_review_until_the_server_is_corrected(server
     assert values(database) == {"inr": "1.1"}
 
 
+def test_merged_ids_do_not_withdraw_each_others_results(server, settings, database):
+    add_scan(database, "007")
+    add_scan(database, "7")
+    add_result(server, "6301-6", valueQuantity={"value": 1.1})
+    add_result(server, "2039-6", "Patient/other", valueQuantity={"value": 3})
+    with database.write() as session:
+        clinical.merge_patients(session, PATIENT, replace(PATIENT, patient_id="7"))
+    poll(settings, database)
+    assert (values(database), reissues(database)) == ({"inr": "1.1", "cea": "3.0"}, {"007": 2, "7": 2})
+
+
 def test_a_scan_with_no_id_or_from_elsewhere_is_not_searched_for(server, settings, database):
     add_scan(database, "")
     add_scan(database, "007", issuer="THERE")
@@ -162,6 +173,23 @@ def test_a_search_is_bounded(server, settings, monkeypatch, reply, failure, caus
         list(fhir.search("Patient"))
 
 
+@pytest.mark.parametrize(
+    ("status", "failure"), [(422, Refusal), (503, Unreachable), (504, BrokenOff), (200, HepacsError)]
+)
+def test_a_failed_transaction_says_whether_the_server_may_have_it(server, settings, status, failure):
+    server.reply = status, {}, b'{"resourceType": "Bundle", "entry": [{"response": {"status": "400"}}]}'
+    with Client(settings.fhir) as fhir, pytest.raises(HepacsError) as raised:
+        fhir.transact(
+            [
+                {
+                    "resource": {"resourceType": "Basic"},
+                    "request": {"method": "PUT", "url": "Basic?identifier=a|b"},
+                }
+            ]
+        )
+    assert raised.type is failure
+
+
 def test_search_values_stay_text():
     assert client.token(MRN, "1,2|3") == rf"{MRN}|1\,2\|3"
 
@@ -207,6 +235,6 @@ def test_one_version_is_current(server, settings):
     ("change", "cause"), [({"patient_id": "07"}, "no patient"), ({"sex": "male"}, "another sex")]
 )
 def test_a_report_is_filed_only_under_its_own_patient(server, settings, change, cause):
-    with pytest.raises(HepacsError, match=cause):
+    with pytest.raises(Refusal, match=cause):
         send_report(settings, replace(MESSAGE, patient=replace(PATIENT, **change)))
     assert server.transactions == []

@@ -7,7 +7,7 @@ from hl7apy.parser import parse_message
 
 from hepacs.errors import HepacsError, InputError
 from hepacs.settings import Clinical, Settings
-from hepacs_service.delivery.parcel import Unreachable
+from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
 from hepacs_service.hl7 import send_oru
 from hepacs_service.hl7.message import segments_of
 from hepacs_service.hl7.results import results_in
@@ -63,10 +63,10 @@ def test_text_stays_text():
 @pytest.mark.parametrize(
     ("behaviour", "failure"),
     [
-        ({"code": "AE"}, HepacsError),
-        ({"code": "AR"}, HepacsError),
+        ({"code": "AE"}, Refusal),
+        ({"code": "AR"}, Refusal),
         ({"control_id": "other"}, HepacsError),
-        ({"code": None}, Unreachable),
+        ({"code": None}, BrokenOff),
     ],
 )
 def test_only_an_acceptance_of_this_message_counts(behaviour, failure):
