@@ -88,7 +88,8 @@ class Batches(torch.utils.data.Dataset):
     def _cut(self, case: PreparedCase, index: int, centre: NDArray[np.float64], chance: Chance) -> Crop:
         """Scale, rotate and warp three slices about `centre`."""
         settings = self._recipe.preprocessing
-        slices = channel_slices(np.array([index]), case.grid, settings, chance.scale(0.6, 1.6))[0]
+        spread = chance.scale(1.6, 2.6) if chance.happens(0.12) else chance.scale(0.6, 1.5)
+        slices = channel_slices(np.array([index]), case.grid, settings, spread)[0]
         if chance.happens(0.2):
             slices = slices[::-1]
         labels = case.labels[slices]

@@ -62,17 +62,17 @@ def add_tumours(crop: Crop, chance: Chance) -> None:
     noise = 1.6 * float(np.median(np.abs(crop.image[1] - smooth[1])[parenchyma]))
     level = crop.liver_level
     room_mm = float(np.sqrt(parenchyma.sum() / np.pi)) * chance.pixel_mm
-    radius = min(chance.scale(6, 22) if chance.happens(0.5) else chance.between(18, 65), 1.1 * room_mm)
+    radius = min(chance.scale(4.5, 20) if chance.happens(0.55) else chance.between(18, 65), 1.1 * room_mm)
     site = chance.pixel_of(parenchyma)
     depth = _depth(crop, chance, site, radius)
-    if chance.happens(0.3):
-        nearby = parenchyma & (depth[1] < -3) & (depth[1] > -(22 if chance.happens(0.5) else 200))
+    if chance.happens(0.5 if radius < 12 else 0.3):
+        nearby = parenchyma & (depth[1] < -3) & (depth[1] > -(22 if chance.happens(0.35) else 200))
         for _ in range(chance.generator.integers(1, 5) if nearby.any() else 0):
-            nodule = _depth(crop, chance, chance.pixel_of(nearby), chance.scale(4, 14))
+            nodule = _depth(crop, chance, chance.pixel_of(nearby), chance.scale(3.5, 12))
             depth = np.maximum(depth, nodule)
 
     # Most tumours stop at the liver's surface; some bulge through it.
-    reach = ramp(blur(crop.liver, 4.0) - 0.12, 0.1) if chance.happens(0.15) else crop.liver
+    reach = ramp(blur(crop.liver, 4.0) - 0.12, 0.1) if radius > 18 and chance.happens(0.15) else crop.liver
     weight = ramp(depth, chance.scale(1.5, 4 + radius / 6)) * reach * (1 - crop.tumour)
     look = level + _enhancement(chance, depth, radius, noise) + noise * chance.field(chance.scale(0.7, 1.6))
     kept = chance.between(0, 0.6) if radius < 20 else chance.between(0, 0.25)
@@ -115,9 +115,9 @@ def _depth(crop: Crop, chance: Chance, centre: tuple[int, int], radius: float) -
 
 def _enhancement(chance: Chance, depth: Slab, radius: float, noise: float) -> Slab:
     """How much brighter than the liver each point of the tumour is."""
-    contrast = chance.sign(0.6) * chance.scale(max(0.06, noise * (0.6 + 6 / radius)), 0.42)
-    large = radius > 14
-    mosaic, rim = chance.happens(0.7 if large else 0.2), chance.happens(0.5 if large else 0.15)
+    contrast = chance.sign(0.55) * chance.scale(max(0.08, noise * (0.6 + 6 / radius)), 0.42)
+    large = radius > 16
+    mosaic, rim = chance.happens(0.7 if large else 0.2), chance.happens(0.5 if large else 0.1)
     if large and mosaic and chance.happens(0.4):
         contrast *= 0.4  # Seen by its texture and rim more than by its level.
     look = contrast + chance.between(0, 0.035) * chance.field(chance.scale(3, 12))
@@ -128,11 +128,12 @@ def _enhancement(chance: Chance, depth: Slab, radius: float, noise: float) -> Sl
     if large and chance.happens(0.3):
         arteries = ramp(0.12 - np.abs(chance.field(chance.scale(8, 16))), 0.2) * ramp(chance.field(10), 1)
         look += chance.between(0.1, 0.4) * arteries
-    if chance.happens(0.5 if large else 0.12):
+    # In a faint small tumour, a dark core would be all that shows, and teach the network to overreach.
+    if chance.happens(0.5 if large else 0.15 * (contrast > 0.15)):
         core = depth - radius * (chance.between(0.2, 0.65) + 0.18 * chance.field(radius / 2))
         look += ramp(core, chance.scale(2, 14)) * (-chance.between(0.1, 0.4) - look) * chance.between(0.6, 1)
     if rim:
         thickness = chance.between(1.5, 3 + radius / 8) * (1 + 0.35 * chance.field(15))
-        shade = chance.sign(0.75) * chance.between(0.07, 0.3) * (1 + 0.35 * chance.field(20))
+        shade = chance.sign(0.75) * chance.between(0.1, 0.3) * (1 + 0.35 * chance.field(20))
         look += ramp(thickness - depth, 2.5) * (shade - look)
     return look

@@ -55,9 +55,8 @@ def segment(
     print(f"Liver: {len(inside) * voxel_ml:,.0f} mL, confidence {segmentation.confidence:.2f}")
     for number, confidence in enumerate(segmentation.lesion_confidence, start=1):
         doubt = " (doubtful)" if number in segmentation.doubtful else ""
-        print(
-            f"Lesion {number}: {(inside == number).sum() * voxel_ml:,.1f} mL, confidence {confidence:.2f}{doubt}"
-        )
+        volume_ml = (inside == number).sum() * voxel_ml
+        print(f"Lesion {number}: {volume_ml:,.1f} mL, confidence {confidence:.2f}{doubt}")
     if not segmentation.lesion_confidence:
         print("No lesion was found, which does not rule one out.")
     if segmentation.model:

@@ -1,5 +1,6 @@
 """Train a liver and tumour segmenter on labelled scans."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -76,6 +77,5 @@ def segmenter(
         raise InputError(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}.") from error
     bundle = train(find_cases(data, splits), recipe, out, start, device)
     print(f"Wrote {bundle.label} to {bundle.folder}. It is unvalidated until you measure it:")
-    print(
-        f"  hepacs evaluate segmenter {' '.join(map(str, data))} --model {bundle.folder} --split test --out DIR"
-    )
+    arguments = [*data, *(["--splits", splits] if splits else []), "--model", bundle.folder]
+    print(f"  hepacs evaluate segmenter {shlex.join(map(str, arguments))} --split test --out DIR")
