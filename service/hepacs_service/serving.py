@@ -15,6 +15,7 @@ from hepacs.settings import Settings
 from hepacs.store.database import Database
 from hepacs_service import fhir, hl7
 from hepacs_service.background import repeating
+from hepacs_service.console.server import console_running
 from hepacs_service.delivery.courier import delivering
 from hepacs_service.housekeeping.routine import housekeeping
 from hepacs_service.intake.inbox import Inbox
@@ -62,6 +63,7 @@ def serve(settings: Settings, config: Path | None) -> None:
             parts.enter_context(FileLock(settings.data_dir / "serve.lock", timeout=0))
         except Timeout:
             raise HepacsError(f"Another `hepacs serve` is using {settings.data_dir}.") from None
+        parts.enter_context(console_running(settings, database))
         parts.enter_context(delivering(settings, database))
         parts.enter_context(housekeeping(settings, database))
         worker = None if settings.broker_url else EmbeddedWorker(config)

@@ -57,6 +57,8 @@ def demo(
         folders = [out] if len(job_ids) == 1 else [out / f"job-{job_id}" for job_id in job_ids]
         statuses = {_show(site, job_id, folder) for job_id, folder in zip(job_ids, folders, strict=True)}
         if not once:
+            link = site.login_link(f"/cases/{job_ids[0]}")
+            print(f"\nOpen the console with this link, which works once:\n{link}", flush=True)
             _console.print(f"\nStill running; Ctrl-C stops it. Try: hepacs jobs list --config {site.config}")
             with suppress(KeyboardInterrupt):
                 site.service.wait()

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from hepacs.errors import HepacsError
 from hepacs.settings import Settings, load_settings
+from hepacs.store import accounts
 from hepacs.store.database import Database
 from hepacs_service.demo.pacs import AE_TITLE, HOST, StandInPacs
 
@@ -25,6 +26,9 @@ data_dir = "data"
 [listener]
 port = {port}
 min_free_disk_mb = 100
+
+[console]
+port = {console_port}
 
 [intake]
 quiet_seconds = 1
@@ -57,6 +61,12 @@ class Site:
             time.sleep(0.1)
         return value
 
+    def login_link(self, page: str) -> str:
+        """Signs in to the console once, as an admin who exists only here."""
+        with self.database.write() as session:
+            user = accounts.add(session, "demo", accounts.UserRole.ADMIN, "Demo User")
+            return f"{accounts.login_link(session, user, self.settings.console.url)}&next={page}"
+
     def is_listening(self) -> bool:
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.settings.listener.port)) == 0
@@ -75,6 +85,7 @@ def throwaway_site(*, arterial_only: bool) -> Iterator[Site]:
     with tempfile.TemporaryDirectory(prefix="hepacs-demo-") as folder, closing(StandInPacs()) as pacs:
         config = Path(folder, "hepacs.toml")
         values = {"pacs": AE_TITLE, "host": HOST, "pacs_port": pacs.port, "port": _free_port()}
+        values["console_port"] = _free_port()
         config.write_text(_SETTINGS.format(arterial_only=str(arterial_only).lower(), **values))
         settings = load_settings(config)
         database = Database(settings)

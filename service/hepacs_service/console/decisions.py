@@ -1,0 +1,59 @@
+"""What a reader decides about a mask, checked against the result that they saw."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hepacs.errors import InputError
+from hepacs.result import Result
+from hepacs.store.clinical import FieldErrors
+
+
+class Strict(BaseModel):
+    """A misspelt field must not pass as a change that was made."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class MaskEdit:
+    accepted: bool
+    """The mask becomes the reader's, without the rejected lesions and the doubtful ones not confirmed."""
+    rejected: frozenset[int]
+    confirmed: frozenset[int]
+    index_lesion: int | None
+
+    def __bool__(self) -> bool:
+        return self.accepted or self.index_lesion is not None
+
+    def __str__(self) -> str:
+        parts = ["outlines accepted"] * self.accepted
+        parts += [f"lesion {number} rejected" for number in sorted(self.rejected)]
+        parts += [f"lesion {number} confirmed" for number in sorted(self.confirmed)]
+        return ", ".join(parts + [f"index lesion {self.index_lesion}"] * (self.index_lesion is not None))
+
+
+class MaskDecisions(Strict):
+    accept_mask: bool = Field(default=False, description="Implied by any entry in `lesions`.")
+    lesions: dict[int, Literal["confirm", "reject"]] = Field(
+        default={}, description="By number. A doubtful lesion that is not confirmed is left out."
+    )
+    index_lesion: int | None = None
+
+    def edit_of(self, result: Result) -> MaskEdit:
+        rejected = frozenset(number for number, verdict in self.lesions.items() if verdict == "reject")
+        confirmed = frozenset(self.lesions) - rejected
+        edit = MaskEdit(self.accept_mask or bool(self.lesions), rejected, confirmed, self.index_lesion)
+        if edit and result.mask_source is None:
+            raise InputError("This version has no outlines.")
+        known = {lesion.number for lesion in result.lesions}
+        faults = {f"lesions.{number}": "there is no such lesion" for number in set(self.lesions) - known}
+        counted = {lesion.number for lesion in result.lesions if not lesion.doubtful} | confirmed
+        if self.index_lesion is not None and self.index_lesion not in counted - rejected:
+            faults["index_lesion"] = (
+                "the index lesion must be one that counts: not rejected, and not doubtful"
+            )
+        if faults:
+            raise FieldErrors(faults)
+        return edit

@@ -1,0 +1,68 @@
+"""Clinical values typed into a form or sent by a script."""
+
+import datetime as dt
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated
+
+from pydantic import Field, StrictBool
+from sqlalchemy.orm import Session
+
+from hepacs.clinical.header import identity_from_text
+from hepacs.clinical.identity import PatientIdentity
+from hepacs.clinical.variable import Timing
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.store.clinical import FieldErrors, record_typed
+from hepacs.store.tables import Study
+
+Values = Annotated[
+    dict[str, StrictBool | str | float | None],
+    Field(
+        description='By the names that GET /variables lists: "4.1 g/dL", ">1210" or true. '
+        "A bare number is in the variable's own unit, and null withdraws an earlier entry."
+    ),
+]
+
+
+def patient_of(study: Study) -> PatientIdentity:
+    return identity_from_text(study.patient_id, study.issuer, study.birth_date, study.sex)
+
+
+def enter(
+    session: Session,
+    patient: PatientIdentity,
+    values: Values,
+    person: str,
+    date: dt.date | None = None,
+    scan_date: dt.date | None = None,
+    *,
+    follow_up: bool = False,
+) -> None:
+    """Store all the values or none. A fault is named after its field."""
+    texts = {name: None if value is None else str(value) for name, value in values.items()}
+    faults = {
+        name: f"this {'is no' if follow_up else 'is'} part of the follow-up"
+        for name in texts
+        if name in VARIABLES and (VARIABLES[name].timing is Timing.FOLLOW_UP) != follow_up
+    }
+    if date and date > dt.date.today():
+        raise FieldErrors({"date": "this date is in the future"})
+    try:
+        if texts and not faults:
+            record_typed(session, patient, texts, person, date=date or scan_date, scan_date=scan_date)
+    except FieldErrors as error:
+        faults = error.faults
+    refuse_values(faults)
+
+
+def refuse_values(faults: Mapping[str, str]) -> None:
+    if faults:
+        raise FieldErrors({f"values.{name}": cause for name, cause in faults.items()})
+
+
+@contextmanager
+def undone(session: Session) -> Iterator[None]:
+    """Try changes out."""
+    with session.begin_nested() as trial:
+        yield
+        trial.rollback()

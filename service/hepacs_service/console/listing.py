@@ -1,0 +1,96 @@
+"""A job as one line of a list."""
+
+import datetime as dt
+from collections.abc import Sequence
+
+from pydantic import BaseModel, Field
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
+
+from hepacs import wording
+from hepacs.result import Choice, Result, Status
+from hepacs.store import views
+from hepacs.store.search import Filter
+from hepacs.store.tables import Job, JobStatus, StoredResult
+from hepacs_service.console.entries import patient_of
+
+
+class Gist(BaseModel):
+    """Of the current result."""
+
+    id: int
+    version: int
+    status: Status
+    headline: str
+    choice: Choice | None
+    mask_source: str | None
+    lesions: str
+    doubtful_lesions: int
+    index_lesion: str | None
+    signed_by: str | None
+    is_retracted: bool
+
+
+class ListedJob(BaseModel):
+    id: int
+    status: JobStatus
+    reason: str | None
+    is_busy: bool = Field(description="It is being analysed, or will be.")
+    created_at: dt.datetime
+    updated_at: dt.datetime
+    patient_id: str
+    patient_name: str
+    birth_date: dt.date | None
+    sex: str | None
+    accession_number: str
+    study_instance_uid: str
+    study_date: dt.date | None
+    sender: str
+    result: Gist | None
+
+
+class JobPage(BaseModel):
+    jobs: list[ListedJob]
+    before: int | None = Field(description="Pass it on for the next page. Null on the last.")
+
+
+def listed(session: Session, jobs: Sequence[Job]) -> list[ListedJob]:
+    query = select(StoredResult).where(
+        StoredResult.job_id.in_([job.id for job in jobs]), StoredResult.is_current
+    )
+    gists = {
+        each.job_id: _gist(each) for each in session.scalars(query.options(undefer(StoredResult.document)))
+    }
+    return [
+        ListedJob(
+            **views.summary(job),
+            is_busy=job.due_at is not None,
+            patient_name=job.study.patient_name,
+            birth_date=(patient := patient_of(job.study)).birth_date,
+            sex=patient.sex,
+            result=gists.get(job.id),
+        )
+        for job in jobs
+    ]
+
+
+def page_of(session: Session, jobs: Sequence[Job], wanted: Filter) -> JobPage:
+    return JobPage(jobs=listed(session, jobs), before=jobs[-1].id if len(jobs) == wanted.limit else None)
+
+
+def _gist(stored: StoredResult) -> Gist:
+    result = Result.model_validate(stored.document | {"radiomics": None})
+    index = next((lesion for lesion in result.lesions if lesion.is_index), None)
+    return Gist(
+        id=stored.id,
+        version=stored.version,
+        status=result.status,
+        headline=wording.headline(result),
+        choice=result.recommendation.choice if result.recommendation else None,
+        mask_source=result.mask_source,
+        lesions=wording.lesion_summary(result) if result.status is Status.DONE else "",
+        doubtful_lesions=sum(lesion.doubtful for lesion in result.lesions),
+        index_lesion=wording.lesion(index, result.hcc_recorded) if index else None,
+        signed_by=stored.signed_by,
+        is_retracted=stored.retracted_at is not None,
+    )

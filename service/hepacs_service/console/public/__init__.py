@@ -1,0 +1,1 @@
+"""All that answers without a login. None of it holds patient data."""

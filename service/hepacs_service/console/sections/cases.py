@@ -1,0 +1,222 @@
+"""A case as a surgeon or a radiologist reads it."""
+
+import datetime as dt
+import re
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi.responses import FileResponse
+from pydantic import BaseModel, Field
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from hepacs import wording
+from hepacs.clinical.selection import follow_up_of
+from hepacs.clinical.vocabulary import GROUPS, RESECTION_BASELINE, VARIABLES
+from hepacs.errors import NeedsReview
+from hepacs.result import ClinicalInput, Result
+from hepacs.settings import Settings
+from hepacs.store.clinical import observations_of_patient, patients, stored_record
+from hepacs.store.tables import UPLOADED, Job, StoredResult, Study
+from hepacs_service.console.access import API, Viewer, Visit, job_or_404
+from hepacs_service.console.entries import patient_of
+from hepacs_service.console.listing import ListedJob, listed
+from hepacs_service.console.viewing import Look, Slices
+
+router = APIRouter(tags=["Cases"])
+_RESULT = f"{API}/cases/{{job_id}}/results/{{result_id}}"
+_MOST_SCANS = 50
+_MEDIA_TYPES = {
+    ".pdf": "application/pdf",
+    ".dcm": "application/dicom",
+    ".json": "application/json",
+    ".gz": "application/gzip",
+}
+
+
+class Version(BaseModel):
+    id: int = Field(description="The `result_id` of other calls.")
+    version: int
+    status: str
+    is_current: bool
+    created_at: dt.datetime
+    signed_by: str | None
+    signed_at: dt.datetime | None
+    retracted_at: dt.datetime | None
+    headline: str
+
+
+class Case(BaseModel):
+    job: ListedJob
+    shown: Version | None = Field(description="The version that `result`, `text` and `files` are of.")
+    result: Result | None
+    text: str = Field(description="The result as plain text, to copy into a report.")
+    files: list[str]
+    versions: list[Version]
+    other_scans: list[ListedJob]
+    values: dict[str, ClinicalInput] = Field(description="On record now, and holding for this scan.")
+    unused: dict[str, str] = Field(description="On record but not holding for this scan, and why.")
+    missing: list[str] = Field(description="Those of the sixteen baseline values that are not known.")
+    follow_up: dict[str, ClinicalInput]
+    identity_conflict: str | None
+    viewer_url: str | None
+
+
+def _version(stored: StoredResult) -> Version:
+    own = {name: getattr(stored, name) for name in Version.model_fields if name != "headline"}
+    return Version(**own, headline=wording.headline(Result.model_validate(stored.document)))
+
+
+def _result_or_404(job: Job, result_id: int) -> StoredResult:
+    if found := next((each for each in job.results if each.id == result_id), None):
+        return found
+    raise HTTPException(404, f"Job {job.id} has no result {result_id}.")
+
+
+def _files(stored: StoredResult, settings: Settings) -> list[str]:
+    found = (settings.data_dir / stored.folder).glob("[!.]*")
+    return sorted(path.name for path in found if path.suffix in _MEDIA_TYPES)
+
+
+def viewer_url(study: Study, settings: Settings) -> str | None:
+    if study.sender == UPLOADED or not settings.console.viewer_url:
+        return None
+    placeholder = r"\{(study_instance_uid|accession_number|patient_id)\}"
+    return re.sub(placeholder, lambda name: quote(getattr(study, name[1]), ""), settings.console.viewer_url)
+
+
+def _other_scans(session: Session, job: Job, local_issuer: str) -> list[ListedJob]:
+    """Under any identifier that is known to be this patient's."""
+    patient = patient_of(job.study)
+    merged = patients.same_person(session, patient, local_issuer)
+    names = [patient, *(patients.identity_of(session, each) for each in merged)]
+    query = select(Job).join(Study).where(Study.patient_id.in_({name.patient_id for name in names}))
+    candidates = session.scalars(query.where(Job.id != job.id).order_by(Job.id.desc()).limit(_MOST_SCANS))
+    own = [
+        other
+        for other, identity in ((each, patient_of(each.study)) for each in candidates)
+        if any(name.matches(identity, local_issuer) for name in names) and not patient.conflict_with(identity)
+    ]
+    return listed(session, sorted(own, key=lambda other: other.study.date or dt.date.min, reverse=True))
+
+
+def _clinical(session: Session, study: Study, result: Result | None, settings: Settings) -> dict[str, Any]:
+    patient, issuer = patient_of(study), settings.clinical.local_issuer
+    day = result.source.date if result and result.source else study.date
+    try:
+        record = stored_record(session, patient, day, settings.clinical.window_days, issuer)
+    except NeedsReview as conflict:
+        return {
+            "values": {},
+            "unused": {},
+            "missing": [],
+            "follow_up": {},
+            "identity_conflict": str(conflict),
+        }
+    derived = [*result.inputs, *result.findings] if result else []
+    known = {*record.values, *(each.name for each in derived)}  # type: ignore[attr-defined]
+    return {
+        "values": record.values,
+        "unused": record.unused,
+        "missing": [name for name in RESECTION_BASELINE if name not in known],
+        "follow_up": follow_up_of(observations_of_patient(session, patient, issuer)).values,
+        "identity_conflict": None,
+    }
+
+
+@router.get(f"{API}/cases/{{job_id}}")
+def get_case(visit: Viewer, job_id: int, result_id: int | None = None) -> Case:
+    """A job's current result, or an earlier one, with all that is known of its patient."""
+    settings = visit.settings
+    with visit.database.read() as session:
+        job = job_or_404(session, job_id)
+        stored = job.current if result_id is None else _result_or_404(job, result_id)
+        result = Result.model_validate(stored.document) if stored else None
+        case = Case(
+            job=listed(session, [job])[0],
+            shown=_version(stored) if stored else None,
+            result=result,
+            text=wording.as_text(result) if result else "",
+            files=_files(stored, settings) if stored else [],
+            versions=[_version(each) for each in reversed(job.results)],
+            other_scans=_other_scans(session, job, settings.clinical.local_issuer),
+            viewer_url=viewer_url(job.study, settings),
+            **_clinical(session, job.study, result, settings),
+        )
+    shown = f"version {case.shown.version}" if case.shown else ""
+    visit.audit_view("view case", [job_id, *(other.id for other in case.other_scans)], shown)
+    return case
+
+
+@router.get("/cases/{job_id}", include_in_schema=False)
+def case_page(visit: Viewer, job_id: int, result_id: int | None = None) -> Response:
+    case = get_case(visit, job_id, result_id)
+    return visit.page("case.html", case=case, GROUPS=GROUPS, VARIABLES=VARIABLES, BASELINE=RESECTION_BASELINE)
+
+
+def _viewed(visit: Visit, job_id: int, result_id: int, action: str, detail: str = "") -> StoredResult:
+    with visit.database.read() as session:
+        stored = _result_or_404(job_or_404(session, job_id), result_id)
+    visit.audit_view(action, [job_id], detail)
+    return stored
+
+
+@router.get(f"{_RESULT}/files/{{name}}", response_class=FileResponse)
+def get_file(visit: Viewer, job_id: int, result_id: int, name: str) -> Response:
+    """One of the case's `files`, such as report.pdf or seg.dcm."""
+    with visit.database.read() as session:
+        stored = _result_or_404(job_or_404(session, job_id), result_id)
+    if name not in _files(stored, visit.settings):
+        raise HTTPException(404, "This result has no such file.")
+    visit.audit_view("download", [job_id], f"{name}, version {stored.version}")
+    path, is_pdf = visit.settings.data_dir / stored.folder / name, name.endswith(".pdf")
+    return FileResponse(
+        path,
+        media_type=_MEDIA_TYPES[path.suffix],
+        filename=f"job-{job_id}-v{stored.version}-{name}",
+        content_disposition_type="inline" if is_pdf else "attachment",
+        # The pages' policy would stop the browser's own PDF viewer.
+        headers={"Content-Security-Policy": "frame-ancestors 'none'"} if is_pdf else None,
+    )
+
+
+@router.get(f"{_RESULT}/slices")
+def describe_slices(visit: Viewer, job_id: int, result_id: int) -> Slices:
+    """How many slices the analysed series has, and the windows that suit it."""
+    stored = _viewed(visit, job_id, result_id, "view images")
+    slices: Slices = visit.console.pictures.call("slices.describe", stored.id, stored.folder)
+    return slices
+
+
+@router.get(f"{_RESULT}/slices/{{number}}", response_class=Response)
+def get_slice(
+    visit: Viewer, job_id: int, result_id: int, number: int, look: Annotated[Look, Query()]
+) -> Response:
+    """One slice with the mask over it, as a PNG."""
+    stored = _viewed(visit, job_id, result_id, "view images")
+    picture = visit.console.pictures.call("slices.picture", stored.id, stored.folder, number, look)
+    if picture is None:
+        raise HTTPException(404, f"There is no slice {number}.")
+    return Response(picture, media_type="image/png")
+
+
+@router.get(f"{_RESULT}/key-slices", response_class=FileResponse)
+def get_key_slices(visit: Viewer, job_id: int, result_id: int) -> Response:
+    """The report's three pictures side by side, as a small JPEG."""
+    stored = _viewed(visit, job_id, result_id, "view images")
+    kept = visit.settings.job_dir(job_id) / "stages" / f"key-slices-{stored.id}.jpg"
+    if not kept.exists():
+        visit.console.pictures.call("slices.keep_key_slices", stored.id, kept)
+    return FileResponse(kept)
+
+
+@router.get(f"{API}/variables")
+def list_variables(visit: Viewer) -> list[dict[str, Any]]:
+    """The clinical values that can be entered, with their units and choices."""
+    return [
+        {name: getattr(variable, name) for name in ("name", "label", "kind", "unit", "choices", "plausible")}
+        | {"group": group, "other_units": list(variable.other_units)}
+        for group, variables in GROUPS.items()
+        for variable in variables
+    ]

@@ -1,0 +1,59 @@
+"""Queues, workers, peers, disk and speed."""
+
+import time
+
+from fastapi import APIRouter, HTTPException, Response
+from pydantic import BaseModel
+
+from hepacs.errors import HepacsError
+from hepacs.store.accounts import UserRole
+from hepacs_service.calling import echo
+from hepacs_service.console import vitals
+from hepacs_service.console.access import API, Admin
+from hepacs_service.console.decisions import Strict
+from hepacs_service.console.state import Link
+
+router = APIRouter(tags=["Health"])
+LINK = Link(100, "Service", "Health", "/health", UserRole.ADMIN)
+
+
+class Health(vitals.Vitals):
+    activity: vitals.Activity
+
+
+class Callee(Strict):
+    ae_title: str
+
+
+class Echo(BaseModel):
+    answered: bool
+    detail: str
+
+
+@router.get(f"{API}/health")
+def get_health(visit: Admin, period: vitals.Period = "day") -> Health:
+    """The state of the service, and its work over the last day or month."""
+    with visit.database.read() as session:
+        return Health(
+            **dict(vitals.vitals(session, visit.settings)), activity=vitals.activity(session, period)
+        )
+
+
+@router.get("/health", include_in_schema=False)
+def health_page(visit: Admin, period: vitals.Period = "day") -> Response:
+    return visit.page("health.html", health=get_health(visit, period), period=period)
+
+
+@router.post(f"{API}/peers/echo")
+def echo_peer(visit: Admin, callee: Callee) -> Echo:
+    """Send a C-ECHO to one of the peers in the settings."""
+    peer, started = visit.settings.peer(callee.ae_title), time.monotonic()
+    if peer is None:
+        raise HTTPException(404, "The settings have no such peer.")
+    try:
+        echo(visit.settings, peer)
+    except HepacsError as error:
+        return Echo(answered=False, detail=str(error))
+    return Echo(
+        answered=True, detail=f"{peer.ae_title} answered in {(time.monotonic() - started) * 1000:.0f} ms."
+    )

@@ -1,0 +1,79 @@
+"""Model bundles: their cards, and which are in use."""
+
+from fastapi import APIRouter, HTTPException, Response
+from pydantic import BaseModel, Field
+
+from hepacs.bundle import Manifest
+from hepacs.registry import Registry, shipped_bundles
+from hepacs.store.accounts import UserRole
+from hepacs_service.console.access import API, Admin, Viewer
+from hepacs_service.console.state import Link
+
+router = APIRouter(tags=["Models"])
+LINK = Link(110, "Service", "Models", "/models", UserRole.VIEWER)
+
+
+class Model(BaseModel):
+    label: str
+    in_use: bool
+    shipped: bool
+    manifest: Manifest
+    card: str = Field(description="The bundle's own notes, in Markdown.")
+
+
+@router.get(f"{API}/models")
+def list_models(visit: Viewer) -> list[Model]:
+    """Every bundle that is shipped or installed."""
+    registry = Registry(visit.settings.models_dir)
+    active, models = registry.active(), {}
+    # A shipped bundle that was activated is installed as well, and is listed once.
+    for bundle in sorted(registry.known(), key=lambda each: each in active):
+        notes = [
+            bundle.read(name).decode(errors="replace")
+            for name in bundle.manifest.checksums
+            if name.endswith(".md")
+        ]
+        models[bundle.label] = Model(
+            label=bundle.label,
+            in_use=bundle in active,
+            shipped=bundle in shipped_bundles(),
+            manifest=bundle.manifest,
+            card="\n\n".join(notes),
+        )
+    return sorted(
+        models.values(), key=lambda each: (each.manifest.family, each.manifest.name, not each.in_use)
+    )
+
+
+def _model(visit: Viewer, label: str) -> Model:
+    if found := next((model for model in list_models(visit) if model.label == label), None):
+        return found
+    raise HTTPException(404, "There is no such bundle. A label is NAME@VERSION.")
+
+
+@router.get("/models", include_in_schema=False)
+def models_page(visit: Viewer) -> Response:
+    return visit.page("models.html", models=list_models(visit))
+
+
+@router.get("/models/{label}", include_in_schema=False)
+def model_page(visit: Viewer, label: str) -> Response:
+    return visit.page("model.html", model=_model(visit, label))
+
+
+@router.post(f"{API}/models/{{label}}/activate")
+def activate_model(visit: Admin, label: str) -> dict[str, str]:
+    """Check a bundle and put it in use. Workers take it up with their next job."""
+    visit.console.chores.call("actions.activate", _model(visit, label).label, visit.user.name, visit.address)
+    return {"detail": f"{label} is in use."}
+
+
+@router.post(f"{API}/models/{{label}}/rollback")
+def roll_back_model(visit: Admin, label: str) -> dict[str, str]:
+    """Undo the activation of a bundle that is in use, and go back to the one before it."""
+    if not (model := _model(visit, label)).in_use:
+        raise HTTPException(409, f"{label} is not in use.")
+    with visit.database.write() as session:
+        visit.audit(session, "roll back model", detail=label)
+        Registry(visit.settings.models_dir).roll_back([model.manifest.name])
+    return {"detail": f"The activation of {label} is undone."}

@@ -1,0 +1,166 @@
+"""What a clinician does with a case: correct its inputs, sign it, retract it, and record what followed."""
+
+import datetime as dt
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+from sqlalchemy.orm import Session
+
+from hepacs import wording
+from hepacs.clinical.selection import follow_up_of
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.errors import InputError
+from hepacs.result import Result
+from hepacs.store import jobs, retraction
+from hepacs.store.clinical import observations_of_patient, patients, stored_record
+from hepacs.store.search import Day
+from hepacs.store.tables import Job, JobStatus
+from hepacs_service.console.access import API, Clinician, Visit, job_or_404
+from hepacs_service.console.decisions import MaskDecisions, MaskEdit, Strict
+from hepacs_service.console.entries import Values, enter, patient_of, refuse_values, undone
+from hepacs_service.console.rendering import fragment
+
+router = APIRouter(prefix=f"{API}/cases/{{job_id}}", tags=["Cases"])
+
+
+class Seen(Strict):
+    result_id: int = Field(description="The version that was looked at. It must still be the current one.")
+
+
+class Changes(Seen, MaskDecisions):
+    values: Values = Field(default={})
+    date: Day | None = Field(default=None, description="Of the laboratory values. Default: the scan's.")
+
+
+class FollowUp(Strict):
+    values: Values
+
+
+class Preview(BaseModel):
+    result: Result
+    text: str
+    html: str = Field(description="The result beside the current one, as the case page shows it.")
+
+
+def _checked(
+    session: Session, job_id: int, changes: Changes, *, lock: bool = False
+) -> tuple[Job, Result, MaskEdit]:
+    if lock:
+        patients.lock(session)  # in the order in which a laboratory's message takes the two locks
+    job = job_or_404(session, job_id, lock=lock)
+    if job.current is None or job.current.id != changes.result_id:
+        raise InputError("This version is no longer the current one. Look at the new one first.")
+    if job.status is JobStatus.CANCELLED:
+        raise InputError("This job is cancelled or retracted. Run it again first, from its job page.")
+    result = Result.model_validate(job.current.document)
+    edit = changes.edit_of(result)
+    # A second edit of the same version would silently undo the first.
+    if edit and job.due_at:
+        raise InputError("A new version is being worked out. Wait for it before you change the outlines.")
+    return job, result, edit
+
+
+def _enter(session: Session, visit: Visit, job: Job, result: Result, changes: Changes) -> dt.date | None:
+    """Gives the date of the scan."""
+    day = result.source.date if result.source else job.study.date
+    enter(session, patient_of(job.study), changes.values, visit.user.full_name, changes.date, day)
+    return day
+
+
+@contextmanager
+def _mask_file(visit: Visit) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=".edit-", dir=visit.settings.data_dir) as folder:
+        yield Path(folder, "mask.nii.gz")
+
+
+@router.post("/preview")
+def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
+    """The result that these changes would give. Nothing is saved or sent."""
+    clinical = visit.settings.clinical
+    with visit.database.write() as session:
+        job, before, edit = _checked(session, job_id, changes)
+        with undone(session):
+            day = _enter(session, visit, job, before, changes)
+            record = stored_record(
+                session, patient_of(job.study), day, clinical.window_days, clinical.local_issuer
+            )
+        visit.audit(session, "preview changes", [job_id])
+    with _mask_file(visit) as file:
+        after = visit.console.chores.call("review.preview", changes.result_id, record, edit, file)
+    unused = {VARIABLES[name].label: why for name, why in record.unused.items() if name in changes.values}
+    html = fragment("preview.html", before=before, after=after, unused=unused)
+    return Preview(result=after, text=wording.as_text(after), html=html)
+
+
+@router.post("/changes", status_code=202)
+def save_changes(visit: Clinician, job_id: int, changes: Changes) -> dict[str, str]:
+    """Save values and decisions on the mask, and reissue the report if it then differs, even a signed one."""
+    with visit.database.read() as session:
+        *_, edit = _checked(session, job_id, changes)
+    with _mask_file(visit) as file:
+        point = (
+            visit.console.chores.call("review.apply_edit", changes.result_id, edit, file) if edit else None
+        )
+        with visit.database.write() as session:
+            job, result, _ = _checked(session, job_id, changes, lock=True)
+            _enter(session, visit, job, result, changes)
+            if edit.accepted:
+                jobs.add_mask(session, job, file, visit.settings)
+            jobs.reissue(job, **({"index_point": point} if point else {}))
+            visit.audit(
+                session, "change case", [job_id], ", ".join(filter(None, [str(edit), *changes.values]))
+            )
+    return {"detail": "Saved. The report is being worked out again."}
+
+
+@router.post("/follow-up")
+def record_follow_up(visit: Clinician, job_id: int, follow_up: FollowUp) -> dict[str, str]:
+    """Record the operation that was done, a recurrence, a death or the last contact."""
+    with visit.database.write() as session:
+        patient = patient_of(job_or_404(session, job_id).study)
+        enter(session, patient, follow_up.values, visit.user.full_name, follow_up=True)
+        known = follow_up_of(observations_of_patient(session, patient, visit.settings.clinical.local_issuer))
+        dates = {name: str(each.value) for name, each in known.values.items() if name.endswith("_date")}
+        refuse_values(_impossible(dates, set(follow_up.values)))
+        visit.audit(session, "record follow-up", [job_id], ", ".join(follow_up.values))
+    return {"detail": "The follow-up is recorded."}
+
+
+def _impossible(dates: dict[str, str], entered: set[str]) -> dict[str, str]:
+    """Among the dates just entered, those that are out of order with the others."""
+    today = dt.date.today().isoformat()
+    faults = {name: "this date is in the future" for name in entered if dates.get(name, "") > today}
+    for earlier, later in (
+        ("operation_date", "recurrence_date"),
+        ("operation_date", "death_date"),
+        ("recurrence_date", "death_date"),
+    ):
+        if {earlier, later} <= dates.keys() and dates[later] < dates[earlier]:
+            cause = f"the {VARIABLES[later].label.lower()} is before the {VARIABLES[earlier].label.lower()}"
+            faults |= dict.fromkeys({earlier, later} & entered, cause)
+    return faults
+
+
+@router.post("/sign-off")
+def sign_off(visit: Clinician, job_id: int, seen: Seen) -> dict[str, str]:
+    """Sign the current version in the user's full name, and send a verified SR."""
+    with visit.database.read() as session:
+        job_or_404(session, job_id)
+    user = visit.user
+    visit.console.chores.call(
+        "actions.sign_off", job_id, seen.result_id, user.full_name, user.name, visit.address
+    )
+    return {"detail": f"Signed by {user.full_name}."}
+
+
+@router.post("/retract")
+def retract(visit: Clinician, job_id: int) -> dict[str, str]:
+    """Withdraw every version, and tell each destination that has one."""
+    with visit.database.write() as session:
+        told = retraction.retract(session, job_or_404(session, job_id).id, visit.settings)
+        visit.audit(session, "retract", [job_id])
+    return {"detail": f"Retracted. {', '.join(told)} will be told." if told else "Retracted."}

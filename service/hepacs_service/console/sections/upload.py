@@ -1,0 +1,71 @@
+"""A scan and its clinical values from a browser, with no PACS involved."""
+
+import shutil
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from hepacs.clinical.identity import PatientIdentity
+from hepacs.clinical.vocabulary import RESECTION_BASELINE, VARIABLES
+from hepacs.errors import InputError
+from hepacs.store.accounts import UserRole
+from hepacs.store.clinical import FieldErrors
+from hepacs_service.console.access import API, Clinician
+from hepacs_service.console.entries import Values, enter, undone
+from hepacs_service.console.staging import MOST_FILES
+from hepacs_service.console.state import Link
+from hepacs_service.console.uploading import ScanFacts, Unpacked
+
+router = APIRouter(tags=["Uploads"])
+LINK = Link(30, "Cases", "Upload a scan", "/upload", UserRole.CLINICIAN)
+_FILE = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+
+
+class Order(ScanFacts):
+    values: Values = Field(default={})
+
+
+@router.get("/upload", include_in_schema=False)
+def upload_page(visit: Clinician) -> Response:
+    return visit.page("upload.html", VARIABLES=VARIABLES, BASELINE=RESECTION_BASELINE, MOST_FILES=MOST_FILES)
+
+
+@router.post(f"{API}/uploads", status_code=201)
+def open_upload(visit: Clinician) -> dict[str, str]:
+    """Start an upload. Add its files, then ask for the analysis. It lapses an hour after its last use."""
+    return {"upload": visit.console.staging.open(visit.user.id)}
+
+
+# The limit on a body is the upload's own, which is checked as the bytes come.
+@router.post(f"{API}/uploads/{{upload}}/files", openapi_extra={"requestBody": _FILE}, max_body_size=2**62)
+async def add_file(visit: Clinician, upload: str, request: Request) -> dict[str, int]:
+    """Add one file, as the body: DICOM, NIfTI, or a zip archive of either."""
+    announced = int(request.headers.get("Content-Length", 0))
+    state = await visit.console.staging.receive(upload, visit.user.id, request.stream(), announced)
+    return {"files": state.files, "bytes": state.size}
+
+
+@router.post(f"{API}/uploads/{{upload}}/analysis", status_code=202)
+def analyse_upload(visit: Clinician, upload: str, order: Order, response: Response) -> dict[str, Any]:
+    """Make the upload a job. If a value is refused the files are kept, but not if a file is."""
+    staging, person = visit.console.staging, visit.user.full_name
+    staging.get(upload, visit.user.id)
+    with visit.database.write() as session, undone(session):
+        enter(session, PatientIdentity(f"trial {upload}"), order.values, person, order.date, order.date)
+    folder = staging.take(upload, visit.user.id)
+    try:
+        facts = ScanFacts(**order.model_dump(exclude={"values"}))
+        unpacked: Unpacked = visit.console.chores.call("uploads.prepare", folder, facts)
+        # Before the images, or a worker would issue a first version without them.
+        with visit.database.write() as session:
+            enter(session, unpacked.patient, order.values, person, scan_date=unpacked.date)
+        job_id = visit.console.chores.call("uploads.admit", unpacked)
+    except InputError as error:
+        raise (error if isinstance(error, FieldErrors) else FieldErrors({"files": str(error)})) from None
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    with visit.database.write() as session:
+        visit.audit(session, "upload", [job_id], ", ".join(order.values))
+    response.headers["Location"] = f"{API}/cases/{job_id}"
+    return {"job_id": job_id, "detail": "The scan is queued for analysis."}

@@ -1,0 +1,95 @@
+"""Uploaded files, from their arrival until they become a job."""
+
+import secrets
+import shutil
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fastapi import HTTPException
+
+from hepacs.durable import make_folder
+from hepacs.settings import Settings
+
+MOST_FILES = 20_000
+_MOST_OPEN = 5
+"""For one user. A further upload takes the place of the oldest."""
+_ABANDONED_SECONDS = 3600
+
+
+def short_of_disk(settings: Settings, more_bytes: int = 0) -> bool:
+    free = shutil.disk_usage(settings.data_dir).free
+    return free - more_bytes < settings.listener.min_free_disk_mb * 2**20
+
+
+@dataclass
+class Upload:
+    owner: int
+    folder: Path
+    files: int = 0
+    size: int = 0
+    touched_at: float = field(default_factory=time.monotonic)
+
+
+class Staging:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._root = settings, settings.data_dir / "uploads"
+        self._uploads: dict[str, Upload] = {}
+        shutil.rmtree(self._root, ignore_errors=True)
+
+    def open(self, owner: int) -> str:
+        own = [key for key, upload in list(self._uploads.items()) if upload.owner == owner]
+        for key in own[: 1 - _MOST_OPEN]:
+            self.discard(key)
+        key = secrets.token_hex(16)
+        make_folder(self._root / key)
+        self._uploads[key] = Upload(owner, self._root / key)
+        return key
+
+    def get(self, key: str, owner: int) -> Upload:
+        upload = self._uploads.get(key)
+        if upload is None or upload.owner != owner:
+            raise HTTPException(404, "There is no such upload, or it has lapsed. Send the files again.")
+        upload.touched_at = time.monotonic()
+        return upload
+
+    def take(self, key: str, owner: int) -> Path:
+        """The upload's folder, which is now the caller's to remove."""
+        folder = self.get(key, owner).folder
+        self._uploads.pop(key, None)
+        return folder
+
+    async def receive(self, key: str, owner: int, content: AsyncIterator[bytes], announced: int) -> Upload:
+        """Add one file. Its name is ours, and what it is shows from its content."""
+        upload = self.get(key, owner)
+        upload.files += 1
+        try:
+            if upload.files > MOST_FILES:
+                raise HTTPException(413, f"An upload may have {MOST_FILES:,} files at most.")
+            self._check_room(upload, announced)
+            with (upload.folder / f"file {upload.files}").open("xb") as file:
+                async for chunk in content:
+                    self._check_room(upload, len(chunk))
+                    upload.size += file.write(chunk)
+                    upload.touched_at = time.monotonic()
+        except BaseException:
+            self.discard(key)  # a scan that lacks a file must not be analysed
+            raise
+        return upload
+
+    def discard(self, key: str) -> None:
+        if upload := self._uploads.pop(key, None):
+            shutil.rmtree(upload.folder, ignore_errors=True)
+
+    def discard_abandoned(self) -> None:
+        for key, upload in list(self._uploads.items()):
+            if time.monotonic() - upload.touched_at > _ABANDONED_SECONDS:
+                self.discard(key)
+
+    def _check_room(self, upload: Upload, more_bytes: int) -> None:
+        limit = self._settings.console.max_upload_mb
+        if upload.size + more_bytes > limit * 2**20:
+            raise HTTPException(413, f"The upload is over the limit of {limit:,} MB.")
+        if short_of_disk(self._settings, more_bytes):
+            raise HTTPException(507, "The server's disk is too full to take this upload.")
