@@ -88,6 +88,14 @@ def test_a_constant_lesion_is_flagged_though_resampling_gives_it_a_texture():
     assert len(extract_features(volume, region).degenerate) == 14
 
 
+@pytest.mark.parametrize("modality", ["CT", "MR"])
+def test_a_scan_of_two_slices_is_interpolated_within_its_range(modality):
+    voxels = textured(np.random.default_rng(0), (2, 14, 13))
+    volume = Volume(voxels, grid(voxels.shape, (0.5, 0.5, 5)), modality)
+    values = extract_features(volume, np.ones(voxels.shape, bool)).values
+    assert 200 < values["original_firstorder_Range"] < 800
+
+
 def test_undefined_values_are_none():
     volume, region = scan()
     volume.voxels[:] = 0

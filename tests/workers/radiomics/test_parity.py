@@ -44,7 +44,7 @@ def test_the_980_features_of_random_masks(seed, modality, spacing, margin):
 
 
 @pytest.mark.parametrize("modality", ["CT", "MR"])
-@pytest.mark.parametrize("spacing", [(1, 1, 1), (1, 1, 3), (0.5, 0.5, 2.5), (2, 2, 1.5)])
+@pytest.mark.parametrize("spacing", [(1, 1, 1), (1, 1, 3), (0.7, 0.7, 3), (0.5, 0.5, 2.5), (2, 2, 1.5)])
 def test_grids_whose_samples_fall_on_or_midway_between_voxels(modality, spacing):
     rng, shape = np.random.default_rng(1), (7, 12, 13)
     check(textured(rng, shape, 400), grid(shape, spacing), blob(rng, shape, 0), default_settings(modality))

@@ -93,7 +93,7 @@ def _describe(
         return {f"{image}_{group}_{name}": np.nan for group, names in wanted.items() for name in names}
     check_grey_levels(float(high) - float(low), options, image, "glcm" in wanted)
     grey = GreyLevels.of(values, low, high, lattice, options)
-    described = {}
+    described: dict[str, float] = {}
     for group, names in wanted.items():
         if group == "firstorder":
             voxel_volume = float(patch.geometry.spacing.prod())

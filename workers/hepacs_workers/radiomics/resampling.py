@@ -5,7 +5,7 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from hepacs_workers.boxes import corner, grown
+from hepacs_workers.boxes import bounding_box, corner, grown
 from hepacs_workers.radiomics.normalisation import mean_and_deviation, normalised_by_itk, scaled
 from hepacs_workers.radiomics.patch import Patch
 from hepacs_workers.radiomics.settings import Options
@@ -50,12 +50,13 @@ class _Resampling:
 
     def patch(self) -> Patch:
         region = self._nearest(self._source.region[tuple(slice(side.stop) for side in self._source.box)])
-        voxels = self._spline() if self._options.interpolator == "sitkBSpline" else None
+        inside = sitk.GetArrayFromImage(region).view(bool)
+        voxels = self._spline(inside) if self._options.interpolator == "sitkBSpline" else None
         if voxels is None:
             whole = normalised_by_itk(self._source.voxels, self._options)
             interpolator = INTERPOLATORS[str(self._options.interpolator)]
             voxels = sitk.GetArrayFromImage(self._by_itk(whole, interpolator))
-        return Patch(voxels, sitk.GetArrayFromImage(region).view(bool), Geometry.of(region))
+        return Patch(voxels, inside, Geometry.of(region))
 
     def _nearest(self, mask: NDArray[np.bool_]) -> sitk.Image:
         # Samples often fall exactly between two voxels, where ITK's rounding decides. Leaving out the far
@@ -75,14 +76,16 @@ class _Resampling:
             image.GetDirection(),
         )
 
-    def _spline(self) -> NDArray | None:
+    def _spline(self, inside: NDArray[np.bool_]) -> NDArray | None:
         """Cubic B-spline interpolation as three matrix products on the voxels near the region.
 
         None where the last bit of a value decides its bin, as only ITK itself gives ITK's last bit.
         """
         voxels, options = self._source.voxels, self._options
-        kind = np.dtype(np.float64) if options.normalize else voxels.dtype
-        if kind != np.float32 and all(map(_has_whole_numbers, self._positions)):
+        kind: np.dtype = np.dtype(np.float64) if options.normalize else voxels.dtype
+        # On an axis of two voxels, ITK's spline gives wild values near the end.
+        itk_can = 2 not in voxels.shape
+        if itk_can and kind != np.float32 and self._repeats_values(inside):
             return None
         (slices, by_slice), (rows, by_row), (columns, by_column) = map(
             _spline_weights, self._positions, voxels.shape
@@ -96,12 +99,18 @@ class _Resampling:
             np.matmul(by_row, values @ by_column.T, out=resampled)
         result = np.tensordot(by_slice, planes, 1)
         if kind.kind != "f":
-            if _has_whole_numbers(result):
+            if itk_can and _has_whole_numbers(result):
                 return None
             np.clip(result, np.iinfo(kind).min, np.iinfo(kind).max, out=result)
         if any(at[-1] > size - 0.5 - _TIE for at, size in zip(self._positions, voxels.shape, strict=True)):
             result *= sitk.GetArrayFromImage(self._nearest(np.ones(voxels.shape, bool)))
         return result.astype(kind, copy=False)
+
+    def _repeats_values(self, inside: NDArray[np.bool_]) -> bool:
+        """Whether samples fall on the source's voxels, or mirror each other at its ends."""
+        sides = zip(self._positions, bounding_box(inside) or (), self._source.geometry.shape, strict=False)
+        mirrored = any(at[side.start] < 0 or at[side.stop - 1] > size - 1 for at, side, size in sides)
+        return mirrored or all(map(_has_whole_numbers, self._positions))
 
 
 def _has_whole_numbers(values: NDArray[np.float64]) -> bool:

@@ -4,6 +4,7 @@ A voxel on a bin's edge changes level with its last bit. So the sums run in PyWa
 precision, and give its very bits.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
@@ -35,18 +36,19 @@ def wavelet_images(patch: Patch, options: Options) -> Iterator[tuple[str, Callab
         _weighted_sums(lines, bands[band][taps], places, result)
         return result.reshape(*before, len(taps), *after)
 
-    def last_step(image: NDArray, band: str) -> NDArray:
-        return filtered(image, axes[-1], band)[patch.inside]
+    # The bands share the first and slowest pass. Sharing more would hold more whole images in memory.
+    source = np.ascontiguousarray(patch.voxels[np.ix_(*needed)], kind)
+    halves = {band: filtered(source, axes[0], band) for band in bands}
 
-    stages = {"": np.ascontiguousarray(patch.voxels[np.ix_(*needed)], kind)}
-    for axis in axes[:-1]:
-        stages = {
-            name + band: filtered(image, axis, band) for name, image in stages.items() for band in bands
-        }
-    images = [
-        (f"wavelet-{name}{band}", partial(last_step, stages[name], band)) for name in stages for band in bands
-    ]
-    yield from [*images[1:], images[0]]
+    def values(name: str) -> NDArray:
+        image = halves[name[0]]
+        for axis, band in zip(axes[1:], name[1:], strict=True):
+            image = filtered(image, axis, band)
+        return image[patch.inside]
+
+    approximation, *details = map("".join, itertools.product(bands, repeat=len(axes)))
+    for name in (*details, approximation):
+        yield f"wavelet-{name}", partial(values, name)
 
 
 @cache

@@ -1,5 +1,7 @@
 """GLCM: how often two levels are neighbours. Each feature is the mean over the directions."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,7 +32,7 @@ def glcm_features(grey: GreyLevels) -> dict[str, float]:
     return dict(zip(NAMES, means.tolist(), strict=True))
 
 
-def _one_direction(joint: NDArray[np.float64], level: NDArray[np.int64]) -> dict[str, float]:
+def _one_direction(joint: NDArray[np.float64], level: NDArray[np.int64]) -> dict[str, Any]:
     marginal = joint.sum(axis=1)
     mean = marginal @ level
     centred = level - mean
