@@ -26,7 +26,8 @@ Institute, Inc.
 def cells(variable: Variable) -> tuple[str, ...]:
     values = ", ".join(variable.choices) or variable.kind.value
     if variable.is_numeric:
-        values = "{:,.15g} to {:,.15g} {}".format(*variable.plausible, variable.unit).strip()
+        lowest, highest = variable.plausible
+        values = f"{lowest:,.15g} to {highest:,.15g} {variable.unit}".strip()
     units = [f"{unit} (×{factor:.6g})" for unit, factor in variable.other_units.items() if variable.unit]
     lists = (", ".join(each) for each in (variable.loinc, variable.spellings))
     return variable.name, variable.label, values, ", ".join(units), variable.timing, *lists

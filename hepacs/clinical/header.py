@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
-from hepacs.clinical.selection import traits_of
+from hepacs.clinical.selection import HEADER, traits_of
 from hepacs.clinical.values import read_value
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
@@ -17,7 +17,6 @@ from hepacs.tables.dates import read_moment
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-SOURCE = "DICOM header"
 _YEARS_IN = {"Y": 1, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
 
 
@@ -44,7 +43,7 @@ def with_header(record: ClinicalRecord, dataset: "Dataset") -> ClinicalRecord:
 
     A value that cannot be right, such as a weight of 0, is passed over.
     """
-    found = traits_of(identity_of(dataset), scan_date_of(dataset), SOURCE)
+    found = traits_of(identity_of(dataset), scan_date_of(dataset), HEADER)
     texts = [
         ("height", _text(dataset, "PatientSize"), "m"),
         ("weight", _text(dataset, "PatientWeight"), "kg"),
@@ -54,7 +53,7 @@ def with_header(record: ClinicalRecord, dataset: "Dataset") -> ClinicalRecord:
     for name, text, unit in texts:
         with suppress(InputError):
             if reading := read_value([VARIABLES[name]], text, unit, decimal_mark="."):
-                found.append(Observation(name, reading.value, SOURCE))
+                found.append(Observation(name, reading.value, HEADER))
     return record.filled_with(each.as_input() for each in found)
 
 

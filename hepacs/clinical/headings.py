@@ -71,7 +71,7 @@ def is_unit(text: str) -> bool:
 
 def meaning_of(text: str) -> str | None:
     heading = read_heading(text)
-    return heading and (heading.role or heading.variables[0].name)
+    return (heading.role or heading.variables[0].name) if heading else None
 
 
 @lru_cache(maxsize=8192)

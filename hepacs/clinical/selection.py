@@ -13,6 +13,7 @@ from hepacs.clinical.table import SOURCE as TABLE
 from hepacs.clinical.variable import Timing
 from hepacs.clinical.vocabulary import VARIABLES
 
+HEADER = "DICOM header"
 DEFAULT_WINDOW_DAYS = 30
 READING_DAYS = 90
 """How long after a scan a reader's finding is still taken to be about it."""
@@ -41,7 +42,8 @@ def record_for_scan(
         completed = completed.completed_by(row.patient)
         for observation in row.observations:
             versions.add(observation)
-    record = select(list(versions.newest), completed, scan_date, window_days, TABLE)
+    traits = traits_of(completed, scan_date, TABLE) + traits_of(patient, scan_date, HEADER)
+    record = select(list(versions.newest), patient, scan_date, window_days, traits)
     if record.unused:
         reasons = "; ".join(f"{name}, as {reason}" for name, reason in record.unused.items())
         logger.warning("Not used from the clinical table: %s.", reasons)
@@ -55,7 +57,7 @@ def rows_of(rows: Iterable[ClinicalRow], patient: PatientIdentity) -> list[Clini
 
 def record_of_row(row: ClinicalRow) -> ClinicalRecord:
     """One row by itself, as if a scan had been made on its date."""
-    return select(row.observations, row.patient, row.date, 0, TABLE)
+    return select(row.observations, row.patient, row.date, 0, traits_of(row.patient, row.date, TABLE))
 
 
 def follow_up_of(observations: Sequence[Observation]) -> ClinicalRecord:
@@ -79,9 +81,12 @@ def select(
     patient: PatientIdentity,
     scan_date: dt.date | None,
     window_days: int,
-    identity_source: str,
+    traits: Iterable[Observation],
 ) -> ClinicalRecord:
-    """The record for a scan, from the newest versions of results in their order of arrival."""
+    """The record for a scan, from the newest versions of results in their order of arrival.
+
+    `traits` fill its gaps, a later one before an earlier.
+    """
     by_variable = _by_variable(observations)
     treatments = [each for name in _TREATMENT_DATES for each in by_variable.get(name, [])]
     scan = _Scan(scan_date, window_days, sorted(treatments, key=lambda each: str(each.value)))
@@ -100,7 +105,7 @@ def select(
     record = ClinicalRecord(
         patient.patient_id or None, {n: each.as_input() for n, each in chosen.items()}, unused
     )
-    return record.filled_with(each.as_input() for each in traits_of(patient, scan_date, identity_source))
+    return record.filled_with(each.as_input() for each in traits)
 
 
 def traits_of(patient: PatientIdentity, day: dt.date | None, source: str) -> list[Observation]:

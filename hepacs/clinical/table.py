@@ -243,7 +243,7 @@ class _TableReader:
         variable = heading.variables[0]
         if column in self.orders:
             moment = self._moment(row, column)
-            return moment and Reading(variable, moment.date().isoformat())
+            return Reading(variable, moment.date().isoformat()) if moment else None
         key = column, heading.variables, row.cells[column], unit
         if key not in self.readings:
             try:

@@ -36,7 +36,9 @@ def stored_record(
     for each in own:
         completed = completed.completed_by(patients.identity_of(session, each))
     observations = [each for _, _, each in current_versions(session, [each.id for each in own])]
-    record = selection.select(observations, completed, scan_date, window_days, "patient record")
+    traits = selection.traits_of(completed, scan_date, "patient record")
+    traits += selection.traits_of(patient, scan_date, selection.HEADER)
+    record = selection.select(observations, patient, scan_date, window_days, traits)
     # Until the site names its own issuer, a record that differs only by a missing one may be this patient's.
     doubtful = [
         each

@@ -93,7 +93,7 @@ class Poller:
         rows = [row for name in names for row in self._rows(name, first_scan or dt.date.today())]
         with self._database.write() as session:
             # The patient may have been erased while the server was answering.
-            if rows and session.get(Job, job_id):
+            if rows and session.get(Job, job_id) is not None:
                 for fault in sorted(set(store_rows(session, rows, whole_of_source=SOURCE).faults)):
                     log.warning("Job %d: from the FHIR server: %s", job_id, fault)
 

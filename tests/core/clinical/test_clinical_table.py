@@ -180,6 +180,14 @@ def test_a_conflict_stops_the_match(rows, cells, trait):
     assert "007" not in repr(patient)
 
 
+def test_age_and_sex_name_where_they_came_from(rows):
+    record = selection.record_for_scan(
+        rows("id,dob,sex", "007,1960-03-14,m"), PatientIdentity("007", sex="male"), SCAN
+    )
+    found = {name: (each.value, each.source) for name, each in record.values.items()}
+    assert found == {"age": (64, "table"), "sex": ("male", "DICOM header")}
+
+
 def dataset(**elements):
     made = Dataset()
     made.update({"PatientID": "007 ", "StudyDate": "20240314"} | elements)
