@@ -1,5 +1,6 @@
 """List, show, retry, cancel and retract jobs."""
 
+import getpass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,7 +12,7 @@ from hepacs import wording
 from hepacs.options import ConfigOption, JsonOption
 from hepacs.result import Result
 from hepacs.settings import load_settings
-from hepacs.store import jobs, retraction, views
+from hepacs.store import audit, jobs, retraction, views
 from hepacs.store.database import Database
 from hepacs.store.tables import Job, JobStatus, Study
 from hepacs.terminal import print_json, print_table, printable
@@ -153,6 +154,7 @@ def retract(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = N
     with Database(settings).write() as session:
         told = retraction.retract(session, job_id, settings)
         job = jobs.get(session, job_id)
+        audit.record(session, f"{getpass.getuser()} (command line)", "retract", [job_id])
     if as_json:
         print_json({"id": job_id, "status": job.status, "destinations": told})
     else:

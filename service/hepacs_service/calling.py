@@ -48,7 +48,8 @@ def associated(
         reason = association.acceptor.primitive.reason_str  # type: ignore[union-attr]
         raise Unreachable(f"{name} rejected the association: {reason}.")
     if not (association.is_established or association.rejected_contexts):
-        raise Unreachable(f"{name} does not answer at {peer.host}:{peer.port}.")
+        hint = " It may be down, may not speak TLS there, or may not trust our certificate." if tls else ""
+        raise Unreachable(f"{name} does not answer at {peer.host}:{peer.port}.{hint}")
     try:
         yield association
     finally:

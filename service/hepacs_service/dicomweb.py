@@ -71,7 +71,7 @@ class Client:
 
     def search(self, keys: Mapping[str, str]) -> list[Dataset]:
         """QIDO-RS: one page of studies."""
-        query = urlencode(keys, quote_via=quote)
+        query = urlencode(keys, safe="/:@", quote_via=quote)
         with self._request("GET", f"studies?{query}", {"Accept": _JSON}) as response:
             if not response.is_success:
                 raise self._refusal(response)

@@ -50,24 +50,27 @@ def erase(
     silence_libraries()
     settings = load_settings(config)
     database = Database(settings)
-    if erasure.finish(settings, database):
-        typer.echo("Deleted files that were left from an earlier erasure or clearing.", err=True)
-    if not yes:
-        with database.read() as session:
+    try:
+        if not yes:
+            with database.read() as session:
+                names, found = _targets(session, settings, patient, issuer, job)
+                job_ids = [each.id for each in found]
+            _confirm(job_ids, names)
+        with database.write() as session:
+            patients.lock(session)
             names, found = _targets(session, settings, patient, issuer, job)
-            _confirm([each.id for each in found], names)
-    with database.write() as session:
-        patients.lock(session)
-        names, found = _targets(session, settings, patient, issuer, job)
-        job_ids = [each.id for each in found]
-        session.expire_all()
-        locked = [jobs.get(session, job_id, lock=True) for job_id in job_ids]
-        is_running = any(each.lease for each in locked)
-        for each in locked:
-            erasure.erase_job(session, each, settings, force=force)
-        values = erasure.erase_patient(session, names, settings) if names else 0
-        audit.record(session, getpass.getuser(), "erase", job_ids, "patient" if names else "job")
-    erasure.finish(settings, database)
+            job_ids = [each.id for each in found]
+            session.expire_all()
+            locked = [jobs.get(session, job_id, lock=True) for job_id in job_ids]
+            is_running = any(each.lease for each in locked)
+            for each in locked:
+                erasure.erase_job(session, each, settings, force=force)
+            values = erasure.erase_patient(session, names, settings) if names else 0
+            actor = f"{getpass.getuser()} (command line)"
+            audit.record(session, actor, "erase", job_ids, "patient" if names else "job")
+    finally:
+        # Also when nothing was found: an earlier erasure may have stopped before its files.
+        erasure.finish(settings, database)
     remove_debris(settings, database)
     if as_json:
         print_json({"jobs": job_ids, "clinical_values": values})

@@ -10,7 +10,7 @@ from hepacs.settings import Settings
 from hepacs.store import jobs, outbox
 from hepacs.store.base import now
 from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus, StoredResult
-from hepacs_workers.dicom.elements import string
+from hepacs_workers.dicom.elements import prose
 from hepacs_workers.reports import write_verified_copy
 
 
@@ -26,7 +26,7 @@ def sign_off(session: Session, job_id: int, result_id: int, person: str, setting
         raise InputError("This version is already signed.")
     moment, folder = now(), settings.data_dir / result.folder
     decision = folder / "decision.dcm"
-    institution = string(pydicom.dcmread(decision), "InstitutionName")[:63]
+    institution = prose(pydicom.dcmread(decision), "InstitutionName")[:63]
     verified = write_verified_copy(
         decision,
         folder / outbox.VERIFIED,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pydicom
 from pydicom.errors import InvalidDicomError
-from sqlalchemy import Select, select, update
+from sqlalchemy import Select, bindparam, select, update
 from sqlalchemy.orm import Session, aliased
 
 from hepacs.durable import sync
@@ -28,6 +28,7 @@ from hepacs_service.delivery.parcel import USUAL_TRIES, BrokenOff, Destination, 
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.1
+_SELDOM_SECONDS = 5
 _LONGEST_BACKOFF_SECONDS = 300
 _INDEXING_SECONDS = 1
 """Before commitment is asked for, so that one request covers a result and the archive has filed it."""
@@ -39,16 +40,19 @@ class Courier:
         self._waiting = (Delivery.status == DeliveryStatus.PENDING) & (
             Delivery.destination == destination.name
         )
+        if not destination.gets_results:
+            self._waiting &= Delivery.retracts
+        self._due = self._due_query()
         self._was_away = False
 
     def deliver_next(self) -> bool:
         """Send what is due of one result, live scans first. Says whether there was any."""
         with self._database.read() as session:
-            first = session.scalar(self._due().limit(1))
+            first = session.scalar(self._due.limit(1), {"now": now()})
             if first is None:
                 return False
             folder, job_id = self._settings.data_dir / first.result.folder, first.result.job_id
-            due = session.scalars(self._due().where(Delivery.result_id == first.result_id))
+            due = session.scalars(self._due.where(Delivery.result_id == first.result_id), {"now": now()})
             items = [Item(delivery.id, job_id, folder / delivery.file) for delivery in due]
         if ready := [item for item in items if self._prepare(item)]:
             try:
@@ -63,7 +67,7 @@ class Courier:
                 self._postpone_all(str(error))
         return True
 
-    def _due(self) -> Select[Delivery]:
+    def _due_query(self) -> Select[Delivery]:
         # What goes out about a job keeps its order, so that a withdrawal never follows the next version.
         earlier, its_result = aliased(Delivery), aliased(StoredResult)
         is_behind = (
@@ -73,7 +77,12 @@ class Courier:
             .where(earlier.destination == Delivery.destination, earlier.status == DeliveryStatus.PENDING)
             .exists()
         )
-        query = select(Delivery).join(StoredResult).join(Job).where(self._waiting, Delivery.due_at <= now())
+        query = (
+            select(Delivery)
+            .join(StoredResult)
+            .join(Job)
+            .where(self._waiting, Delivery.due_at <= bindparam("now"))
+        )
         return query.where(~is_behind).order_by(Delivery.retracts.desc(), Job.backfill, Delivery.id)
 
     def _prepare(self, item: Item) -> bool:
@@ -210,7 +219,8 @@ def delivering(settings: Settings, database: Database) -> Iterator[None]:
         if not settings.shadow:
             for destination in destinations:
                 step = Courier(settings, database, destination).deliver_next
-                threads.enter_context(repeating(f"Delivery to {destination.name}", step, _LOOK_SECONDS))
+                seconds = _LOOK_SECONDS if destination.gets_results else _SELDOM_SECONDS
+                threads.enter_context(repeating(f"Delivery to {destination.name}", step, seconds))
             for peer in (peer for peer in settings.peers if peer.commitment):
                 step = Committer(settings, database, peer).request_next
                 threads.enter_context(repeating(f"Commitment by {peer.ae_title}", step, 5 * _LOOK_SECONDS))

@@ -21,7 +21,7 @@ _CLASS_NOT_SUPPORTED = 0x0122
 
 class DicomPeer:
     def __init__(self, settings: Settings, peer: Peer) -> None:
-        self.name, self.commits = peer.ae_title, peer.commitment
+        self.name, self.gets_results, self.commits = peer.ae_title, peer.deliver, peer.commitment
         self._settings, self._peer = settings, peer
 
     @contextmanager

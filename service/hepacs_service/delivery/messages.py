@@ -19,7 +19,7 @@ _SENDERS = {outbox.HL7: send_oru, outbox.FHIR: send_report}
 
 
 class MessageReceiver:
-    commits = False
+    gets_results, commits = True, False
 
     def __init__(self, settings: Settings, database: Database, name: str) -> None:
         self.name, self._settings, self._database = name, settings, database

@@ -40,6 +40,8 @@ class Item:
 
 class Destination(Protocol):
     name: str
+    gets_results: bool
+    """If not, it is sent only retractions."""
     commits: bool
     """Whether it is asked for storage commitment."""
 

@@ -9,11 +9,11 @@ from pynetdicom.pdu import P_DATA_TF
 from pynetdicom.status import QR_FIND_SERVICE_CLASS_STATUS, QR_MOVE_SERVICE_CLASS_STATUS, code_to_category
 
 from hepacs.errors import HepacsError
-from hepacs.logs import describe
 from hepacs.settings import Peer, Settings
 from hepacs_service import dicomweb
 from hepacs_service.calling import accepts, associated
 from hepacs_service.fetching.query import MOST_MATCHES, RETURN_KEYS, Match, Query
+from hepacs_service.intake.moves import LONGEST_MOVE_SECONDS
 from hepacs_service.listener.incoming import Incoming
 from hepacs_service.listener.server import OUT_OF_RESOURCES, STORED
 from hepacs_workers.dicom.syntaxes import DECODABLE, IMAGE_CLASSES
@@ -23,8 +23,6 @@ STUDY_ROOT_MOVE = "1.2.840.10008.5.1.4.1.2.2.2"
 STUDY_ROOT_GET = "1.2.840.10008.5.1.4.1.2.2.3"
 _LOW_PRIORITY = 2
 _UNKNOWN_DESTINATION = 0xA801
-_RETRIEVE_SECONDS = 3600
-"""An archive need not say anything until the whole study has gone, perhaps from tape."""
 _PAGE = 200
 
 
@@ -120,7 +118,7 @@ def _c_get(
         identifier = _identifier({"StudyInstanceUID": study_uid})
         answers = list(association.send_c_get(identifier, STUDY_ROOT_GET, priority=_LOW_PRIORITY))
     if troubles:
-        raise HepacsError(f"An object could not be kept: {describe(troubles[0])}.")
+        raise troubles[0]
     _check_retrieval(settings, peer, answers)
 
 
@@ -131,7 +129,7 @@ def move(settings: Settings, peer: Peer, study_uid: str) -> None:
             raise HepacsError(
                 f"{peer.ae_title} does not let {settings.listener.ae_title} retrieve by C-MOVE."
             )
-        association.dimse_timeout = association.network_timeout = _RETRIEVE_SECONDS
+        association.dimse_timeout = association.network_timeout = LONGEST_MOVE_SECONDS
         identifier, title = _identifier({"StudyInstanceUID": study_uid}), settings.listener.ae_title
         answers = list(association.send_c_move(identifier, title, STUDY_ROOT_MOVE, priority=_LOW_PRIORITY))
     _check_retrieval(settings, peer, answers)

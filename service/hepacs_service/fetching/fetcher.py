@@ -14,6 +14,7 @@ from hepacs.settings import Peer, Settings
 from hepacs.store.database import Database
 from hepacs.store.tables import Instance, Job, Series, Study, Transfer, TransferState
 from hepacs_service.fetching import archives
+from hepacs_service.intake import moves
 from hepacs_service.intake.inbox import Consignment, Inbox
 from hepacs_service.intake.space import Space
 
@@ -101,7 +102,8 @@ class Fetcher:
         with self._database.read() as session:
             last_before = session.scalar(select(func.max(Transfer.id))) or 0
         try:
-            archives.move(self._settings, self._peer, study_uid)
+            with moves.announced(self._inbox.incoming_dir, study_uid):
+                archives.move(self._settings, self._peer, study_uid)
         except BaseException as error:
             # The listener may have seen an orderly end. Only we know that images are missing.
             ours = Transfer.id.in_(_transfers_of(study_uid)) & (Transfer.id > last_before)

@@ -24,7 +24,7 @@ _LEASE = re.compile("[0-9a-f]{32}")
 def remove_debris(settings: Settings, database: Database) -> None:
     _remove_orphans(settings, database)
     _remove_dead_attempts(settings, database)
-    for path in (settings.data_dir / "incoming").glob("*"):
+    for path in (*settings.data_dir.glob("incoming/*"), *settings.data_dir.glob(".edit-*")):
         if _changed_at(path) < now() - _STALE:
             remove(path)
     with database.write() as session:

@@ -1,6 +1,7 @@
 """Erasing a job, or a patient, from everything that hepacs keeps."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from sqlalchemy import delete, select
@@ -8,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from hepacs.clinical.header import identity_from_text, identity_of
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.errors import InputError
+from hepacs.errors import HepacsError, InputError
 from hepacs.settings import Settings
 from hepacs.store import leftovers
 from hepacs.store.base import after
@@ -76,16 +77,16 @@ def erase_job(session: Session, job: Job, settings: Settings, *, force: bool = F
     session.execute(delete(Study).filter_by(id=job.study_id))
 
 
-def finish(settings: Settings, database: Database) -> int:
-    """Delete the listed files, and SQLite's journal, which holds old copies of rows. Counts the files."""
-    removed = leftovers.remove_listed(settings, database)
+def finish(settings: Settings, database: Database) -> None:
+    """Delete the listed files, and empty SQLite's journal, which holds old copies of rows."""
+    leftovers.remove_listed(settings, database)
     if database.engine.dialect.name == "sqlite":
-        connection = database.engine.raw_connection()
-        try:
-            connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        finally:
-            connection.close()
-    return removed
+        with closing(database.engine.raw_connection()) as connection:
+            cursor = connection.cursor()
+            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            is_busy = cursor.fetchall()[0][0]
+        if is_busy:
+            raise HepacsError("The database is busy, so its journal still holds erased rows. Run this again.")
 
 
 def _identity(study: Study) -> PatientIdentity:

@@ -16,6 +16,7 @@ from hepacs.store import jobs
 from hepacs.store.base import after, now
 from hepacs.store.database import Database
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
+from hepacs_service.intake import moves
 from hepacs_service.intake.arrival import Arrival
 from hepacs_service.intake.following import OpenSeries
 from hepacs_service.intake.space import Space
@@ -52,6 +53,7 @@ class Inbox:
         if arrival.is_ours():
             return
         self._space.take(file.stat().st_size)
+        consignment.backfill |= moves.is_announced(self.incoming_dir, arrival.uid("Study"))
         # Nothing that the sender chose is part of the path.
         kept = self._settings.spool_dir / f"{now():%Y-%m-%d-%H}" / file.name
         make_folder(kept.parent)
