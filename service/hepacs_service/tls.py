@@ -18,7 +18,7 @@ class _Socket(ssl.SSLSocket):
     def do_handshake(self, block: bool = False) -> None:
         self._reporting(super().do_handshake, block)
 
-    def read(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def read(self, *arguments: Any) -> Any:
         return self._reporting(super().read, *arguments)
 
     def _reporting(self, call: Callable[..., Any], *arguments: Any) -> Any:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydicom import Dataset
 from pynetdicom import StoragePresentationContexts, build_context, build_role, evt
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.pdu import P_DATA_TF
 from pynetdicom.status import QR_FIND_SERVICE_CLASS_STATUS, QR_MOVE_SERVICE_CLASS_STATUS, code_to_category
 
@@ -99,7 +100,7 @@ def _c_get(
             Incoming(event.assoc, folder, settings.listener.max_object_mb)
 
     def store(event: evt.Event) -> int:
-        assert isinstance(event.request.DataSet, Incoming)
+        assert isinstance(event.request, C_STORE) and isinstance(event.request.DataSet, Incoming)
         try:
             keep(event.request.DataSet.finish())
         except (HepacsError, OSError) as error:
@@ -159,5 +160,6 @@ def _identifier(keys: dict[str, str]) -> Dataset:
     identifier = Dataset()
     if not all(value.isascii() for value in keys.values()):
         identifier.SpecificCharacterSet = "ISO_IR 192"
-    identifier.update({"QueryRetrieveLevel": "STUDY"} | keys)
+    for keyword, value in ({"QueryRetrieveLevel": "STUDY"} | keys).items():
+        setattr(identifier, keyword, value)
     return identifier

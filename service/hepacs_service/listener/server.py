@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pydicom import Dataset
 from pynetdicom import evt
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.pdu import P_DATA_TF
 from pynetdicom.pdu_primitives import A_RELEASE
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
@@ -86,6 +87,7 @@ class _Handlers:
             sender.incoming = Incoming(event.assoc, self._inbox.incoming_dir, limit)
 
     def store(self, event: evt.Event) -> Dataset:
+        assert isinstance(event.request, C_STORE)
         incoming, sender = event.request.DataSet, self._senders[event.assoc]
         assert isinstance(incoming, Incoming)
         answer = Dataset()
@@ -174,7 +176,7 @@ def listening(settings: Settings, inbox: Inbox, wake: Callable[[], None] = lambd
     make_folder(inbox.incoming_dir)
     inbox.break_off_open_transfers()
     for server, (port, tls) in zip(servers, ports, strict=True):
-        server.socket.listen(128)
+        server.socket.listen(128)  # type: ignore[union-attr]
         threading.Thread(target=server.serve_forever, args=(0.1,), name="listener", daemon=True).start()
         log.info(
             "Listening as %s on %s:%d%s.", listener.ae_title, listener.host, port, " with TLS" * bool(tls)
