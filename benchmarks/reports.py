@@ -1,6 +1,7 @@
 """Writing the Segmentation of a real MR, against highdicom's own class, and the time for all seven files.
 
-The images are real. The mask is generated: a block for the liver, with 1, 3 or 10 lesions.
+The images are real. The mask is generated: a block for the liver, with 1, 3 or 10 lesions. highdicom gets
+its fastest input, one label map, in which the liver does not overlap the lesions; the frames are as many.
 """
 
 import tempfile
@@ -40,8 +41,7 @@ def with_hepacs(result: Result, stack: Stack, segmentation: Segmentation, path: 
 
 
 def with_highdicom(stack: Stack, segmentation: Segmentation, descriptions: list, path: Path) -> None:
-    lesions = [segmentation.lesion_map == number for number in range(1, len(descriptions))]
-    pixels = np.stack([segmentation.mask.labels > 0, *lesions], axis=-1)
+    pixels = segmentation.lesion_map + (segmentation.mask.labels > 0)
     identity = (highdicom.UID(), 1, highdicom.UID(), 1, "maker", "model", "1", "1")
     highdicom.seg.Segmentation(
         source_headers(stack), pixels, "BINARY", descriptions, *identity, omit_empty_frames=False

@@ -12,7 +12,7 @@ from pydicom import config
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.uid import ExplicitVRLittleEndian
+from pydicom.uid import UID, ExplicitVRLittleEndian
 
 from hepacs import identity
 from hepacs.errors import InputError
@@ -111,7 +111,7 @@ def save(dataset: Dataset, path: Path, tail: Iterable[bytes] = ()) -> Path:
     """Write a Part 10 file. `tail` is elements already encoded, whose tags follow all of the dataset's."""
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    dataset.file_meta.ImplementationClassUID = identity.IMPLEMENTATION_CLASS_UID
+    dataset.file_meta.ImplementationClassUID = UID(identity.IMPLEMENTATION_CLASS_UID)
     dataset.file_meta.ImplementationVersionName = f"HEPACS {software_version()}"[:16]
     with path.open("wb") as file:
         dataset.save_as(file, enforce_file_format=True)

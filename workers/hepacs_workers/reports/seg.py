@@ -110,7 +110,7 @@ def _shared_groups(stack: Stack) -> Dataset:
     column_step, row_step, _ = stack.geometry.spacing
     across, down = axes[:, 0] / column_step, axes[:, 1] / row_step
     # Along the normal, which under a tilted gantry is shorter than the step from position to position.
-    (thickness,) = seg_frames.decimals([abs(np.cross(across, down) @ axes[:, 2])])
+    (thickness,) = seg_frames.decimals([abs(float(np.cross(across, down) @ axes[:, 2]))])
     measures = item(
         PixelSpacing=seg_frames.decimals([row_step, column_step]),
         SliceThickness=thickness,

@@ -6,7 +6,7 @@ import re
 import tempfile
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Final, cast
 
 import noto_cjk_sans_jp_regular
 import pymupdf_fonts
@@ -19,7 +19,7 @@ PIXELS_PER_INCH = 144
 UNPRINTABLE = "[?]"
 
 # For the archive. It also makes Typst refuse a character that no font has, where it would print a box.
-_PDF_A = "a-2b"
+_PDF_A: Final = "a-2b"
 _PROBE = b'#set text(font: "FiraGO")\n#sys.inputs.text *#sys.inputs.text*'
 _NOT_ASCII = re.compile(r"[^ -~]")
 _TEMPLATE = Path(__file__).with_name("page.typ")
