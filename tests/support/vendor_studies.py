@@ -79,7 +79,7 @@ class _Examination:
 
     def trap(self, description, image_type=None, volume=None, **elements):
         """A little later than the arterial phase, so that it would win if it were let in."""
-        volume = some_slices(volume or scan("MR", "arterial"), slice(1, None, 2))
+        volume = some_slices(volume or scan("MR", "arterial"), slice(3, 18, 2))
         self.add(description, "arterial", volume, image_type, AcquisitionTime=clock(727), **elements)
 
     def routine(self, localizer, t2, balanced, diffusion, tracker):

@@ -22,8 +22,9 @@ def assert_agrees_with_pydicom(path):
 @pytest.mark.parametrize("syntax", ["+te", "+ti"])
 @pytest.mark.parametrize("lengths", ["+e", "-e"])
 def test_nested_and_empty_sequences_in_a_long_header(tmp_path, small, syntax, lengths):
-    image = enhanced(images_of(small(slices=90), SpecificCharacterSet="GB18030", PatientName="王^小东"))
+    image = enhanced(images_of(small(slices=2), SpecificCharacterSet="GB18030", PatientName="王^小东"))
     image.ReferencedStudySequence = []
+    image.ICCProfile = bytes(20_000)
     image.ProcedureCodeSequence = [*edited([Dataset()], CodeMeaning="肝脏"), Dataset()]
     (path,) = save([image], tmp_path)
     subprocess.run([program("dcmconv"), syntax, lengths, path, path], check=True)

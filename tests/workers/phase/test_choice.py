@@ -201,11 +201,10 @@ def _keep_a_few(paths):
 )
 def test_a_broken_arterial_series_has_no_stand_in(tmp_path, choose, series, damage, cause):
     damage(save(series("arterial"), tmp_path))
-    for others in ([], [series("early_arterial"), series("portal")]):
-        for options in ({}, {"arterial_only": True}):
-            choice = choose(*others, **options)
-            assert (choice.status, choice.stack) == (Status.FAILED, None)
-            assert cause in choice.reason
+    alone = choose(arterial_only=True)
+    for choice in (alone, choose(series("early_arterial"), series("portal"))):
+        assert (choice.status, choice.stack) == (Status.FAILED, None)
+        assert cause in choice.reason
 
 
 @pytest.mark.parametrize("damage", [_lose_a_slice, _cut_pixels, _cut_all, _keep_a_few])

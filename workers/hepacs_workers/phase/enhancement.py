@@ -43,13 +43,13 @@ class _Excess:
 
 _LEVELS: dict[Modality, _Excess] = {
     "CT": _Excess(25, 75, 110, 190, 1500),
-    "MR": _Excess(0.2, 0.5, 1.1, 2.0, 6.0),
+    "MR": _Excess(0.1, 0.5, 1.1, 2.0, 6.0),
 }
 # Shares of the aorta's excess. Once the agent has mixed, large veins are about as bright as the aorta.
 _VEINS_DARK, _VEINS_FILLED = 0.35, 0.5
 _ARRIVED = 0.15
 _LIVER_FILLED = 0.42
-_PLAIN_LIVER_HU = 58
+_PLAIN_LIVER_HU, _BONE_HU = 58, 250
 _STANDS_OUT = 0.2
 _SEEN_SHARE = 0.4
 """Of the liver's slices, in which the aorta must stand out."""
@@ -80,7 +80,9 @@ class Enhancement:
     def stage(self) -> Stage:
         levels = _LEVELS[self.modality]
         if self.aorta < levels.faint:
-            return Stage.VENOUS if self.hepatic_veins > levels.faint else Stage.UNENHANCED
+            # On MR, noise alone lifts the brightest voxels of the liver this far.
+            filled = self.modality == "CT" and self.hepatic_veins > levels.faint
+            return Stage.VENOUS if filled else Stage.UNENHANCED
         veins = self._hepatic_share
         arrived = max(self.portal_veins, self.spleen_or_kidney) >= _ARRIVED * min(
             self.aorta, levels.beyond_venous * 1.5
@@ -174,6 +176,10 @@ def _left_flank(view: Volume, aorta: Aorta, levels: NDArray[np.intp]) -> np.floa
     count = round(15 / view.geometry.voxel_ml)
     if flank.size <= count:
         return np.float32(0)
-    # Ribs and vessels are thinner than this.
+    if view.modality == "CT":
+        # No organ outshines the aorta: that is bone, or contrast in the gut.
+        dense = flank > max(np.median(aorta.lumen[levels]), _BONE_HU)
+        flank = np.where(ndimage.maximum_filter(dense, (1, 9, 9)), 0, flank)
+    # Vessels are thinner than this.
     solid = ndimage.grey_opening(ndimage.uniform_filter(flank, (1, 3, 3)), (1, 9, 9))
     return np.partition(solid, -count, axis=None)[-count]
