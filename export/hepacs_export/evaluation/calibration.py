@@ -26,14 +26,14 @@ def observed_rate(labels: Labels) -> Interval:
 
 
 def calibration_curve(labels: Labels, probability: Floats) -> list[RiskGroup]:
-    """Predicted against observed rates, in up to five groups of about 25 patients or more."""
+    """Predicted against observed rates, in two to five groups, of 25 or more where there are enough."""
     known = np.flatnonzero(labels.known)
     ranked = known[np.argsort(probability[known], kind="stable")]
     return [
         RiskGroup(
             float(np.average(probability[rows], weights=labels.weight[rows])), observed_rate(labels[rows])
         )
-        for rows in np.array_split(ranked, min(max(len(ranked) // 25, 1), 5))
+        for rows in np.array_split(ranked, min(max(len(ranked) // 25, 2), 5))
     ]
 
 

@@ -66,6 +66,7 @@ def write_bundle(
     data: Dataset,
     provenance: Provenance,
     measured: Measured,
+    overlap: tuple[float, float] | None = None,
 ) -> Bundle:
     """The first of `ensembles` names the bundle. All were fitted to `data`, so they share a scaling."""
     first = next(iter(ensembles.values()))
@@ -76,6 +77,7 @@ def write_bundle(
     settings = TableSettings(
         preference=variant.preference,
         modality=modality,
+        overlap=overlap,
         contrast=contrast_kind(modality, info.contrast) if modality else None,
         scaling={scaling.names[column]: scaling.column(column) for column in used},
         heads={

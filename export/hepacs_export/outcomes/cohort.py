@@ -5,7 +5,9 @@ under their PyRadiomics names, and optionally a `centre`.
 """
 
 import datetime as dt
+import logging
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,17 +19,19 @@ from hepacs.clinical.headings import meaning_of
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import follow_up_of, record_of_row
 from hepacs.clinical.span import Span
-from hepacs.clinical.table import read_contents, summary_of
-from hepacs.clinical.variable import Kind
+from hepacs.clinical.table import names_of, read_contents, summary_of
+from hepacs.clinical.variable import Kind, spelling_key
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
 from hepacs.result import ClinicalInput, ContrastKind, Modality, Value
-from hepacs.tables import read_table, write_csv
+from hepacs.tables import Table, read_table, write_csv
 
 DAYS_A_MONTH = 30.4375
 _FEATURE = re.compile(r"[\w.-]+_(shape|shape2D|firstorder|glcm|glrlm|glszm|gldm|ngtdm)_\w+")
 _CENTRE = ("centre", "center")
 _FOLLOW_UP_COLUMNS = ("operation", "os_time [mo]", "death", "rfs_time [mo]", "recurrence")
+
+logger = logging.getLogger(__name__)
 
 
 class CohortInfo(Value):
@@ -136,10 +140,18 @@ def read_cohort(path: Path) -> Cohort:
         raise InputError(
             f"{path.name} has radiomic features, so {path.stem}.json needs modality and radiomics_settings."
         )
-    centre = next((column for column, name in enumerate(table.headings) if name.lower() in _CENTRE), None)
+    centres = _centres(table)
+    known = {*features, *(name for name in table.headings if name.lower() in _CENTRE)}
+    if unknown := Counter(name for name in contents.ignored if name not in known):
+        if info.radiomics_settings and not features:
+            raise InputError(
+                f"{path.name} has no radiomic feature. Features keep their exact names, such as "
+                f"original_shape_Sphericity, and these are unknown: {names_of(unknown)}."
+            )
+        logger.warning("%s: not read, as the names are unknown: %s", path.name, names_of(unknown))
     positions = {table.place(row): position for position, row in enumerate(table.rows)}
     patients, faults, seen = [], contents.faults, dict[str, str]()
-    for row in contents.rows:
+    for row in (row for row in contents.rows if row.observations or row.patient.patient_id):
         try:
             if row.place not in positions:
                 raise InputError("a cohort is one sheet, and this is another")
@@ -154,7 +166,7 @@ def read_cohort(path: Path) -> Cohort:
                     record_of_row(row),
                     Outcome.of(follow_up_of(row.observations)),
                     {name: values[position] for name, values in features.items()},
-                    "" if centre is None else table.rows[position].cells[centre],
+                    centres[position],
                 )
             )
         except InputError as error:
@@ -162,6 +174,13 @@ def read_cohort(path: Path) -> Cohort:
     if faults:
         raise InputError(summary_of(faults))
     return Cohort(patients, info)
+
+
+def _centres(table: Table) -> list[str]:
+    """Each row's centre, under the first spelling of its name."""
+    column = next((column for column, name in enumerate(table.headings) if name.lower() in _CENTRE), None)
+    names, first = ["" if column is None else row.cells[column] for row in table.rows], dict[str, str]()
+    return [first.setdefault(spelling_key(name), name) for name in names]
 
 
 def _read_info(path: Path) -> CohortInfo:

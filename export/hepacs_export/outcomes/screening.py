@@ -1,10 +1,12 @@
 """Choosing inputs: Cox screening of the clinical variables, and LASSO over the radiomic features."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lasso_path
 
 from hepacs_export.evaluation.bootstrap import Floats, Rows
@@ -16,6 +18,7 @@ SCREENING_LEVEL = 0.1
 PENALTIES = np.geomspace(0.95, 0.2, 14)
 """LASSO penalties, as shares of the one at which the first feature enters."""
 _OPERATION_LEVEL = 0.01
+_RELAXED_RIDGE = 1.0
 
 
 def cox_screen(columns: Columns, follow_up: FollowUp, centre: NDArray[np.str_]) -> tuple[Rows, Rows]:
@@ -34,9 +37,11 @@ def tied_to_operation(columns: Columns, labels: Labels) -> Rows:
 
 @dataclass(frozen=True)
 class LassoPath:
-    """Least squares on the yes or no, with a column of coefficients for each of `PENALTIES`."""
+    """Least squares on the yes or no. Each array has a column for each of `PENALTIES`."""
 
-    coefficients: NDArray[np.floating]
+    coefficients: Floats
+    relaxed: Floats
+    """The same features refitted with no shrinkage, which is how an ensemble will use them."""
     intercepts: Floats
 
     @classmethod
@@ -46,12 +51,21 @@ class LassoPath:
         root = np.sqrt(known.weight)
         x, y = np.asfortranarray((values - means) * root[:, None]), (known.yes - rate) * root
         alphas = PENALTIES * np.abs(y @ x).max() / len(y)
-        coefficients = lasso_path(x, y, alphas=alphas, precompute=False, tol=1e-3, check_input=False)[1]
-        return cls(coefficients, rate - means @ coefficients)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            # Near-copies among the features slow the last digits, which do not change what is chosen.
+            coefficients = lasso_path(x, y, alphas=alphas, precompute=False, tol=1e-3, check_input=False)[1]
+        relaxed = np.zeros_like(coefficients)
+        for penalty, kept in enumerate(coefficients.T != 0):
+            gram = x[:, kept].T @ x[:, kept] + _RELAXED_RIDGE * np.eye(kept.sum())
+            relaxed[kept, penalty] = np.linalg.solve(gram, y @ x[:, kept])
+        return cls(coefficients, relaxed, rate - means @ relaxed)
 
     def squared_errors(self, columns: Columns, labels: Labels) -> Floats:
-        """For each penalty, the weighted sum over these patients."""
-        predicted = (columns @ self.coefficients + self.intercepts).clip(0, 1)
+        """For each penalty, the weighted sum over these patients.
+
+        Judged by its shrunken coefficients, LASSO would let in noise just to shrink the true ones less.
+        """
+        predicted = (columns @ self.relaxed + self.intercepts).clip(0, 1)
         return labels.weight @ (predicted - labels.yes[:, None]) ** 2
 
     def chosen(self, penalty: int) -> Rows:

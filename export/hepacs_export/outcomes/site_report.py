@@ -58,13 +58,12 @@ def _summary(report: Report, training: SiteTraining) -> None:
         )
         for head in HEADS
     ]
-    report.table(
-        ("Output", "Yes / no", *held_out), rows, "Cross-validated AUC with its 95% interval; 0.5 is chance."
-    )
+    caption = "Cross-validated AUC with its 95% interval, for each kind of input; 0.5 is chance."
+    report.table(("Output", "AR / NAR, or event / none", *held_out), rows, caption)
     if training.bundles:
-        report.paragraph(
-            f"Written, and equal to scikit-learn within 1e-5: {', '.join(b.label for b in training.bundles)}."
-        )
+        names = ", ".join(bundle.manifest.name for bundle in training.bundles)
+        version = training.bundles[0].manifest.version
+        report.paragraph(f"Written as version {version}, and equal to scikit-learn within 1e-5: {names}.")
     if training.refused:
         report.warning(
             f"Not shown to be better than chance, and so not written: {', '.join(training.refused)}."

@@ -21,6 +21,7 @@ from hepacs_export.outcomes.bundling import Measured, Provenance, bundle_name, h
 from hepacs_export.outcomes.cohort import Cohort, Patient
 from hepacs_export.outcomes.dataset import Dataset, eligible, stratified_folds
 from hepacs_export.outcomes.fitting import Variant
+from hepacs_export.outcomes.overlap import overlap
 from hepacs_export.outcomes.validation import Plan, Predictions, Track, Trained, train
 from hepacs_workers.prediction.table_model import contrast_kind
 from hepacs_workers.prediction.targets import DECISION, Horizon, horizons_of
@@ -103,6 +104,7 @@ def train_site(
     bundles, refused, figures = [], [], {}
     for variant in study.variants:
         ensembles = trained.ensembles[variant.name]
+        shared = overlap(data.operation == "AR", trained.held_out[variant.name][DECISION][:, 0])
         for architecture in dict.fromkeys(ensemble.architecture for ensemble in ensembles.values()):
             own = {head: each for head, each in ensembles.items() if each.architecture == architecture}
             measured = _measure(
@@ -114,7 +116,7 @@ def train_site(
                 continue
             # A survival bundle carries the decision too, to tell whether like patients had each operation.
             with_decision = own | {DECISION: ensembles[DECISION]}
-            bundles.append(write_bundle(out, variant, with_decision, data, provenance, measured))
+            bundles.append(write_bundle(out, variant, with_decision, data, provenance, measured, shared))
     (out / "figures.json").write_text(json.dumps(figures, indent=1) + "\n", encoding="utf-8")
     return SiteTraining(study, folds, trained, external, bundles, refused)
 

@@ -72,7 +72,8 @@ def train(
             ]
             for target, ensemble in zip(targets, (own, *others), strict=True):
                 target.setdefault(head, np.full((len(data), 3), np.nan))[rows] = ensemble.predict(data[rows])
-    trained.held_out = {variant: in_order(predictions) for variant, predictions in trained.held_out.items()}
+    for by_model in (trained.held_out, *trained.comparators.values()):
+        by_model.update({name: in_order(predictions) for name, predictions in by_model.items()})
     return trained
 
 

@@ -50,10 +50,9 @@ class ScanEvidence:
 
 def model_features(features: Features) -> dict[str, float | None]:
     """The features as models read them. Where the lesion has one grey level, only its shape is defined."""
-    return {
-        name: None if name.partition("_")[0] in features.degenerate and "_shape_" not in name else value
-        for name, value in features.values.items()
-    }
+    flat = tuple(f"{image_type}_" for image_type in features.degenerate)
+    undefined = [name for name in features.values if name.startswith(flat) and "_shape_" not in name]
+    return features.values | dict.fromkeys(undefined)
 
 
 class Case:

@@ -10,9 +10,6 @@ from hepacs_workers.prediction.selection import Chosen, Selector
 from hepacs_workers.prediction.table_model import TableModel
 from hepacs_workers.prediction.targets import DECISION, Horizon, keep_in_order
 
-# Below this chance of having had an operation, the cohort holds too few like patients to speak for it.
-LEAST_PROPENSITY = 0.05
-
 
 def estimate_survival(
     selector: Selector, models: list[TableModel]
@@ -40,10 +37,11 @@ def _horizons(model: TableModel) -> list[Horizon]:
 
 
 def _rare_operation(chosen: Chosen) -> Operation | None:
-    if DECISION not in chosen.model.settings.heads:
+    if chosen.model.settings.overlap is None:
         return None
+    least, most = chosen.model.settings.overlap
     anatomical = chosen.model.run(DECISION, chosen.row)[0, 0]
-    return "AR" if anatomical < LEAST_PROPENSITY else "NAR" if anatomical > 1 - LEAST_PROPENSITY else None
+    return "AR" if anatomical < least else "NAR" if anatomical > most else None
 
 
 def _estimates(figures: dict[Horizon, Floats], evidence: dict[Horizon, Evidence]) -> list[SurvivalEstimate]:

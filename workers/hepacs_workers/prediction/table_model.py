@@ -37,6 +37,8 @@ class TableSettings(Value):
     contrast: ContrastKind | None = None
     scaling: dict[str, ColumnScale]
     heads: dict[str, Head]
+    overlap: tuple[float, float] | None = None
+    """The decision's probabilities between which the cohort holds patients of both operations."""
 
 
 def contrast_kind(modality: Modality, recorded: ContrastKind) -> ContrastKind:

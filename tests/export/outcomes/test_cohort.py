@@ -1,0 +1,166 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hepacs.clinical.variable import Kind, Timing
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.errors import InputError
+from hepacs_export.outcomes.cohort import Cohort, CohortInfo, Outcome, Patient, read_cohort, write_cohort
+from hepacs_export.outcomes.dataset import Dataset
+from hepacs_export.outcomes.generated import generated_patients
+from hepacs_export.outcomes.site_training import Study
+from tests.support.cases import RADIOMICS_SETTINGS, record
+
+FEATURES = [f"wavelet-LLH_glszm_Feature{number}" for number in range(12)]
+INFO = CohortInfo(
+    generated=True, modality="MR", contrast="extracellular", radiomics_settings=RADIOMICS_SETTINGS
+)
+
+
+def read(tmp_path, text, info='{"generated": false}'):
+    (tmp_path / "cohort.csv").write_text(text)
+    if info:
+        (tmp_path / "cohort.json").write_text(info)
+    return read_cohort(tmp_path / "cohort.csv")
+
+
+def test_a_cohort_comes_back_as_it_was_written_and_holds_no_identifier(tmp_path):
+    patients = generated_patients(6, FEATURES)
+    known = replace(
+        record(afp=">1210", sex="female", cirrhosis="yes", bclc="0", bilirubin=1.234), patient_id="MRN77"
+    )
+    patients[0] = replace(patients[0], record=known, centre="North", features=dict.fromkeys(FEATURES))
+    write_cohort(Cohort(patients, INFO), tmp_path / "cohort.csv")
+    back = read_cohort(tmp_path / "cohort.csv")
+    names = [*known.values, "age", *FEATURES]
+    before, after = Dataset.of(patients, names), Dataset.of(back.patients, names)
+    assert np.array_equal(before.low, after.low)
+    assert np.array_equal(before.high, after.high)
+    assert [(p.outcome, p.centre) for p in back.patients] == [(p.outcome, p.centre) for p in patients]
+    assert back.info == INFO
+    assert "MRN77" not in (tmp_path / "cohort.csv").read_text()
+
+
+def test_every_variable_can_be_written_and_read_back(tmp_path):
+    def example(variable):
+        return (
+            variable.choices[-1]
+            if variable.choices
+            else variable.plausible[1]
+            if variable.is_numeric
+            else "yes"
+        )
+
+    before = [
+        v for v in VARIABLES.values() if v.timing is not Timing.FOLLOW_UP and v.kind is not Kind.SEGMENTS
+    ]
+    known = record(couinaud_segments="4a,5", **{variable.name: example(variable) for variable in before})
+    write_cohort(Cohort([Patient(known, Outcome("AR"))], INFO), tmp_path / "cohort.csv")
+    assert read_cohort(tmp_path / "cohort.csv").patients[0].record.values == known.values
+
+
+def test_a_column_that_is_not_understood_is_named(tmp_path, caplog):
+    read(tmp_path, "operation,Centre,albumen\nAR,North,40\n")
+    assert caplog.messages == ["cohort.csv: not read, as the names are unknown: 'albumen'"]
+
+
+def test_features_under_altered_names_are_refused(tmp_path):
+    with pytest.raises(InputError, match="keep their exact names"):
+        read(tmp_path, "operation,ORIGINAL_SHAPE_SPHERICITY\nAR,0.5\n", INFO.model_dump_json())
+
+
+def test_a_centre_is_one_however_it_is_typed(tmp_path):
+    cohort = read(tmp_path, "operation,centre\nAR,North\nAR,NORTH.\nNAR,South\n")
+    assert [patient.centre for patient in cohort.patients] == ["North", "North", "South"]
+
+
+def test_times_follow_from_dates(tmp_path):
+    cohort = read(
+        tmp_path,
+        "Our cohort\noperation;operation_date;death;death_date;recurrence;recurrence_date;follow_up_date\n"
+        "anatomical;2020-01-01;;2022-01-01;;2021-01-01;\n\nwedge;2020-01-01;no;;no;;2023-01-01\n",
+    )
+    assert [patient.outcome for patient in cohort.patients] == [
+        Outcome("AR", 24.02, True, 12.02, True),
+        Outcome("NAR", 36.01, False, 36.01, False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "expected"),
+    [
+        (Outcome(None, 30, True, 20, False), (30, True)),
+        (Outcome(None, 30, True, 20, True), (20, True)),
+        (Outcome(None, 30, True, 30.5, True), (30, True)),
+        (Outcome(None, 30, False, 20, False), (20, False)),
+        (Outcome(None, 30, True), None),
+    ],
+)
+def test_recurrence_free_survival_counts_recurrence_or_death(outcome, expected):
+    assert outcome.recurrence_free == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("patient_id,operation\nA,AR\nB,AR\nA,NAR\n", "row 4: the patient of cohort.csv, row 2 again"),
+        (
+            "death,os_time [mo],recurrence,rfs_time [mo]\nyes,10,yes,20\n",
+            "row 2: the recurrence comes after the death",
+        ),
+        ("operation_date,death_date\n2021-01-01,2020-01-01\n", "row 2: death_date comes before"),
+        ("operation,os_time\nAR,12\n", "needs its unit"),
+        ("operation,original_shape_Sphericity\nAR,0.5\n", "needs modality and radiomics_settings"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_the_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("info", "message"), [(None, "cohort.json is missing"), ("{}", "generated Field required")]
+)
+def test_a_table_is_never_assumed_to_be_of_real_patients(tmp_path, info, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, "operation\nAR\n", info)
+
+
+def test_too_few_events_are_refused_with_the_number_needed():
+    with pytest.raises(
+        InputError, match=r"(?s)needs 15 of each.*1-year RFS after AR: \d+ with.*about \d{3} patients"
+    ):
+        Study.of(Cohort(generated_patients(50, FEATURES), INFO))
+
+
+def test_a_cohort_of_one_operation_is_refused():
+    patients = [
+        patient for patient in generated_patients(200, FEATURES) if patient.outcome.operation == "NAR"
+    ]
+    with pytest.raises(InputError, match="AR or NAR: 0 AR"):
+        Study.of(Cohort(patients, INFO))
+
+
+def test_patients_whom_no_model_would_be_used_for_are_left_out_and_counted():
+    patients = generated_patients(200, FEATURES)
+    patients[0] = replace(patients[0], record=record(metastasis="yes"))
+    patients[1] = replace(patients[1], outcome=Outcome())
+    patients[2] = replace(patients[2], record=record(alt=30))
+    study = Study.of(Cohort(patients, INFO))
+    assert len(study.data) == 198
+    assert study.left_out == {"extrahepatic metastasis": 1, "the kind of operation is not recorded": 1}
+    assert "alt" in study.unused_columns
+
+
+def test_cohorts_that_share_a_scan_or_differ_in_their_radiomics_are_refused():
+    patients, others = generated_patients(200, FEATURES), generated_patients(5, FEATURES, seed=1)
+    cohort = Cohort(patients, INFO)
+    with pytest.raises(InputError, match="1 scans are twice"):
+        Study.of(Cohort([*patients, patients[0]], INFO))
+    with pytest.raises(InputError, match="in both cohorts"):
+        Study.of(cohort, Cohort([*others, patients[0]], INFO))
+    with pytest.raises(InputError, match="modality differs"):
+        Study.of(cohort, Cohort(others, INFO.model_copy(update={"modality": "CT"})))
+    with pytest.raises(InputError, match="kind of contrast"):
+        Study.of(Cohort(patients, INFO.model_copy(update={"contrast": "unknown"})))
