@@ -75,6 +75,8 @@ def explanation(result: Prediction) -> list[str]:
             lines.append(NO_LESION_CAVEAT)
     if result.recommendation:
         lines.append(result.recommendation.grounds)
+    elif not lines:
+        lines = [item.reason for item in result.withheld[:1]]
     return [sentence(line) for line in lines if line.strip()]
 
 

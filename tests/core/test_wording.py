@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hepacs import codes, wording
-from hepacs.result import DISCLAIMER, Diameter, Finding, Lesion, Prediction, Result
+from hepacs.result import DISCLAIMER, Diameter, Finding, Lesion, Prediction, Result, Withheld
 from tests.support.results import EVERYTHING, FIRST_DAY, estimate
 
 probabilities = st.floats(0, 1)
@@ -88,6 +88,11 @@ def test_the_text_leaves_out_nothing_of_a_prediction():
         "public-data (trained on public data, not validated at this site)",
     ):
         assert words in text
+
+
+def test_the_reason_for_no_recommendation_stands_under_the_headline():
+    outside = Prediction(withheld=[Withheld(what="recommendation", reason="the patient is Child-Pugh B")])
+    assert wording.opening(outside) == "No recommendation. The patient is Child-Pugh B."
 
 
 def test_a_ratio_is_not_shown_as_a_percentage():
