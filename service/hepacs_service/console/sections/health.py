@@ -1,24 +1,29 @@
 """Queues, workers, peers, disk and speed."""
 
 import time
+from functools import lru_cache
 
 from fastapi import APIRouter, HTTPException, Response
 from pydantic import BaseModel
 
+from hepacs.drift import ScannerDrift, drift_by_scanner
 from hepacs.errors import HepacsError
+from hepacs.registry import Registry
 from hepacs.store.accounts import UserRole
 from hepacs_service.calling import echo
 from hepacs_service.console import vitals
 from hepacs_service.console.access import API, Admin
 from hepacs_service.console.decisions import Strict
-from hepacs_service.console.state import Link
+from hepacs_service.console.state import Console, Link
 
 router = APIRouter(tags=["Health"])
 LINK = Link(100, "Service", "Health", "/health", UserRole.ADMIN)
+_DRIFT_SECONDS = 600
 
 
 class Health(vitals.Vitals):
     activity: vitals.Activity
+    drift: list[ScannerDrift]
 
 
 class Callee(Strict):
@@ -33,9 +38,12 @@ class Echo(BaseModel):
 @router.get(f"{API}/health")
 def get_health(visit: Admin, period: vitals.Period = "day") -> Health:
     """The state of the service, and its work over the last day or month."""
+    drift = _drift(visit.console, int(time.monotonic() // _DRIFT_SECONDS))
     with visit.database.read() as session:
         return Health(
-            **dict(vitals.vitals(session, visit.settings)), activity=vitals.activity(session, period)
+            **dict(vitals.vitals(session, visit.settings)),
+            activity=vitals.activity(session, period),
+            drift=drift,
         )
 
 
@@ -57,3 +65,10 @@ def echo_peer(visit: Admin, callee: Callee) -> Echo:
     return Echo(
         answered=True, detail=f"{peer.ae_title} answered in {(time.monotonic() - started) * 1000:.0f} ms."
     )
+
+
+@lru_cache(maxsize=1)
+def _drift(console: Console, _period: int) -> list[ScannerDrift]:
+    """Kept for a period: it reads up to a thousand results, and the page refreshes itself."""
+    with console.database.read() as session:
+        return drift_by_scanner(session, Registry(console.settings.models_dir))
