@@ -76,7 +76,7 @@ def explanation(result: Prediction) -> list[str]:
     if result.recommendation:
         lines.append(result.recommendation.grounds)
     elif not lines:
-        lines = [item.reason for item in result.withheld[:1]]
+        lines = [item.reason for item in result.withheld if "recommendation" in item.what.lower()]
     return [sentence(line) for line in lines if line.strip()]
 
 

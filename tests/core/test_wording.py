@@ -91,7 +91,9 @@ def test_the_text_leaves_out_nothing_of_a_prediction():
 
 
 def test_the_reason_for_no_recommendation_stands_under_the_headline():
-    outside = Prediction(withheld=[Withheld(what="recommendation", reason="the patient is Child-Pugh B")])
+    other = Withheld(what="radiomics", reason="the lesion is one voxel")
+    reason = Withheld(what="recommendation and survival", reason="the patient is Child-Pugh B")
+    outside = Prediction(withheld=[other, reason])
     assert wording.opening(outside) == "No recommendation. The patient is Child-Pugh B."
 
 
