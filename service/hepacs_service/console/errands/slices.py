@@ -110,23 +110,23 @@ def _marked(
     for number in np.unique(lesions[lesions != 0]).tolist():
         inside = view.project(lesions == number) > 0.4
         colour = DOUBTFUL_COLOUR if number in doubtful else LESION_COLOUR
-        if corner := _paint(image, inside, colour, _LESION_TINT):
+        if top := _paint(image, inside, colour, _LESION_TINT):
             name = f"{number}{'?' * (number in doubtful)}"
-            ImageDraw.Draw(image).text(corner, name, colour, _FONT, "rb", stroke_width=2, stroke_fill="black")
+            ImageDraw.Draw(image).text(top, name, colour, _FONT, "mb", stroke_width=2, stroke_fill="black")
     return image
 
 
 def _paint(
     image: Image.Image, inside: NDArray[np.bool_], colour: Colour, tint: float
 ) -> tuple[int, int] | None:
-    """Tint a region and draw a line around it. Gives its upper left corner, if it is in the picture."""
+    """Tint a region and draw a line around it. Gives the middle of its top, if it is in the picture."""
     if not (box := bounding_box(inside)):
         return None
     cover = np.where(
         inside, np.uint8(255 * tint), ndimage.binary_dilation(inside, iterations=2) * np.uint8(255)
     )
     image.paste(colour, mask=Image.fromarray(cover))
-    return box[1].start, box[0].start
+    return (box[1].start + box[1].stop) // 2, box[0].start - 4
 
 
 def keep_key_slices(site: Site, result_id: int, target: Path) -> None:

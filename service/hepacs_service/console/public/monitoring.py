@@ -74,7 +74,7 @@ def _statistics(spread: Spread | None) -> list[tuple[str, float]]:
 
 def _stored(session: Session, settings: Settings) -> Iterator[Metric]:
     state = vitals(session, settings)
-    counts = dict(session.execute(select(Job.status, func.count()).group_by(Job.status)).tuples().all())
+    counts = dict(session.execute(select(Job.status, func.count()).group_by(Job.status)).all())
     alive = [worker for worker in state.workers if worker.is_alive]
     yield _gauge("ready", "Whether /readyz finds no problem.", [], [(not state.problems,)])
     yield _gauge("jobs", "Jobs in the database.", ["status"], [(s, counts.get(s, 0)) for s in JobStatus])

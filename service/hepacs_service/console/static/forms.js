@@ -25,8 +25,9 @@ export function fieldsOf(form) {
       if (control.checked && !control.defaultChecked) put(name, value);
     } else if (name && value !== "") {
       // A unit that was typed counts before the one in the list.
-      const unit = /^[^a-df-zµμ%/]*$/i.test(value) && control.parentElement.querySelector("select.unit");
-      put(name, unit && value.trim() ? `${value} ${unit.value}` : value);
+      const unit = control.nextElementSibling;
+      const isBare = unit?.matches("select.unit") && /^[^a-z%/]*\d(e[+-]?\d+)?\s*$/i.test(value);
+      put(name, isBare ? `${value.trim()} ${unit.value}` : value);
     }
   }
   return body;

@@ -1,0 +1,145 @@
+import gzip
+import io
+import os
+import zipfile
+
+import numpy as np
+import pydicom
+import pytest
+
+from hepacs.errors import HepacsError, InputError
+from hepacs.settings import Settings
+from hepacs_service.console.errands import unpacking, uploads
+from hepacs_service.console.helper import Helper, Site
+from hepacs_service.console.uploading import ScanFacts
+from hepacs_workers.dicom.instances import read_instances
+from hepacs_workers.dicom.pixels import load_volume
+from hepacs_workers.dicom.stacks import find_stacks
+from hepacs_workers.images import write_volume
+from hepacs_workers.phantom import write_study
+from hepacs_workers.volume import Geometry, Volume
+from tests.support.console import add_user, client, console_site
+
+TINY = {"matrix": 32, "slices": 6}
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    settings = Settings(data_dir=tmp_path, console={"max_unpacked_mb": 2}, listener={"min_free_disk_mb": 1})
+
+    def prepared(*contents, **facts):
+        (folder := tmp_path / "upload").mkdir()
+        for number, content in enumerate(contents):
+            (folder / f"file {number}").write_bytes(content)
+        return uploads.prepare(Site(settings, None), folder, ScanFacts(**facts))
+
+    return prepared
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    files = write_study(tmp_path_factory.mktemp("tiny"), **TINY)
+    return [file.read_bytes() for file in files]
+
+
+def zipped(*contents, method=zipfile.ZIP_DEFLATED, name="{}.dcm"):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", method) as archive:
+        for number, content in enumerate(contents):
+            archive.writestr(name.format(number), content)
+    return packed.getvalue()
+
+
+def volume_of(unpacked):
+    (stack,) = find_stacks(read_instances(unpacked.files)[0])
+    assert stack.count_is_met
+    return load_volume(stack)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (lambda images: [], "no CT or MR image"),
+        (lambda images: [zipped(bytes(2**22))], "over the limit of 2 MB"),
+        (lambda images: [zipped(bytes(1_500_000))] * 2, "over the limit of 2 MB"),
+        (lambda images: [gzip.compress(bytes(2**22))], "over the limit of 2 MB"),
+        (lambda images: [zipped(gzip.compress(bytes(2**22)))], "over the limit of 2 MB"),
+        (lambda images: [zipped(*[b""] * 21)], "over the limit of 20 files"),
+        (lambda images: [zipped(*images)[:-100]], "damaged or cut short"),
+        (lambda images: [zipped(*images, method=zipfile.ZIP_BZIP2)], "unusual method"),
+        (lambda images: [zipped(zipped(*images), name="inner.zip")], "holds another"),
+        (lambda images: [*images[1:], images[0][:-50]], "truncated"),
+        (
+            lambda images: [*images[1:], images[0].replace(b"PHANTOM-1", b"PHANTOM-2")],
+            "2 studies or patients",
+        ),
+        (lambda images: [*images, bytes(344) + b"n+1\0"], "more than one scan"),
+        (lambda images: [bytes(344) + b"n+1\0"], "not a readable NIfTI"),
+    ],
+)
+def test_a_bad_upload_gets_its_cause(prepare, images, monkeypatch, files, cause):
+    monkeypatch.setattr(unpacking, "MOST_FILES", 20)
+    with pytest.raises(InputError, match=cause):
+        prepare(*files(images))
+
+
+def test_dicom_keeps_its_pixels_and_shares_no_identifier_with_pacs(prepare, images, tmp_path):
+    unpacked = prepare(zipped(*images, name="../../{}.dcm"), b"notes")
+    assert {path.parent for path in tmp_path.rglob("*") if path.is_file()} == {tmp_path / "upload"}
+    copies = sorted(map(pydicom.dcmread, unpacked.files), key=lambda image: image.InstanceNumber)
+    for original, copy in zip((pydicom.dcmread(io.BytesIO(each)) for each in images), copies, strict=True):
+        assert (copy.PixelData, copy.PatientName) == (original.PixelData, original.PatientName)
+        for keyword in ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
+            assert copy.get(keyword) != original.get(keyword)
+    assert volume_of(unpacked).geometry.shape == (6, 32, 32)
+
+
+@pytest.mark.parametrize(
+    ("modality", "scale", "tolerance"), [("CT", 1, 0), ("MR", 1e-4, 1e-5), ("MR", 300, 20)]
+)
+@pytest.mark.parametrize(
+    "axes", [np.diag([0.7, 0.9, 2.5]), np.diag([-0.7, -0.9, 2.5]), np.diag([0.7, -0.9, 2.5])[[2, 0, 1]]]
+)
+def test_each_voxel_of_a_nifti_keeps_its_value_and_its_place(
+    prepare, tmp_path, modality, scale, tolerance, axes
+):
+    voxels = (np.random.default_rng(0).integers(-1024, 3000, (5, 7, 9)) * scale).astype(np.float32)
+    affine = np.block([[axes, np.array([[10], [-20], [30]])], [np.array([0, 0, 0, 1])]])
+    write_volume(Volume(voxels, Geometry(voxels.shape, affine), modality), tmp_path / "scan.nii.gz")
+    read = volume_of(prepare((tmp_path / "scan.nii.gz").read_bytes(), modality=modality))
+    places = np.vstack([np.indices(voxels.shape).reshape(3, -1)[::-1], np.ones(voxels.size)])
+    there = np.linalg.solve(read.geometry.affine, affine @ places)[2::-1]
+    assert read.modality == modality and np.abs(there - np.rint(there)).max() < 1e-3
+    assert np.abs(read.voxels[tuple(np.rint(there).astype(int))] - voxels.ravel()).max() <= tolerance
+
+
+def test_the_limit_as_sent_holds_across_files_and_without_a_length(tmp_path):
+    with console_site(tmp_path, console={"max_upload_mb": 1}) as site:
+        http, other = (client(site, add_user(site, "clinician", name)) for name in ("one", "other"))
+        for content in (bytes(600_000), iter([bytes(300_000)] * 2)):
+            files = f"/api/v1/uploads/{http.post('/api/v1/uploads').json()['upload']}/files"
+            assert other.post(files, content=b"x").status_code == 404
+            assert http.post(files, content=bytes(600_000)).json() == {"files": 1, "bytes": 600_000}
+            refused = http.post(files, content=content)
+            assert refused.status_code == 413 and "limit of 1 MB" in refused.json()["detail"]
+            assert http.post(files, content=b"x").status_code == 404
+        for _ in range(9):
+            http.post("/api/v1/uploads").raise_for_status()
+        assert len(list((site.settings.data_dir / "uploads").iterdir())) == 5
+
+
+class Crash:
+    """Ends the process that receives it, as a codec might."""
+
+    def __reduce__(self):
+        return os._exit, (1,)
+
+
+def test_a_helper_that_dies_costs_one_request(tmp_path):
+    helper = Helper(Settings(data_dir=tmp_path))
+    try:
+        with pytest.raises(HepacsError, match="died or hung"):
+            helper.call("actions.resend", Crash())
+        with pytest.raises(InputError, match="no job 7"):
+            helper.call("actions.resend", 7, "admin", "")
+    finally:
+        helper.stop()
