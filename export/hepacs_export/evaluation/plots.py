@@ -1,6 +1,7 @@
 """The usual pictures of an evaluation, each drawn on one matplotlib panel."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +12,7 @@ from hepacs_export.evaluation.calibration import calibration_curve, net_benefit
 from hepacs_export.evaluation.discrimination import auc, roc_curve
 from hepacs_export.evaluation.survival import FollowUp, KaplanMeier, Labels
 
-GUIDE = {"color": "0.6", "linewidth": 0.8, "linestyle": "--"}
+GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "linestyle": "--"}
 
 
 def panels(titles: Sequence[str], across: int = 3) -> tuple[Figure, list[Axes]]:

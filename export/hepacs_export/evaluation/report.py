@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from hepacs.result import DISCLAIMER
+from hepacs.terminal import print_table, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,6 +46,18 @@ class Report:
 
     def picture(self, png: bytes, caption: str) -> None:
         self.blocks.append({"kind": "picture", "png": base64.b64encode(png).decode(), "text": caption})
+
+    def print(self) -> None:
+        """The same on a terminal, without the pictures."""
+        for block in self.blocks:
+            if block["kind"] == "heading":
+                print(f"{block['text']}\n{'=' * len(block['text'])}")
+            elif block["kind"] != "picture":
+                if block["text"]:
+                    print(printable(block["text"]))
+                if block["kind"] == "table":
+                    print_table(block["header"], block["rows"])
+                print()
 
     def write(self, path: Path) -> None:
         source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")

@@ -1,5 +1,6 @@
 """Times to an event that follow-up may have cut short: Kaplan-Meier, and the status at a horizon."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,11 @@ class FollowUp:
 
     months: Floats
     event: Flags
+
+    @classmethod
+    def of(cls, outcomes: Sequence[tuple[float, bool] | None]) -> "FollowUp":
+        months, event = np.array([outcome or (np.nan, False) for outcome in outcomes]).reshape(-1, 2).T
+        return cls(months, event.astype(bool))
 
     def __getitem__(self, rows: Rows | Flags) -> "FollowUp":
         return FollowUp(self.months[rows], self.event[rows])

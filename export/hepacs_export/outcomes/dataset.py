@@ -34,8 +34,8 @@ class Dataset:
             len(patients), len(names), 2
         )
         follow_up = {
-            "OS": _follow_up([patient.outcome.overall for patient in patients]),
-            "RFS": _follow_up([patient.outcome.recurrence_free for patient in patients]),
+            "OS": FollowUp.of([patient.outcome.overall for patient in patients]),
+            "RFS": FollowUp.of([patient.outcome.recurrence_free for patient in patients]),
         }
         operation = np.array([patient.outcome.operation or "" for patient in patients], dtype=str)
         centre = np.array([patient.centre for patient in patients], dtype=str)
@@ -104,8 +104,3 @@ def _spans(patient: Patient, names: Sequence[str]) -> list[tuple[float, float]]:
         return Span(value, value) if value is not None else patient.bands.get(name) or case.span(name)
 
     return [(span.low, span.high) if span else (-np.inf, np.inf) for span in map(span_of, names)]
-
-
-def _follow_up(outcomes: Sequence[tuple[float, bool] | None]) -> FollowUp:
-    months, event = np.array([outcome or (np.nan, False) for outcome in outcomes]).reshape(-1, 2).T
-    return FollowUp(months, event.astype(bool))

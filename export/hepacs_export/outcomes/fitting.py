@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hepacs_export.evaluation.bootstrap import Floats, Rows
+from hepacs_export.evaluation.bootstrap import Flags, Floats, Rows
 from hepacs_export.outcomes.architectures import Architecture
 from hepacs_export.outcomes.balancing import Balanced, balance
 from hepacs_export.outcomes.dataset import Dataset, stratified_folds
@@ -59,7 +59,6 @@ class Ensemble:
 
 @dataclass(frozen=True)
 class LassoChoice:
-    names: list[str]
     path: LassoPath
     errors: Floats
     """The inner folds' mean squared error at each penalty."""
@@ -89,8 +88,7 @@ class HeadFitter:
             part.lasso.squared_errors(columns[:, part.radiomic], whole.labels[rows])
             for part, rows, columns in self._inner
         ]
-        names = [whole.data.names[column] for column in whole.radiomic]
-        return LassoChoice(names, whole.lasso, np.sum(errors, axis=0) / whole.labels.weight.sum())
+        return LassoChoice(whole.lasso, np.sum(errors, axis=0) / whole.labels.weight.sum())
 
     def fit(self, variant: Variant, architectures: Sequence[Architecture]) -> list[Ensemble]:
         penalty = int(self.lasso.errors.argmin()) if variant.radiomics else 0
@@ -112,7 +110,7 @@ class HeadFitter:
         return ensembles
 
     def _search(
-        self, architecture: Architecture, folds: list[tuple[Balanced, Any, Columns]]
+        self, architecture: Architecture, folds: list[tuple[Balanced, Flags, Columns]]
     ) -> tuple[tuple[float, ...], Calibration]:
         """A vote is a mean, so each member is fitted once for each of its values, whatever the others'."""
         whole = self._whole

@@ -9,7 +9,7 @@ from hepacs import wording
 from hepacs.clinical.variable import Kind
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs_export.evaluation import plots
-from hepacs_export.evaluation.bootstrap import Floats
+from hepacs_export.evaluation.bootstrap import Floats, Interval
 from hepacs_export.evaluation.cox import fit_cox, univariate_p_values
 from hepacs_export.evaluation.report import Report
 from hepacs_export.outcomes.bundling import head_title
@@ -32,7 +32,7 @@ def describe_cohort(report: Report, data: Dataset, heading: str) -> None:
     report.heading(heading)
     groups = [data.operation == operation for operation in _OPERATIONS]
     rows = []
-    for column in np.flatnonzero(data.is_clinical):
+    for column in np.flatnonzero(data.is_clinical).tolist():
         name, known = data.names[column], data.known[:, column]
         # A bound such as ">1210" or "<2" is counted at its limit.
         open_below = data.low[:, column] == VARIABLES[name].plausible[0]
@@ -63,7 +63,7 @@ def describe_unused(report: Report, names: list[str]) -> None:
         features = [f"{len(names) - len(clinical)} radiomic features"] if len(names) > len(clinical) else []
         listed = ", ".join(filter(None, [described(clinical), *features]))
         report.paragraph(
-            f"Constant, or recorded for under {LEAST_RECORDED:.0%} of patients, and so not used: {listed}."
+            f"Not used, as nearly constant or recorded for under {LEAST_RECORDED:.0%} of patients: {listed}."
         )
 
 
@@ -85,9 +85,9 @@ def describe_screening(report: Report, data: Dataset) -> None:
             joint = None
             if column in entered:
                 place = entered.index(column)
-                joint = f"{together.hazard_ratio(place, steps[column])}; {p_text(together.p_values[place])}"
+                joint = _ratio(together.hazard_ratio(place, steps[column]), together.p_values[place])
             name = label_of(clinical.names[column])
-            rows.append((name, f"{ratio}; {p_text(alone[column])}", joint, "kept" if column in kept else ""))
+            rows.append((name, _ratio(ratio, alone[column]), joint, "kept" if column in kept else ""))
         caption = (
             f"{endpoint}: Cox hazard ratios for yes against no, male against female, or one standard "
             f"deviation on the model's scale. A variable goes on, and is kept, at p < {SCREENING_LEVEL}."
@@ -132,6 +132,11 @@ def _heat_map(data: Dataset) -> Figure:
     panel.set_xticks(range(len(numbers)), list(map(str, numbers)), fontsize=7)
     figure.colorbar(image, shrink=0.6)
     return figure
+
+
+def _ratio(ratio: Interval, p_value: float) -> str:
+    """A group with no events has no finite hazard ratio."""
+    return f"{ratio}; {p_text(p_value)}" if ratio.upper < 1000 else "too few events"
 
 
 def _is_binary(name: str) -> bool:

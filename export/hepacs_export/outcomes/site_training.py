@@ -13,7 +13,7 @@ from hepacs.bundle import Bundle, TrainingData
 from hepacs.clinical.vocabulary import RESECTION_BASELINE
 from hepacs.errors import InputError
 from hepacs.evidence import Evidence
-from hepacs_export.evaluation.bootstrap import Interval
+from hepacs_export.evaluation.bootstrap import Floats, Interval
 from hepacs_export.evaluation.calibration import brier_score
 from hepacs_export.evaluation.discrimination import auc
 from hepacs_export.outcomes.architectures import comparators
@@ -34,6 +34,8 @@ CANDIDATES = (*RESECTION_BASELINE, "sex", "hepatitis_b", "alt", "alp", "tumour_s
 """What screening may choose from. The surgeons' criteria are not here: they would give the decision away."""
 LEAST_EVENTS = 15
 LEAST_RECORDED = 0.8
+# A column in which fewer patients differ from the rest would only single those out.
+_LEAST_DIFFERING = 5
 _LIMITS = (
     "DeepDMLR imitates the site's surgeons. It does not show which operation is better.",
     "Survival after each operation describes the patients who had it, not the effect of choosing it.",
@@ -61,7 +63,7 @@ class Study:
         _require_events(offered)
         _require_distinct(patients)
         data = offered.with_columns(_informative(offered))
-        unused = [name for name, seen in zip(offered.names, offered.known.any(axis=0), strict=True) if seen]
+        unused = [name for name, seen in zip(offered.names, offered.known.T, strict=True) if seen.any()]
         clinical, radiomics = data.is_clinical.any(), not data.is_clinical.all()
         variants = [
             variant
@@ -168,9 +170,11 @@ def _require_distinct(patients: list[Patient], where: str = "twice in the cohort
 
 
 def _informative(data: Dataset) -> list[str]:
-    varies = np.where(data.known, data.low, np.inf).min(axis=0) < data.low.max(axis=0)
-    usable = varies & (data.known.mean(axis=0) >= LEAST_RECORDED)
-    return [name for name, keep in zip(data.names, usable, strict=True) if keep]
+    def usable(values: Floats) -> bool:
+        counts = np.unique(values[np.isfinite(values)], return_counts=True)[1]
+        return counts.sum() >= LEAST_RECORDED * len(data) and counts.sum() - counts.max() >= _LEAST_DIFFERING
+
+    return [name for name, values in zip(data.names, data.low.T, strict=True) if usable(values)]
 
 
 def _external(external: Cohort, cohort: Cohort, data: Dataset) -> Dataset:

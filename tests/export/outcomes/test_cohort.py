@@ -147,10 +147,18 @@ def test_patients_whom_no_model_would_be_used_for_are_left_out_and_counted():
     patients[0] = replace(patients[0], record=record(metastasis="yes"))
     patients[1] = replace(patients[1], outcome=Outcome())
     patients[2] = replace(patients[2], record=record(alt=30))
+    patients[3:] = [
+        replace(
+            each,
+            record=each.record.filled_with(record(hepatitis_c=row < 4, cirrhosis=row < 5).values.values()),
+        )
+        for row, each in enumerate(patients[3:])
+    ]
     study = Study.of(Cohort(patients, INFO))
     assert len(study.data) == 198
     assert study.left_out == {"extrahepatic metastasis": 1, "the kind of operation is not recorded": 1}
-    assert "alt" in study.unused_columns
+    assert {"alt", "hepatitis_c"} <= set(study.unused_columns)
+    assert "cirrhosis" in study.data.names
 
 
 def test_cohorts_that_share_a_scan_or_differ_in_their_radiomics_are_refused():
