@@ -2,7 +2,6 @@
 
 import base64
 import datetime as dt
-import re
 import uuid
 from collections.abc import Iterable
 from urllib.parse import urlencode
@@ -88,7 +87,7 @@ def entries_of(message: Outgoing, subject: Resource | None) -> list[Resource]:
             }
         ],
         "identifier": [
-            {"system": VERSIONS, "value": f"{name}/{result.version}/{message.state.value}"},
+            {"system": VERSIONS, "value": _version_of(message)},
             {"system": MESSAGES, "value": message.message_id},
             *([accession] if message.accession_number else []),
         ],
@@ -106,12 +105,17 @@ def entries_of(message: Outgoing, subject: Resource | None) -> list[Resource]:
 
 def _makes_needless(report: Resource, message: Outgoing) -> bool:
     """Whether the server's report is this very one, or a later one that must not be overwritten."""
-    for each in objects(report.get("identifier")):
-        if each.get("system") == VERSIONS and (
-            held := re.search(r"/(\d{1,9})/(\d)$", str(each.get("value")))
-        ):
-            return (int(held[1]), int(held[2])) >= (message.result.version, message.state)
-    return False
+    held = (
+        str(each.get("value")) for each in objects(report.get("identifier")) if each.get("system") == VERSIONS
+    )
+    return any(version >= _version_of(message) for version in held)
+
+
+def _version_of(message: Outgoing) -> str:
+    """Text that sorts by age. Version numbers do not: a result that needs review shares the next one's."""
+    return (
+        f"{message.report_id}/{message.result.created_at.astimezone(dt.UTC):%Y%m%d%H%M%S%f}/{message.state:d}"
+    )
 
 
 def _entry(kind: str, name: str, elements: Resource) -> Resource:

@@ -221,7 +221,7 @@ def test_one_version_is_current(server, settings):
 
     send_report(settings, replace(MESSAGE, signed_by="Dr Lee", signed_at=LATER))
     assert held() == ("final", "final", 4)
-    review = Result(status="needs_review", reason="The phase is uncertain.", version=2)
+    review = Result(status="needs_review", reason="The phase is uncertain.", version=MESSAGE.result.version)
     second = replace(MESSAGE, result=review, study_uid="1.2.3", message_id="message-2", pdf=None)
     for message in (second, MESSAGE):
         send_report(settings, message)
