@@ -1,6 +1,7 @@
 """Import and look up clinical data."""
 
 import datetime as dt
+import gc
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -48,6 +49,7 @@ def import_table(
     Example: hepacs clinical import labs.xlsx
     """
     database = Database(load_settings(config))
+    gc.disable()  # Rows hold no cycles, and searching them for some takes a fifth of a large import.
     with Console(stderr=True).status("Reading the table") as progress:
         contents = read_contents(table, date_order)
         rows = [_completed(row, issuer, date) for row in contents.rows] if issuer or date else contents.rows
