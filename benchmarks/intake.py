@@ -66,7 +66,7 @@ def main():
             f"Sorting {len(paths)} images (CPU time)",
             lambda: [stack.geometry for stack in find_stacks(read_instances(paths)[0])],
             # SimpleITK needs a further scan of the folder for each series' files, which is not counted.
-            SimpleITK=lambda: sitk.ImageSeriesReader.GetGDCMSeriesIDs(str(study)),
+            SimpleITK_listing_only=lambda: sitk.ImageSeriesReader.GetGDCMSeriesIDs(str(study)),
             pydicom=lambda: sort_with_pydicom(paths),
         )
         compare(

@@ -44,7 +44,10 @@ def read_nifti(path: Path) -> tuple[NDArray[np.generic], Geometry]:
     correction = np.array(image.header.get_zooms()[:3]) / np.linalg.norm(affine[:3, :3], axis=0)
     affine[:3, :3] *= np.where(np.abs(correction - 1) < 1e-5, correction, 1)
     affine[:3] *= _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1)
-    return np.ascontiguousarray(array, array.dtype.newbyteorder("=")), Geometry(array.shape, affine)
+    slices, rows, columns = array.shape
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("=")), Geometry(
+        (slices, rows, columns), affine
+    )
 
 
 def write_nifti(array: NDArray[np.generic], geometry: Geometry, path: Path) -> None:

@@ -118,8 +118,9 @@ def test_a_weak_arterial_phase_needs_its_timing_to_confirm_it(choose, series):
 def test_an_unlabelled_subtraction_does_not_win(choose, series):
     arterial = scan("MR", "arterial")
     difference = replace(arterial, voxels=np.abs(arterial.voxels - scan("MR", "unenhanced").voxels))
-    choice = choose(series("arterial", "MR"), series("arterial", volume=difference, AcquisitionTime="100540"))
-    assert is_phase(choice, "arterial", "MR")
+    alone = choose(series("arterial", volume=difference, AcquisitionTime="100540"), series("portal", "MR"))
+    assert (alone.status, "subtraction" in alone.reason) == (Status.NEEDS_REVIEW, True)
+    assert is_phase(choose(series("arterial", "MR")), "arterial", "MR")
 
 
 @pytest.mark.parametrize(("order", "flips"), [((0, 1, 2), (0, 2)), ((0, 2, 1), (1,)), ((1, 0, 2), (0,))])

@@ -54,7 +54,7 @@ def skim_header(file: BinaryIO) -> Dataset | None:
 
 def _elements(data: bytes, offset: int, implicit: bool, stop: int, depth: int = 0) -> tuple[dict, int]:
     """Up to the first tag at or after `stop`, and that tag's offset. Raises struct.error if `data` ends."""
-    elements = {}
+    elements: dict[BaseTag, RawDataElement] = {}
     while True:
         group, element, code, length = _explicit(data, offset)
         if (number := group << 16 | element) >= stop:

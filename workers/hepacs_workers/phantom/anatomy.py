@@ -1,14 +1,14 @@
 """The phantom's upper abdomen. Millimetres; x runs to the patient's left, y to the back and z to the head."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hepacs_workers.phantom.canvas import Canvas, oval
 from hepacs_workers.phantom.tissues import Tissue
 from hepacs_workers.volume import Geometry
 
 # fmt: off
-_LIVER = {
+_LIVER: dict[int, ArrayLike] = {
     83: oval(-68, -4, 6, 6, 13),
     74: oval(-68, -4, 33, 36, 13),
     56: (-121, 0, -108, -42, -72, -64, -35, -64, -10, -54, 0, -40, -6, -24, -12, -12, -16, 4, -30, 22,
@@ -25,7 +25,7 @@ _LIVER = {
           -104, 10, -110, 22, -117, 32, -127, 24),
     -86: oval(-123, -4, 5, 10, 13),
 }
-_SPLEEN = {
+_SPLEEN: dict[int, ArrayLike] = {
     52: oval(92, 42, 6, 6, 7),
     36: (62, 52, 84, 36, 104, 8, 122, 6, 122, 36, 102, 62, 72, 68),
     6: (58, 64, 90, 44, 108, 4, 130, -4, 129, 36, 106, 66, 72, 76),

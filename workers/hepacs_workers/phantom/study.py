@@ -68,23 +68,8 @@ def write_study(
     from all that shapes it: a second call repeats the study, or with other phases adds to it.
     """
     date = date or dt.date.today()
-    study = Dataset()
-    study.update(
-        {
-            "SpecificCharacterSet": "ISO_IR 192",
-            "PatientID": patient_id,
-            "PatientName": patient_name,
-            "PatientBirthDate": f"{birth_date:%Y%m%d}" if birth_date else "",
-            "PatientSex": sex,
-            "StudyInstanceUID": _uid(seed, patient_id, date, modality),
-            "StudyDate": f"{date:%Y%m%d}",
-            "StudyTime": "100000",
-            "StudyID": "1",
-            "StudyDescription": "Generated liver phantom",
-            "AccessionNumber": accession_number,
-            "ReferringPhysicianName": "",
-        }
-    )
+    uid = _uid(seed, patient_id, date, modality)
+    study = study_elements(uid, patient_id, patient_name, birth_date, sex, accession_number, date)
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
     for phase in phases:
@@ -98,13 +83,46 @@ def write_study(
     return paths
 
 
+def study_elements(
+    uid: str,
+    patient_id: str,
+    patient_name: str,
+    birth_date: dt.date | None,
+    sex: str,
+    accession_number: str,
+    date: dt.date,
+) -> Dataset:
+    return _dataset(
+        {
+            "SpecificCharacterSet": "ISO_IR 192",
+            "PatientID": patient_id,
+            "PatientName": patient_name,
+            "PatientBirthDate": f"{birth_date:%Y%m%d}" if birth_date else "",
+            "PatientSex": sex,
+            "StudyInstanceUID": uid,
+            "StudyDate": f"{date:%Y%m%d}",
+            "StudyTime": "100000",
+            "StudyID": "1",
+            "StudyDescription": "Generated liver phantom",
+            "AccessionNumber": accession_number,
+            "ReferringPhysicianName": "",
+        }
+    )
+
+
+def _dataset(values: dict[str, object]) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
 def series_images(volume: Volume, phase: Phase, study: Dataset, series_uid: str) -> Iterator[Dataset]:
     """A phantom's volume as single-frame images, under the patient and study elements of `study`."""
     geometry = volume.geometry
     shared = {**_series_elements(volume, phase, study), "SeriesInstanceUID": series_uid}
     for index, plane in enumerate(volume.voxels):
-        image = Dataset()
-        image.update({element.keyword: element.value for element in study} | shared)
+        image = _dataset({element.keyword: element.value for element in study} | shared)
         image.SOPInstanceUID = _uid(series_uid, index)
         image.InstanceNumber = index + 1
         image.ImagePositionPatient = (geometry.affine @ (0, 0, index, 1))[:3].round(4).tolist()

@@ -82,7 +82,8 @@ class Examiner:
 
     def _find_liver(self, group: list[Candidate]) -> Segmentation | None:
         """Tries the likeliest arterial stack, and another only if it may show more of the liver."""
-        best, tried = None, []
+        best = None
+        tried: list[tuple[float, float]] = []
         for candidate in sorted((each for each in group if not each.defect), key=_first_guess, reverse=True):
             low, high = _span(candidate.stack.geometry)
             if any(low > start - 30 and high < end + 30 for start, end in tried):

@@ -77,6 +77,10 @@ class Enhancement:
         return self.hepatic_veins / (self.upper_aorta if self.upper_aorta > 0 else self.aorta)
 
     @property
+    def looks_subtracted(self) -> bool:
+        return self.aorta >= _LEVELS[self.modality].unnatural
+
+    @property
     def stage(self) -> Stage:
         levels = _LEVELS[self.modality]
         if self.aorta < levels.faint:
@@ -90,7 +94,7 @@ class Enhancement:
         # Only CT shows by how much the liver itself has enhanced, which it does from the portal vein.
         perfused = self.modality == "CT" and self.liver - _PLAIN_LIVER_HU > _LIVER_FILLED * self.aorta
         if self.aorta >= levels.beyond_venous:
-            if veins >= _VEINS_FILLED or perfused or self.aorta >= levels.unnatural:
+            if veins >= _VEINS_FILLED or perfused or self.looks_subtracted:
                 return Stage.DOUBTFUL
             return Stage.LATE_ARTERIAL if arrived else Stage.EARLY_ARTERIAL
         # A lesser aorta counts only if the organs that it feeds bear it out.
@@ -178,7 +182,7 @@ def _left_flank(view: Volume, aorta: Aorta, levels: NDArray[np.intp]) -> np.floa
         return np.float32(0)
     if view.modality == "CT":
         # No organ outshines the aorta: that is bone, or contrast in the gut.
-        dense = flank > max(np.median(aorta.lumen[levels]), _BONE_HU)
+        dense = flank > max(float(np.median(aorta.lumen[levels])), _BONE_HU)
         flank = np.where(ndimage.maximum_filter(dense, (1, 9, 9)), 0, flank)
     # Vessels are thinner than this.
     solid = ndimage.grey_opening(ndimage.uniform_filter(flank, (1, 3, 3)), (1, 9, 9))

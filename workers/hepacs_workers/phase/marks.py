@@ -70,8 +70,8 @@ def exclusion(stack: Stack) -> str | None:
     for kind, type_pattern, word_pattern in _OTHER_KINDS + _DIXON_KINDS * is_dixon_candidate:
         if any(re.fullmatch(type_pattern, value) for value in types) or re.search(word_pattern, words):
             return f"It is {kind}."
-    if stack.modality == "MR" and (kind := _other_mr_kind(frame, stack.description, words)):
-        return f"It is {kind}."
+    if stack.modality == "MR" and (sequence := _other_mr_kind(frame, stack.description, words)):
+        return f"It is {sequence}."
     return _too_short(stack)
 
 

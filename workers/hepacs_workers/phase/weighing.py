@@ -80,6 +80,8 @@ def objection(chosen: Candidate, candidates: Sequence[Candidate]) -> str | None:
     """Why a person should confirm this candidate."""
     if marks.named_phase(chosen.stack) == "other":
         return "its description names another phase"
+    if chosen.enhancement and chosen.enhancement.looks_subtracted:
+        return "its liver is as dark as in a subtraction"
     for other in candidates:
         earlier = chosen.moment.since(other.moment) or 0
         if _ARTERIAL_WINDOW_S / 2 < earlier <= 2 * _NEXT_PHASE_S and other.stage is Stage.VENOUS:
