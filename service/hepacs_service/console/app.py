@@ -15,6 +15,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from hepacs.errors import HepacsError, InputError, NeedsReview
 from hepacs.logs import describe
@@ -62,7 +63,7 @@ def create_app(settings: Settings, database: Database) -> FastAPI:
 
         oidc.install(app, settings, settings.console.oidc)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
-    for kind in (HTTPException, RequestValidationError, HepacsError, Exception):
+    for kind in (HTTPException, RequestValidationError, HepacsError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _explain)
     return app
 

@@ -2,8 +2,10 @@
 
 import secrets
 import shutil
+import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -81,6 +83,13 @@ class Staging:
     def discard(self, key: str) -> None:
         if upload := self._uploads.pop(key, None):
             shutil.rmtree(upload.folder, ignore_errors=True)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for patient data that is needed for a moment. After a crash, the next start removes it."""
+        make_folder(self._root)
+        with tempfile.TemporaryDirectory(dir=self._root) as folder:
+            yield Path(folder)
 
     def discard_abandoned(self) -> None:
         for key, upload in list(self._uploads.items()):

@@ -1,10 +1,6 @@
 """What a clinician does with a case: correct its inputs, sign it, retract it, and record what followed."""
 
 import datetime as dt
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
@@ -25,6 +21,7 @@ from hepacs_service.console.entries import Values, enter, patient_of, refuse_val
 from hepacs_service.console.rendering import fragment
 
 router = APIRouter(prefix=f"{API}/cases/{{job_id}}", tags=["Cases"])
+_MASK_FILE = "mask.nii.gz"
 
 
 class Seen(Strict):
@@ -71,12 +68,6 @@ def _enter(session: Session, visit: Visit, job: Job, result: Result, changes: Ch
     return day
 
 
-@contextmanager
-def _mask_file(visit: Visit) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix=".edit-", dir=visit.settings.data_dir) as folder:
-        yield Path(folder, "mask.nii.gz")
-
-
 @router.post("/preview")
 def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
     """The result that these changes would give. Nothing is saved or sent."""
@@ -89,7 +80,8 @@ def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
                 session, patient_of(job.study), day, clinical.window_days, clinical.local_issuer
             )
         visit.audit(session, "preview changes", [job_id])
-    with _mask_file(visit) as file:
+    with visit.console.staging.scratch() as folder:
+        file = folder / _MASK_FILE
         after = visit.console.chores.call("review.preview", changes.result_id, record, edit, file)
     unused = {VARIABLES[name].label: why for name, why in record.unused.items() if name in changes.values}
     html = fragment("preview.html", before=before, after=after, unused=unused)
@@ -101,7 +93,8 @@ def save_changes(visit: Clinician, job_id: int, changes: Changes) -> dict[str, s
     """Save values and decisions on the mask, and reissue the report if it then differs, even a signed one."""
     with visit.database.read() as session:
         *_, edit = _checked(session, job_id, changes)
-    with _mask_file(visit) as file:
+    with visit.console.staging.scratch() as folder:
+        file = folder / _MASK_FILE
         point = (
             visit.console.chores.call("review.apply_edit", changes.result_id, edit, file) if edit else None
         )

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.vocabulary import RESECTION_BASELINE, VARIABLES
-from hepacs.errors import InputError
+from hepacs.errors import HepacsError, InputError
 from hepacs.store.accounts import UserRole
-from hepacs.store.clinical import FieldErrors
-from hepacs_service.console.access import API, Clinician
+from hepacs.store.clinical import FieldErrors, erase_patient
+from hepacs_service.console.access import API, Clinician, Visit
 from hepacs_service.console.entries import Values, enter, undone
 from hepacs_service.console.staging import MOST_FILES
 from hepacs_service.console.state import Link
@@ -60,7 +60,7 @@ def analyse_upload(visit: Clinician, upload: str, order: Order, response: Respon
         # Before the images, or a worker would issue a first version without them.
         with visit.database.write() as session:
             enter(session, unpacked.patient, order.values, person, scan_date=unpacked.date)
-        job_id = visit.console.chores.call("uploads.admit", unpacked)
+        job_id = _admit(visit, unpacked)
     except InputError as error:
         raise (error if isinstance(error, FieldErrors) else FieldErrors({"files": str(error)})) from None
     finally:
@@ -69,3 +69,12 @@ def analyse_upload(visit: Clinician, upload: str, order: Order, response: Respon
         visit.audit(session, "upload", [job_id], ", ".join(order.values))
     response.headers["Location"] = f"{API}/cases/{job_id}"
     return {"job_id": job_id, "detail": "The scan is queued for analysis."}
+
+
+def _admit(visit: Visit, unpacked: Unpacked) -> int:
+    try:
+        return int(visit.console.chores.call("uploads.admit", unpacked))
+    except HepacsError:
+        with visit.database.write() as session:
+            erase_patient(session, unpacked.patient)  # nobody knows the ID under which the values lie
+        raise

@@ -54,6 +54,7 @@ async function sendFiles() {
 }
 
 async function analyse() {
+  const sentBefore = sentAs;
   try {
     progress.hidden = false;
     progressText.textContent = "Sending the files…";
@@ -64,6 +65,7 @@ async function analyse() {
     goOn(answer.detail, `/cases/${answer.job_id}`);
   } catch (error) {
     if (error.status !== 422 || error.fields.files) sentAs = null;
+    if (error.status === 404 && sentBefore) return await analyse(); // the server no longer has them
     throw error;
   } finally {
     progress.hidden = true;
