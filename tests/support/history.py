@@ -3,7 +3,11 @@
 import datetime as dt
 import uuid
 
+from typer.testing import CliRunner
+
+from hepacs.clinical.table import read_clinical_table
 from hepacs.result import Result, Status
+from hepacs.store.clinical import store_rows
 from hepacs.store.tables import Job, JobStatus, StoredResult, Study
 from tests.support.cases import scan
 
@@ -45,3 +49,18 @@ def add_scans(site, scans, **study):
                 for number, result in enumerate(versions, 1)
             ]
             session.add(job)
+
+
+def add_clinical(site, *lines):
+    """Import a table, given line by line."""
+    table = site.config.with_name("clinical.csv")
+    table.write_text("\n".join(lines))
+    with site.database.write() as session:
+        assert not store_rows(session, read_clinical_table(table)).faults
+
+
+def command(app, *arguments):
+    """Run a command in this process, and give what it printed."""
+    done = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout

@@ -1,0 +1,1 @@
+"""Make the table of past patients that training reads."""

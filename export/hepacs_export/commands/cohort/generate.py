@@ -1,0 +1,35 @@
+"""Generate scans, masks and outcomes with planted effects, to try training without patients."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hepacs.errors import InputError
+from hepacs_export.cohorts.options import progress
+
+app = typer.Typer()
+
+
+@app.command()
+def generate(
+    folder: Annotated[Path, typer.Argument(file_okay=False, help="A new or empty folder.")],
+    patients: Annotated[int, typer.Option(min=1, max=5000, help="Training needs about 150.")] = 150,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Another seed gives other patients.")] = 0,
+) -> None:
+    """Generate scans, masks and outcomes with planted effects, to try training without patients.
+
+    Larger tumours get AR more often. Brighter tumours and a higher AFP bring recurrence and death sooner.
+    Models trained on these are `simulated`, and are refused for real scans.
+
+    Example: hepacs cohort generate generated
+    """
+    from hepacs_export.cohorts.phantoms import NEW_PATIENTS, write_past
+
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty. Give a new folder, so that nothing real is mixed in.")
+    write_past(folder, patients, seed, partial(progress, "Generating"))
+    print(f"Wrote {patients} past patients and {NEW_PATIENTS} new ones to {folder}. Next:")
+    scans, table = folder / "past", folder / "past.csv"
+    print(f"hepacs cohort build {scans} --clinical {table} --masks --arterial-only --out cohort.csv")
