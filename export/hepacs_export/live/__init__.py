@@ -1,0 +1,1 @@
+"""How the results that were issued compare with what then happened."""
