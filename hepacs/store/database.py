@@ -22,15 +22,28 @@ class DatabaseUnavailable(HepacsError):
 
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
-        """Open the site's database, creating its tables or bringing them up to date."""
-        make_folder(settings.data_dir)
+    def __init__(self, settings: Settings, *, as_found: bool = False) -> None:
+        """Open the site's database. Unless `as_found`, create its tables or bring them up to date."""
         self.engine = _engine(settings)
         self._writer = self.engine.execution_options(hepacs_writes=True)
+        if not as_found:
+            make_folder(settings.data_dir)
+            if self.revision() != newest_revision():
+                self._upgrade()
+
+    @property
+    def file(self) -> Path | None:
+        """SQLite's. None on PostgreSQL."""
+        return Path(self.engine.url.database or "") if self.engine.dialect.name == "sqlite" else None
+
+    def revision(self) -> str | None:
+        """The last migration that it has had. None if it holds nothing of hepacs."""
+        if self.file and not self.file.exists():  # connecting would create it
+            return None
         with self.read() as session:
-            up_to_date = _revision(session.connection()) == newest_revision()
-        if not up_to_date:
-            self._upgrade()
+            if not inspect(session.connection()).has_table("alembic_version"):
+                return None
+            return session.scalar(text("SELECT version_num FROM alembic_version"))
 
     @contextmanager
     def write(self) -> Iterator[Session]:
@@ -64,12 +77,6 @@ class Database:
 def newest_revision() -> str:
     """Migrations are files named 0001_what.py, in order."""
     return max(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
-
-
-def _revision(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("alembic_version"):
-        return None
-    return connection.scalar(text("SELECT version_num FROM alembic_version"))
 
 
 @contextmanager

@@ -60,7 +60,7 @@ def serve(settings: Settings, config: Path | None) -> None:
     database = Database(settings)
     with ExitStack() as parts:
         try:
-            parts.enter_context(FileLock(settings.data_dir / "serve.lock", timeout=0))
+            parts.enter_context(FileLock(settings.service_lock, timeout=0))
         except Timeout:
             raise HepacsError(f"Another `hepacs serve` is using {settings.data_dir}.") from None
         parts.enter_context(console_running(settings, database))

@@ -105,7 +105,7 @@ def _show(site: Site, job_id: int, out: Path) -> JobStatus:
         shutil.copytree(
             site.settings.data_dir / job.current.folder,
             out,
-            ignore=shutil.ignore_patterns("*.npz"),
+            ignore=shutil.ignore_patterns("*.npz", ".*"),
             dirs_exist_ok=True,
         )
         if result.source:

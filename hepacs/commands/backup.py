@@ -1,0 +1,33 @@
+"""Back up the database and its files, while the service runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hepacs.backup.making import back_up
+from hepacs.backup.manifest import MANIFEST
+from hepacs.errors import HepacsError
+from hepacs.options import ConfigOption
+from hepacs.settings import load_settings
+
+app = typer.Typer()
+
+
+@app.command()
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")], config: ConfigOption = None
+) -> None:
+    """Copy the database as it is at one moment, with its images, results, corrections and models.
+
+    The backup holds patient data and is not encrypted. It has neither the settings nor the secrets.
+
+    Example: hepacs backup /mnt/backups/hepacs-monday
+    """
+    manifest = back_up(load_settings(config), folder)
+    print(f"Backed up the database and {len(manifest.checksums)} files to {folder}.")
+    if manifest.lost:
+        raise HepacsError(
+            f"The database names {len(manifest.lost)} files or folders that data_dir does not hold. "
+            f"The backup has all the rest, and its {MANIFEST} lists these as lost."
+        )

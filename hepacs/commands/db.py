@@ -1,0 +1,32 @@
+"""Look after the job database."""
+
+import typer
+
+from hepacs.options import ConfigOption
+from hepacs.settings import load_settings
+from hepacs.store.database import Database
+
+app = typer.Typer(no_args_is_help=True)
+
+
+@app.callback()
+def db() -> None:
+    """Look after the job database."""
+
+
+@app.command()
+def upgrade(config: ConfigOption = None) -> None:
+    """Create the tables, or bring them up to this release, in one transaction.
+
+    Stop the service and the workers of the earlier release first, and make a backup: there is no way down.
+
+    Example: hepacs db upgrade --config hepacs.toml
+    """
+    settings = load_settings(config)
+    before, after = Database(settings, as_found=True).revision(), Database(settings).revision()
+    if before == after:
+        print(f"The database is up to date, at revision {after}.")
+    elif before:
+        print(f"The database went from revision {before} to {after}.")
+    else:
+        print(f"The database was created, at revision {after}.")

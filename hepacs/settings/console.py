@@ -1,0 +1,93 @@
+"""Settings of the web console."""
+
+from typing import Literal, Self
+
+from pydantic import (
+    Field,
+    HttpUrl,
+    IPvAnyNetwork,
+    SecretStr,
+    model_validator,
+)
+
+from hepacs.settings.base import Location, Port, Section, from_file, is_loopback
+
+
+class Oidc(Section):
+    """Signing in with the hospital's accounts."""
+
+    issuer: HttpUrl = Field(
+        description="The identity provider, as its discovery document names it.",
+        examples=["https://login.hospital.example"],
+    )
+    client_id: str = Field(description="As registered with the provider.", examples=["hepacs"])
+    client_secret: SecretStr | None = Field(default=None, description="None for a public client.")
+    client_secret_file: Location | None = Field(
+        default=None, description="Holds the client secret.", examples=["client-secret"]
+    )
+    scopes: str = Field(default="openid profile", description="What is asked of the provider.")
+    role_claim: str = Field(default="groups", description="The ID token's claim that lists groups.")
+    roles: dict[str, Literal["admin", "clinician", "viewer"]] = Field(
+        min_length=1,
+        description="The role of each group. A person in none of them is refused.",
+        examples=[{"liver-surgeons": "clinician"}],
+    )
+    ca_file: Location | None = Field(
+        default=None, description="The site's own certificate authority.", examples=["hospital-ca.pem"]
+    )
+
+    _read_client_secret = from_file("client_secret")
+
+    @model_validator(mode="after")
+    def _is_private(self) -> Self:
+        if self.issuer.scheme != "https" and not is_loopback(self.issuer.host or ""):
+            raise ValueError("an issuer on another machine must use https")
+        return self
+
+
+class Console(Section):
+    """The web console, its API, and the probes for monitoring."""
+
+    host: str = Field(default="127.0.0.1", description="The address to listen on. Others need TLS.")
+    port: Port = Field(default=8080, description="The port to listen on.")
+    public_url: HttpUrl | None = Field(
+        default=None,
+        description="As browsers reach it, if by another name.",
+        examples=["https://hepacs.hospital.example"],
+    )
+    tls_certificate: Location | None = Field(
+        default=None, description="In PEM, with its chain.", examples=["console.pem"]
+    )
+    tls_key: Location | None = Field(
+        default=None, description="Unless it is in the certificate's file.", examples=["console.key"]
+    )
+    tls_proxy: list[IPvAnyNetwork] = Field(default=[], description="Where a proxy that ends TLS calls from.")
+    idle_minutes: float = Field(default=30, gt=0, description="An unused session ends after this.")
+    session_hours: float = Field(default=12, gt=0, le=24 * 365, description="Any session ends after this.")
+    viewer_url: str = Field(
+        default="",
+        description="The site's viewer, with {study_instance_uid}, {accession_number} or {patient_id}.",
+    )
+    max_upload_mb: int = Field(default=2048, ge=1, description="All the files of one upload, as sent.")
+    max_unpacked_mb: int = Field(default=4096, ge=1, description="The same, once unpacked.")
+    oidc: Oidc | None = None
+
+    @model_validator(mode="after")
+    def _is_private(self) -> Self:
+        if not (is_loopback(self.host) or self.is_secure):
+            raise ValueError("a host that other machines can reach needs tls_certificate or tls_proxy")
+        if self.tls_key and not self.tls_certificate:
+            raise ValueError("tls_key needs tls_certificate")
+        if self.public_url and self.public_url.path != "/":
+            raise ValueError("public_url must have no path: give the console a host name or port of its own")
+        return self
+
+    @property
+    def is_secure(self) -> bool:
+        return bool(self.tls_certificate or self.tls_proxy)
+
+    @property
+    def url(self) -> str:
+        host = {"0.0.0.0": "localhost", "::": "localhost"}.get(self.host, self.host)
+        own = f"http{'s' * bool(self.tls_certificate)}://{f'[{host}]' if ':' in host else host}:{self.port}"
+        return str(self.public_url or own).rstrip("/")

@@ -1,0 +1,254 @@
+"""Checks of an installation. None changes it, and each imports its own libraries, so one can fail alone."""
+
+import os
+import shutil
+import socket
+import ssl
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal, get_args
+
+from filelock import FileLock, Timeout
+from sqlalchemy import select
+
+from hepacs.errors import HepacsError
+from hepacs.logs import describe
+from hepacs.registry import Registry
+from hepacs.settings import Peer, Queue, Settings, is_loopback
+from hepacs.store.database import Database, newest_revision
+from hepacs.store.heartbeats import Heartbeat
+
+
+@dataclass(frozen=True)
+class Outcome:
+    check: str
+    state: Literal["ok", "note", "fault"]
+    found: str
+    remedy: str = ""
+
+
+class _Note(HepacsError):
+    """hepacs works like this, but perhaps not as was meant."""
+
+
+@dataclass(frozen=True)
+class _Check:
+    name: str
+    look: Callable[[Settings], str]
+    """Says what it found, or raises what is wrong."""
+    remedy: str
+
+
+def examine(settings: Settings) -> Iterator[Outcome]:
+    for check in _checks(settings):
+        try:
+            yield Outcome(check.name, "ok", check.look(settings))
+        except _Note as note:
+            yield Outcome(check.name, "note", str(note))
+        except (HepacsError, OSError) as error:
+            yield Outcome(check.name, "fault", describe(error), check.remedy)
+        except ImportError as error:
+            extra = "[postgres]" if error.name == "psycopg" else ""
+            remedy = f'In the hepacs folder, run: pip install ".{extra}"'
+            yield Outcome(check.name, "fault", f"A library does not load: {error}", remedy)
+
+
+def _checks(settings: Settings) -> Iterator[_Check]:
+    yield _Check("settings", _settings, "Set listener.host to this machine's address, or to 0.0.0.0.")
+    yield _Check("spool", _spool, "Give data_dir room, and an owner who is the user that runs hepacs.")
+    yield _Check("database", _database, "Check database_url, its password, and that its server runs.")
+    yield _Check("broker", _broker, "Check broker_url, its password, and that Redis runs.")
+    yield _Check("service", _service, "Stop what uses the port, or change that section's host or port.")
+    if settings.tls or settings.console.tls_certificate:
+        yield _Check("certificates", _certificates, "Check the paths, and that hepacs's user may read them.")
+    yield _Check("models", _models, "Run `hepacs models rollback`; for a shipped one, install hepacs again.")
+    if "gpu" in settings.worker.queues:
+        remedy = (
+            'A GPU needs NVIDIA\'s driver and the `cuda` extra. To do without, set worker.device = "cpu".'
+        )
+        yield _Check("device", _device, remedy)
+    if settings.worker.radiomics_engine == "pyradiomics":
+        yield _Check("radiomics", _pyradiomics, 'Or set worker.radiomics_engine = "hepacs".')
+    own = settings.listener.ae_title
+    for peer in settings.peers:
+        remedy = f"Check its address and title, the firewall, and that it knows {own} at this address."
+        yield _Check(f"peer {peer.ae_title}", partial(_peer, peer), remedy)
+    if settings.hl7.send_to:
+        yield _Check("HL7 receiver", _hl7, "Check hl7.send_to and the firewall.")
+    if settings.fhir:
+        yield _Check("FHIR server", _fhir, "Check fhir.url, the credentials and fhir.ca_file.")
+
+
+def _settings(settings: Settings) -> str:
+    if not settings.peers:
+        raise _Note("There are no [[peers]], so every sender is rejected. Add your PACS.")
+    is_local = [is_loopback(peer.host) or bool(peer.sends_from) for peer in settings.peers if peer.host]
+    if is_loopback(settings.listener.host) and is_local and not any(is_local):
+        raise HepacsError("The listener takes only this machine, and every peer is on another.")
+    if settings.shadow:
+        raise _Note("Shadow mode is on, so nothing is sent. Remove `shadow` to go live.")
+    if not any(peer.deliver for peer in settings.peers):
+        raise _Note("No peer gets results. Set deliver = true for one that should.")
+    return "Valid."
+
+
+def _spool(settings: Settings) -> str:
+    folder = next(each for each in (settings.data_dir, *settings.data_dir.parents) if each.exists())
+    try:
+        with tempfile.TemporaryDirectory(prefix=".doctor-", dir=folder) as trial:
+            Path(trial, "image").touch()
+            os.link(Path(trial, "image"), Path(trial, "kept"))  # as the listener does
+    except OSError as error:
+        raise HepacsError(f"Files and hard links cannot be made in {folder}: {describe(error)}.") from None
+    free_mb, least_mb = shutil.disk_usage(folder).free / 2**20, settings.listener.min_free_disk_mb
+    if free_mb < least_mb:
+        raise HepacsError(f"{folder} has under {least_mb} MB free, so images are refused.")
+    if folder == settings.data_dir and folder.stat().st_mode & 0o007:
+        raise _Note(f"Every user of this machine may read patients' images. Run: chmod o= {folder}")
+    return f"{settings.data_dir} can be written, and has {free_mb / 1024:.0f} GB free."
+
+
+def _database(settings: Settings) -> str:
+    database, newest = Database(settings, as_found=True), newest_revision()
+    kind, revision = "SQLite" if database.file else "PostgreSQL", database.revision()
+    if revision is None and any(settings.spool_dir.glob("*/*")):
+        raise HepacsError(
+            f"The {kind} database is empty although the spool is not, so it may be the wrong one."
+        )
+    if revision is None:
+        return f"{kind}, still empty. Its tables are made at the first start."
+    if revision > newest:
+        raise HepacsError("It was written by a newer hepacs. Install that, or restore an earlier backup.")
+    if revision < newest:
+        raise _Note(f"It is at revision {revision}, not {newest}. Make a backup, then run: hepacs db upgrade")
+    return f"{kind}, at revision {revision}."
+
+
+def _broker(settings: Settings) -> str:
+    if not settings.broker_url:
+        return "Embedded: `hepacs serve` runs the worker."
+    from kombu.exceptions import KombuError
+
+    from hepacs_workers.queue.doorbell import celery_app
+
+    try:
+        with celery_app(settings).connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+    except (KombuError, ValueError) as error:
+        # An error in parsing the URL quotes a part of it, which may be of the password.
+        cause = error if isinstance(error, KombuError) else "the URL is malformed"
+        raise HepacsError(f"Redis cannot be used: {cause}") from None
+    return "Redis answers."
+
+
+def _service(settings: Settings) -> str:
+    if _is_serving(settings):
+        return f"It runs, and {_workers(settings)}."
+    addresses = {
+        "listener": (settings.listener.host, settings.listener.port),
+        "console": (settings.console.host, settings.console.port),
+        "tls": (settings.listener.host, settings.tls and settings.tls.port),
+        "hl7": (settings.hl7.host, settings.hl7.port),
+    }
+    with ExitStack() as held:
+        for section, (host, port) in addresses.items():
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            try:
+                if port:
+                    held.enter_context(socket.create_server((host, port), family=family))
+            except OSError as error:
+                raise HepacsError(f"[{section}] cannot listen on {host}:{port}: {describe(error)}.") from None
+    return "It is not running, and its ports are free."
+
+
+def _is_serving(settings: Settings) -> bool:
+    if not settings.service_lock.exists():
+        return False
+    try:
+        with FileLock(settings.service_lock, timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def _workers(settings: Settings) -> str:
+    with Database(settings, as_found=True).read() as session:
+        alive = [each for each in session.scalars(select(Heartbeat)) if each.is_alive]
+    for queue in get_args(Queue):
+        if not any(queue in each.queues.split(",") for each in alive):
+            raise _Note(f"It runs, but no worker serves the {queue} queue. Start one, or read its log.")
+    return f"workers segment on {', '.join(sorted({each.device for each in alive if each.device}))}"
+
+
+def _certificates(settings: Settings) -> str:
+    from hepacs_service.tls import listening_context
+
+    if settings.tls:
+        listening_context(settings.tls)
+    if certificate := settings.console.tls_certificate:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, settings.console.tls_key, "")
+        except OSError:
+            raise HepacsError("console.tls_certificate and tls_key are no readable pair in PEM.") from None
+    return "Each loads with its key. Their dates and names are not checked."
+
+
+def _models(settings: Settings) -> str:
+    from hepacs_workers.fitness import check_fitness
+
+    bundles = Registry(settings.models_dir).active()
+    for bundle in bundles:
+        check_fitness(bundle)
+    return f"All {len(bundles)} bundles in use are intact and load."
+
+
+def _device(settings: Settings) -> str:
+    from hepacs_workers.segmentation.engines import has_nvidia_driver
+    from hepacs_workers.tools import Tools
+
+    segmenter = Tools(settings).segmenter
+    if settings.worker.device == "auto" and segmenter.device == "cpu" and has_nvidia_driver():
+        raise _Note('There is a GPU, but it is not used. Set worker.device = "cuda" to be told why.')
+    return f"A worker here segments on {segmenter.device}, with {segmenter.engine.name}."
+
+
+def _pyradiomics(settings: Settings) -> str:
+    from hepacs_workers.radiomics.pyradiomics_engine import INSTALL
+
+    try:
+        import radiomics
+    except ImportError:
+        raise HepacsError(f"PyRadiomics does not load. On Python 3.11, run: {INSTALL}") from None
+    return f"PyRadiomics {radiomics.__version__}."
+
+
+def _peer(peer: Peer, settings: Settings) -> str:
+    from hepacs_service.calling import echo
+
+    try:
+        echo(settings, peer)
+    except HepacsError as error:
+        if peer.deliver:
+            raise
+        raise _Note(f"{error} That does no harm if it only sends.") from None
+    return "It answers."
+
+
+def _hl7(settings: Settings) -> str:
+    assert settings.hl7.send_to
+    socket.create_connection((settings.hl7.send_to.host, settings.hl7.send_to.port), timeout=10).close()
+    return "It takes a connection. No message was sent."
+
+
+def _fhir(settings: Settings) -> str:
+    from hepacs.identity import DEVICE_UID
+    from hepacs_service.fhir.client import Client, token
+
+    assert settings.fhir
+    with Client(settings.fhir) as client:  # no patient has that ID
+        next(client.search("Patient", identifier=token(settings.fhir.identifier_system, DEVICE_UID)), None)
+    return "It answers a search."

@@ -1,0 +1,45 @@
+"""Make a stored result again, and compare."""
+
+from dataclasses import asdict, astuple
+from typing import Annotated
+
+import typer
+
+from hepacs.logs import silence_libraries
+from hepacs.options import ConfigOption, JsonOption
+from hepacs.settings import load_settings
+from hepacs.store.database import Database
+from hepacs.terminal import print_json, print_table
+from hepacs_workers.queue.reproduction import reproduce as make_again
+
+app = typer.Typer()
+_MOST_SHOWN = 30
+
+
+@app.command()
+def reproduce(
+    job_id: Annotated[int, typer.Argument(metavar="ID", help="As `hepacs jobs list` shows it.")],
+    version: Annotated[int | None, typer.Option(min=1, help="Default: the latest report.")] = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Analyse a job's images again, with the clinical data, models and settings of that time, and compare.
+
+    Nothing is stored or sent. Exit status: 0 the same, 1 different, 2 it cannot be made again.
+
+    Example: hepacs reproduce 12 --version 1
+    """
+    silence_libraries()
+    settings = load_settings(config)
+    found = make_again(settings, Database(settings), job_id, version)
+    name = f"Job {job_id}, version {found.version}, made by hepacs {found.made_by}"
+    if as_json:
+        print_json({"same": found.is_same} | asdict(found))
+    elif found.is_same:
+        print(f"{name}: the mask and all {found.values} values came out the same.")
+    else:
+        print(f"{name}: {found.differing_voxels} voxels and {len(found.differences)} values differ.\n")
+        print_table(("Value", "Stored", "Now"), map(astuple, found.differences[:_MOST_SHOWN]))
+        if len(found.differences) > _MOST_SHOWN:
+            print("--json lists the others.")
+    raise typer.Exit(0 if found.is_same else 1)
