@@ -57,7 +57,7 @@ class History(Generic[Content]):
         """The first operation, with what followed. Raises LeftOut."""
         if self.scans and not self.scans[0].patient.patient_id:
             raise LeftOut("the scan has no patient ID")
-        if not self.observations:
+        if self.scans and not self.observations:
             raise LeftOut("no clinical data has the scan's patient ID")
         follow_up = follow_up_of(self.observations)
         day, treated = _day(follow_up, "operation_date"), _day(follow_up, "treatment_date")

@@ -54,7 +54,7 @@ def write_past(folder: Path, count: int, seed: int, track: Callable[[Sequence[in
     """`past/` and `past.csv` to train on; `new/` and `new.csv` for typical patients who are yet to come."""
     random = np.random.default_rng([seed, 2])
     size, brightness, afp = random.uniform(-1, 1, (3, count)) * np.sqrt(3)
-    outcomes = generated_outcomes(1.6 * size, 1.2 * brightness + 0.7 * afp, seed)
+    outcomes = generated_outcomes(1.6 * size, 1.7 * brightness + 0.9 * afp, seed)
     past, new = [], []
     for row in track(range(count)):
         date = _FIRST_SCAN + dt.timedelta(int(random.integers(1500)))

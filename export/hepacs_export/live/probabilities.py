@@ -80,10 +80,9 @@ def assess_survival(patients: Sequence[Issued]) -> Iterator[Assessed]:
 
 def assess_decision(patients: Sequence[Issued]) -> Iterator[Assessed]:
     said = [
-        _Said(probability, _model(patient.said, DECISION), patient)
+        _Said(chance, _model(patient.said, DECISION), patient)
         for patient in patients
-        if patient.resection.outcome.operation
-        and (probability := _probability_of_ar(patient.said)) is not None
+        if patient.resection.outcome.operation and (chance := _probability_of_ar(patient.said)) is not None
     ]
     for model, group in _by_model(said):
         labels = Labels.certain([each.patient.resection.outcome.operation == "AR" for each in group])
