@@ -77,6 +77,9 @@ def retry(
             raise InputError(f"Job {job_id} has no such series. `hepacs jobs show {job_id}` lists them.")
         decisions |= {"series_instance_uid": series, "part": part}
         job.chosen = None
+        # A SEG names its series, but a mask that came as a file would pass for any phase on that grid.
+        for mask in instances(session, job, Role.MASK):
+            mask.role = Role.MASK if mask.sop_instance_uid else Role.DISMISSED
     if offered_mask:
         _settle_masks(session, job, offered_mask)
     if keep_first:

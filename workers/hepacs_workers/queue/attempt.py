@@ -25,6 +25,7 @@ from hepacs_workers.queue import completion
 from hepacs_workers.queue.inputs import Inputs, read_inputs
 from hepacs_workers.queue.job_tools import HandOver, JobTools, Overtaken
 from hepacs_workers.queue.kept import RESULT_MASK, Kept, digest
+from hepacs_workers.queue.recipe import keep_recipe
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +129,7 @@ class Attempt:
             )
         if is_new:
             with self._tools.stage("write"):
-                self._write(analysis, inputs.training_case)
+                self._write(analysis, inputs)
         with self._released() as (session, job):
             protected = job and job.current and (job.current.signed_at or job.current.retracted_at)
             is_published = job is not None and is_new and (by_person or not protected)
@@ -140,7 +141,7 @@ class Attempt:
                 job.chosen = chosen.model_dump(mode="json") if chosen else None
                 job.review = job.review | {"replaces_result": None}
                 if is_new and not is_published:
-                    leases.settle(job, JobStatus.NEEDS_REVIEW, _PROTECTED)
+                    leases.settle(job, JobStatus.NEEDS_REVIEW, f"{result.reason or ''} {_PROTECTED}".strip())
                 elif result.status is Status.DONE and jobs.instances(session, job, Role.OFFERED_MASK):
                     leases.settle(job, JobStatus.NEEDS_REVIEW, _OFFERED_MASK)
                 else:
@@ -148,13 +149,14 @@ class Attempt:
         if not is_published:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _write(self, analysis: Analysis, training_case: str) -> None:
+    def _write(self, analysis: Analysis, inputs: Inputs) -> None:
         write_files(analysis.result, analysis, self._folder)
         if analysis.scan:
             Kept(self._folder).keep_segmentation(RESULT_MASK, analysis.scan.segmentation)
+        keep_recipe(analysis, inputs.request, self._tools, self._folder)
         sync_tree(self._folder)
         sync(self._folder.parent.parent)
-        keep_for_training(analysis, self._settings.corrections_dir, training_case)
+        keep_for_training(analysis, self._settings.corrections_dir, inputs.training_case)
 
     def _end(self, status: JobStatus, reason: str | None, due_at: dt.datetime | None = None) -> None:
         with self._released() as (_, job):

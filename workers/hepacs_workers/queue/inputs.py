@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from hepacs.clinical.header import identity_of, with_header
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.errors import InputError
+from hepacs.result import Result, SeriesVerdict
 from hepacs.settings import Settings
 from hepacs.store import jobs, results
 from hepacs.store.clinical import stored_record
@@ -48,7 +49,7 @@ def read_inputs(session: Session, job: Job, settings: Settings, database: Databa
             window, issuer = settings.clinical.window_days, settings.clinical.local_issuer
             return with_header(stored_record(reading, identity_of(header), scan_date, window, issuer), header)
 
-    named = chosen or review
+    named = chosen or (review if review.series_instance_uid else _corrected_series(job, masks) or review)
     request = Request(
         files,
         clinical,
@@ -60,6 +61,13 @@ def read_inputs(session: Session, job: Job, settings: Settings, database: Databa
     )
     conflict = next((each.problem for each in jobs.instances(session, job, Role.CONFLICT)), None)
     return Inputs(request, review, chosen, conflict, results.next_version(job), _training_case(session, job))
+
+
+def _corrected_series(job: Job, masks: list[Path]) -> SeriesVerdict | None:
+    """A person's mask stays on its series, even if a better phase with the same grid comes later."""
+    if not (masks and job.current):
+        return None
+    return next((each for each in Result.model_validate(job.current.document).series if each.chosen), None)
 
 
 def _check_not_cleared(job: Job, review: Review, images: list[Instance]) -> None:
