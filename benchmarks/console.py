@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 from sqlalchemy import text
 
 from hepacs.result import Features, Result, Status
@@ -101,6 +102,12 @@ def pages(jobs):
     yield "Worklist", "/", "/api/v1/worklist"
 
 
+def cpu_seconds(server):
+    """Of this process and of the database's, which a busy machine distorts less than it does the clock."""
+    database = psutil.Process(server.process.pid)
+    return time.process_time(), sum(sum(each.cpu_times()[:4]) for each in (database, *database.children()))
+
+
 def main(jobs):
     with tempfile.TemporaryDirectory() as folder, postgres() as server:
         site = Site(Path(folder), database_url=server.new_database())
@@ -112,10 +119,17 @@ def main(jobs):
             for name, path, call in pages(jobs):
                 shown = [job["id"] for job in sessions[0].get(call).raise_for_status().json()["jobs"]]
                 give_real_size(site.database, shown)
-                answers = [session.get(path).raise_for_status() for session in sessions][1:]
+                sessions[0].get(path).raise_for_status()
+                before = cpu_seconds(server)
+                answers = [session.get(path).raise_for_status() for session in sessions[1:]]
+                ours, theirs = (
+                    (now - then) * 1000 / REPEATS
+                    for now, then in zip(cpu_seconds(server), before, strict=True)
+                )
                 times = [answer.elapsed.total_seconds() * 1000 for answer in answers]
                 median = statistics.median(times)
                 figures = f"{median:7.0f} ms{max(times):7.0f} ms{median / LIMIT_MS:7.2f} of the limit"
+                figures += f"   (CPU: {ours:.0f} ms here, {theirs:.0f} ms in PostgreSQL)"
                 print(f"{name:38}{len(shown):3} jobs{figures}")
 
 

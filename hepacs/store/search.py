@@ -65,12 +65,17 @@ def find_jobs(session: Session, wanted: JobFilter) -> list[Job]:
     matches = select(Study.id).where(Study.id == recent.c.study_id, *of_study).scalar_subquery()
     among_recent = select(recent.c.id).where(matches.is_not(None))
     page = among_recent.order_by(recent.c.created_at.desc(), recent.c.id.desc()).limit(wanted.limit)
-    if len(found := _load(session, page)) == wanted.limit:
+    found = _load(session, page)
+    if len(found) == wanted.limit or session.scalar(select(func.count()).select_from(recent)) != _RECENT_JOBS:
         return found
-    matching = select(Job.id, Job.created_at).join(Study).where(*of_job, *of_study).cte()
-    matching = matching.prefix_with("MATERIALIZED")
-    order = matching.c.created_at.desc(), matching.c.id.desc()
-    return _load(session, select(matching.c.id).order_by(*order).limit(wanted.limit))
+    if _is_postgresql(session):
+        session.execute(text("SET LOCAL jit = off"))  # compiling would take longer than the query
+    # As a join, this would be planned as a scan of all jobs.
+    arrived = select(Job.created_at).where(Job.study_id == Study.id, *of_job).scalar_subquery()
+    matching = select(Study.id, arrived.label("at")).where(*of_study).cte().prefix_with("MATERIALIZED")
+    studies = select(matching.c.id).where(matching.c.at.is_not(None))
+    studies = studies.order_by(matching.c.at.desc(), matching.c.id.desc()).limit(wanted.limit)
+    return _load(session, select(Job.id).where(Job.study_id.in_(studies)))
 
 
 def matching_jobs(session: Session, wanted: JobFilter) -> Select[Any]:
@@ -100,6 +105,10 @@ def _load(session: Session, ids: Select[Any]) -> list[Job]:
     return sorted(session.scalars(query), key=lambda job: (job.created_at, job.id), reverse=True)
 
 
+def _is_postgresql(session: Session) -> bool:
+    return session.get_bind().dialect.name == "postgresql"
+
+
 def _of_job(wanted: JobFilter) -> list[ColumnElement[bool]]:
     conditions = [Job.status == wanted.status] if wanted.status else []
     conditions += [Job.created_at >= start_of(wanted.since)] if wanted.since else []
@@ -119,9 +128,8 @@ def _of_study(session: Session, wanted: JobFilter) -> list[ColumnElement[bool]]:
     }
     conditions = [column == value for column, value in whole.items() if value]
     if wanted.q and not _job_number(wanted.q):
-        postgresql = session.get_bind().dialect.name == "postgresql"
         beginnings = [
-            _begins(column, start, postgresql)
+            _begins(column, start, _is_postgresql(session))
             for column in (Study.patient_id, Study.accession_number, Study.patient_name)
             for start in _spellings(wanted.q)
         ]

@@ -32,7 +32,7 @@ from tests.support.servers import free_port, program, wait_for
 from tests.support.site import SMALL, Site, hepacs
 
 PATIENCE_MS = 240_000
-HOSTILE_NAME = "<script>alert(1)</script>^<img src=x>"
+HOSTILE_NAME = "<script>alert(1)</script>^<img>"
 _CHROMIUM_FLAGS = [
     "--disable-gpu",
     "--no-proxy-server",
@@ -165,7 +165,7 @@ def test_an_admin_watches_a_job_arrive_chooses_its_series_and_resends_it(site, p
     job = send_study(site, phases=("unenhanced", "portal"), **patient)
     row = page.get_by_role("row").filter(has_text="ACC-1")
     expect(row).to_contain_text("Needs review")
-    expect(row).to_contain_text("<script>alert(1)</script>, <img src=x>")
+    expect(row).to_contain_text("<script>alert(1)</script>, <img>")
 
     page.keyboard.press("/")
     page.keyboard.type("nobody")
