@@ -61,17 +61,21 @@ def _load(module: str) -> Any:
     return typer.main.get_command(app)
 
 
-def main() -> None:
-    if sys.argv[1:] == ["--version"]:
-        print(f"hepacs {version('hepacs')}")
-        return
+def command_tree() -> TyperGroup:
     packages = {
         point.module: Path(next(iter(importlib.import_module(point.module).__path__)))
         for point in entry_points(group="hepacs.commands")
     }
     summary = "Liver scans in, segmentation and resection support out. Start with `hepacs demo`."
+    return _Folder("hepacs", summary, packages)
+
+
+def main() -> None:
+    if sys.argv[1:] == ["--version"]:
+        print(f"hepacs {version('hepacs')}")
+        return
     try:
-        _Folder("hepacs", summary, packages).main(prog_name="hepacs")
+        command_tree().main(prog_name="hepacs")
     except ModuleNotFoundError as error:
         extra = "postgres" if error.name == "psycopg" else "train"
         _stop(InputError(f'This needs {error.name}. In the hepacs folder, run: pip install ".[{extra}]"'))

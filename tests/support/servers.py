@@ -44,7 +44,10 @@ def is_listening(port):
 
 def program(name):
     """A system program. pynetdicom's scripts of the same names, in the virtual environment, won't do."""
-    folders = ["/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"]
+    folders = [
+        str(Path(__file__).parents[2] / ".cache/validators" / each) for each in ("bin", "node_modules/.bin")
+    ]
+    folders += ["/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"]
     path = shutil.which(name, path=os.pathsep.join(folders + glob.glob("/usr/lib/postgresql/*/bin")))  # noqa: PTH207
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
