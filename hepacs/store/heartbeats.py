@@ -32,8 +32,18 @@ class Heartbeat(Base):
 
 
 def beat(session: Session, queues: Sequence[str], device: str | None, started_at: dt.datetime) -> None:
-    name = f"{socket.gethostname()}:{os.getpid()}"
     session.execute(delete(Heartbeat).where(Heartbeat.seen_at < after(-_FORGOTTEN_SECONDS)))
     session.merge(
-        Heartbeat(name=name, queues=",".join(queues), device=device, started_at=started_at, seen_at=now())
+        Heartbeat(
+            name=_own_name(), queues=",".join(queues), device=device, started_at=started_at, seen_at=now()
+        )
     )
+
+
+def leave(session: Session) -> None:
+    """So that only a worker that died is shown as silent."""
+    session.execute(delete(Heartbeat).filter_by(name=_own_name()))
+
+
+def _own_name() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"

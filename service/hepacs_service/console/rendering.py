@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlencode
@@ -45,6 +46,11 @@ def _words(name: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def _reason(text: str | None) -> str:
+    """Without the command-line options that a page has buttons for."""
+    return re.sub(r" Retry the job with --[^.]*\.", "", text or "")
+
+
 def _markdown(text: str) -> Markup:
     """A model's card, without its title. HTML in it stays text."""
     from markdown_it import MarkdownIt
@@ -75,6 +81,7 @@ _templates = Environment(
 _templates.filters |= {"when": _when, "duration": duration, "ago": _ago, "person": _person, "words": _words}
 _templates.filters |= {
     "markdown": _markdown,
+    "reason": _reason,
     "unit": _unit,
     "axis_end": _axis_end,
     "survival": wording.survival,

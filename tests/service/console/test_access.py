@@ -6,9 +6,11 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from sqlalchemy import select, update
 
+from hepacs.result import Result, Source, Status
 from hepacs.store.accounts import Credential, Kind
 from hepacs.store.audit import AuditEvent
 from hepacs.store.base import after
+from hepacs.store.tables import Job, JobStatus
 from hepacs_service.console.app import create_app
 from hepacs_service.console.throttle import Throttle
 from tests.support.console import PASSWORD, add_job, add_user, client, console_site
@@ -39,7 +41,10 @@ LEAST_ROLE = {
         POST /api/v1/uploads/{upload}/analysis, POST /api/v1/cases/{job_id}/preview,
         POST /api/v1/cases/{job_id}/changes, POST /api/v1/cases/{job_id}/follow-up,
         POST /api/v1/cases/{job_id}/sign-off, POST /api/v1/cases/{job_id}/retract,
-        POST /api/v1/jobs/{job_id}/retry""",
+        POST /api/v1/jobs/{job_id}/retry, GET /families, POST /api/v1/families/{family}, GET /automl,
+        GET /automl/{key}, GET /automl/{key}/report, GET /api/v1/automl, POST /api/v1/automl,
+        POST /api/v1/automl/columns, GET /api/v1/automl/{key}, DELETE /api/v1/automl/{key},
+        POST /api/v1/automl/{key}/predictions""",
     "admin": """
         GET /health, GET /users, GET /audit, GET /api/v1/health, GET /api/v1/users, GET /api/v1/audit,
         GET /api/v1/jobs.csv, POST /api/v1/jobs/{job_id}/cancel, POST /api/v1/jobs/{job_id}/resend,
@@ -291,3 +296,31 @@ def test_other_scans_are_only_the_same_patients(site):
     http = client(site, "viewer")
     assert [each["id"] for each in http.get(f"/api/v1/cases/{second}").json()["other_scans"]] == [first]
     assert http.get(f"/api/v1/cases/{nameless[1]}").json()["other_scans"] == []
+
+
+@pytest.mark.parametrize("role", ["viewer", "admin"])
+def test_pages_show_a_job_in_any_state_and_offer_a_signature_only_on_a_report(site, role):
+    http = client(site, role)
+    source = Source(study_instance_uid="1", series_instance_uid="2", sop_instance_uids=[], modality="CT")
+    drawn = {"source": source, "mask_source": "model", "mask_evidence": "unvalidated"}
+    states = [(status, None) for status in JobStatus if status not in (JobStatus.DONE, JobStatus.CANCELLED)]
+    states += [
+        (JobStatus(status), Result(status=status, reason="Why.")) for status in Status if status != "done"
+    ]
+    states += [
+        (JobStatus.NEEDS_REVIEW, Result(status=Status.NEEDS_REVIEW, reason="Why.", **drawn)),
+        (JobStatus.CANCELLED, report := Result(status=Status.DONE, liver_volume_ml=1500, **drawn)),
+        (JobStatus.NEEDS_REVIEW, report),
+        (JobStatus.DONE, report),
+    ]
+    for status, result in states:
+        job_id = add_job(site, JobStatus.DONE if result else status, result=result, patient_id="", date=None)
+        with site.database.write() as session:
+            session.get(Job, job_id).status = status
+        http.get(f"/jobs/{job_id}").raise_for_status()
+        case = http.get(f"/cases/{job_id}").raise_for_status().text
+        assert ("/sign-off" in case) == (status is JobStatus.DONE and role == "admin")
+        assert role == "admin" or 'data-api="POST' not in case
+    assert "does not rule one out" in case
+    for path in ("/", "/jobs"):
+        http.get(path).raise_for_status()

@@ -20,6 +20,7 @@ from hepacs.registry import Registry
 from hepacs.store import jobs
 from hepacs.store.accounts import Credential
 from hepacs.store.base import after
+from hepacs.store.heartbeats import Heartbeat
 from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus
 from hepacs_service.demo.pacs import StandInPacs
 from hepacs_workers.images import write_mask, write_volume
@@ -56,6 +57,8 @@ def site(tmp_path_factory):
         with site.process("serve") as site.service:
             site.pacs, site.api = pacs, client(site, "admin")
             yield site
+        with site.database.read() as session:
+            assert not session.query(Heartbeat).count(), "a worker that stopped in good order is still listed"
 
 
 @pytest.fixture(scope="module")
@@ -151,9 +154,8 @@ def test_an_admin_adds_a_user_who_sets_a_password_and_signs_in_by_keyboard(site,
     page.keyboard.press("Control+A")
     page.keyboard.type("a phrase of her own\n")
     expect(page.get_by_role("heading", name="Jobs")).to_be_visible()
-    expect(page.get_by_role("navigation", name="Main").get_by_role("link")).to_have_text(
-        ["Worklist", "Jobs", "Models", "API"]
-    )
+    menu = set(page.get_by_role("navigation", name="Main").get_by_role("link").all_inner_texts())
+    assert {"Worklist", "Jobs"} <= menu and not menu & {"Upload a scan", "Health", "Users", "Audit log"}
     with site.database.write() as session:
         session.query(Credential).order_by(Credential.id.desc()).first().used_at = after(-3600)
     expect(page.get_by_role("button", name="Sign in")).to_be_visible()  # the desk was left empty
@@ -275,6 +277,9 @@ def test_a_surgeon_accepts_reads_corrects_and_signs_a_case(site, page):
     expect(afp).to_be_focused()
     expect(page.get_by_label("Expected margin", exact=True)).to_have_value("15")
     afp.fill(">1210")
+    press(page, "Sign off")
+    expect(page.get_by_role("dialog")).to_contain_text("Your changes under Review are not saved")
+    confirm(page, "Go back")
     press(page, "See the effect")
     expect(page.locator(".preview .headline")).to_have_text("Non-anatomical resection (NAR)")
     promised = page.locator(".preview ins").all_text_contents()

@@ -99,7 +99,12 @@ def run_worker(settings: Settings) -> int:
         device = _warm_up(settings)
         threading.Thread(target=_keep_beating, args=(settings, database, device), daemon=True).start()
 
+    def end_process(**_: Any) -> None:
+        with suppress(DatabaseUnavailable), database.write() as session:
+            heartbeats.leave(session)
+
     signals.worker_process_init.connect(start_process)
+    signals.worker_process_shutdown.connect(end_process)
     signals.setup_logging.connect(lambda **_: None, weak=False)
     worker = app.Worker(
         queues=settings.worker.queues,

@@ -18,7 +18,8 @@ _NIFTI_MARKS = ((344, b"n+1\0"), (4, b"n+2\0"))
 
 def unpack(folder: Path, settings: Settings) -> list[Path]:
     """Every file, with NIfTI ones named as such. No name from an archive reaches the disk."""
-    limit_mb, files, size = settings.console.max_unpacked_mb, [], 0
+    files: list[Path] = []
+    limit_mb, size = settings.console.max_unpacked_mb, 0
 
     def count(more_bytes: int, more_files: int = 0) -> None:
         nonlocal size

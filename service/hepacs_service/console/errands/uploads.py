@@ -8,11 +8,12 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pydicom
 from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
+from pydicom.uid import UID, CTImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from pydicom.valuerep import DSfloat
 
 from hepacs.clinical.header import identity_of, scan_date_of
@@ -86,7 +87,7 @@ def _disown(image: Dataset, patient_id: str, uids: dict[tuple[str, str], str], f
     if facts.contrast_agent and not string(image, "ContrastBolusAgent"):
         image.ContrastBolusAgent = facts.contrast_agent
     image.file_meta = FileMetaDataset()
-    image.file_meta.TransferSyntaxUID = syntax
+    image.file_meta.TransferSyntaxUID = UID(syntax)
 
 
 def _slices(volume: Volume) -> Iterator[Dataset]:
@@ -95,7 +96,7 @@ def _slices(volume: Volume) -> Iterator[Dataset]:
     low, span = float(voxels.min()), float(voxels.max()) - float(voxels.min())
     is_exact = span < 2**16 and all((plane == np.rint(plane)).all() for plane in voxels)
     slope, intercept = _decimals([1 if is_exact or not span else span / (2**16 - 1), low])
-    shared = {
+    shared: dict[Any, Any] = {
         "SOPClassUID": CTImageStorage if volume.modality == "CT" else MRImageStorage,
         "Modality": volume.modality,
         "ImageType": ["ORIGINAL", "SECONDARY", "AXIAL" if volume.modality == "CT" else "OTHER"],

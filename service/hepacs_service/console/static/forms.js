@@ -2,6 +2,7 @@
 //
 //   name="a.b"          nests; an empty control, or a radio button left as it was, is not sent
 //   data-confirm="..."  asks first
+//   data-unsaved="..."  is what other forms ask first while this one has been edited
 //   data-then="/path"   is where to go afterwards; by default the page is loaded again
 //   data-answer         inside the form, shows the answer's `detail` in place instead
 //   data-html           inside the form, shows the answer's `html` in place instead
@@ -86,6 +87,16 @@ export async function attempt(form, work) {
   }
 }
 
+export function watchDrops(zone, onDrop) {
+  for (const kind of ["dragover", "dragleave", "drop"]) {
+    zone.addEventListener(kind, (event) => {
+      event.preventDefault();
+      zone.classList.toggle("over", kind === "dragover");
+    });
+  }
+  zone.addEventListener("drop", (event) => onDrop(event.dataTransfer));
+}
+
 function ask(id, texts) {
   const dialog = document.getElementById(id);
   for (const [selector, text] of Object.entries(texts)) dialog.querySelector(selector).textContent = text;
@@ -96,8 +107,10 @@ function ask(id, texts) {
 
 async function send(form, button) {
   const otherCall = button?.dataset.api;
-  if (form.dataset.confirm && !otherCall) {
-    const texts = { p: form.dataset.confirm, ".primary": button.firstChild.textContent };
+  const other = document.querySelector("[data-unsaved][data-edited]");
+  const question = [other !== form && other?.dataset.unsaved, form.dataset.confirm].filter(Boolean).join(" ");
+  if (question && !otherCall) {
+    const texts = { p: question, ".primary": button.firstChild.textContent };
     if (!(await ask("confirm", texts))) return;
   }
   const answer = await api(otherCall ?? form.dataset.api, fieldsOf(form));
