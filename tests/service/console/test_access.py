@@ -51,6 +51,7 @@ LEAST_ROLE = {
         POST /api/v1/peers/echo, POST /api/v1/models/{label}/activate, POST /api/v1/models/{label}/rollback,
         POST /api/v1/users, PATCH /api/v1/users/{name}, POST /api/v1/users/{name}/link""",
 }
+SIGN_OUT = "DELETE", "/api/v1/session"
 ROUTES = {tuple(call.split()): role for role, calls in LEAST_ROLE.items() for call in calls.split(",")}
 
 
@@ -87,7 +88,7 @@ def test_every_route_has_its_role_listed(site):
 @pytest.mark.parametrize("role", [None, *ROLES])
 def test_every_route_as_each_role(site, role):
     http, order = client(site, role), [None, *ROLES]
-    for (method, template), least in sorted(ROUTES.items(), key=lambda each: each[0][0] == "DELETE"):
+    for (method, template), least in sorted(ROUTES.items(), key=lambda each: each[0] == SIGN_OUT):
         allowed = order.index(role) >= order.index(least)
         # Who may change things is given an id that does not exist. Everybody else gets the real one.
         real = method == "GET" or not allowed
