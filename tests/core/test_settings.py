@@ -1,7 +1,12 @@
+import re
+
 import pytest
 
 from hepacs.errors import InputError
-from hepacs.settings import load_settings
+from hepacs.settings import Listener, Worker, load_settings
+from hepacs.settings.catalogue import tables
+from tests.support import settings_page
+from tests.support.shell import hepacs_here
 
 
 def load(tmp_path, text):
@@ -49,3 +54,93 @@ def test_a_secret_is_never_shown(tmp_path):
         load(tmp_path, 'databse_url = "postgresql://u:hunter2@h/d"')
     shown = str(error.value) + repr(load(tmp_path, 'database_url = "postgresql://u:hunter2@h/d"'))
     assert "hunter2" not in shown
+
+
+def test_a_setting_under_the_wrong_header_is_sent_to_its_own(tmp_path):
+    with pytest.raises(InputError, match=r"Did you mean shadow\? It has to stand above the first"):
+        load(tmp_path, "[listener]\nport = 1\nshadow = true")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("DATABSE_URL", "DATABASE_URL"),
+        ("LISTENER_PORT", "LISTENER__PORT"),
+        ("WORKERS__DEVICE", "WORKER__DEVICE"),
+    ],
+)
+def test_a_mistyped_variable_does_not_leave_the_default_in_force(tmp_path, monkeypatch, typed, meant):
+    for unrelated in ("TEST_DATA", "CONFIG", "OHIF_DIST", "SERVICE_HOST"):
+        monkeypatch.setenv(f"HEPACS_{unrelated}", "x")
+    assert load(tmp_path, "").database_url is None
+    monkeypatch.setenv(f"HEPACS_{typed}", "x")
+    with pytest.raises(InputError, match=rf"Did you mean HEPACS_{meant}\?"):
+        load(tmp_path, "")
+
+
+def test_every_secret_can_come_from_a_file_and_none_has_a_default(tmp_path, monkeypatch):
+    every = {each.path: each for table in tables() for each in table.settings}
+    for path in (path for path, each in every.items() if each.is_secret):
+        assert every[path].field.default is None
+        assert (*path[:-1], f"{path[-1]}_file") in every
+    (tmp_path / "secret").write_text("\ufeffhunter2\r\n", encoding="utf-8")
+    monkeypatch.setenv("HEPACS_BROKER_URL_FILE", str(tmp_path / "secret"))
+    settings = load(
+        tmp_path,
+        """database_url_file = "secret"
+        fhir = {url = "https://f.example", identifier_system = "s", user = "u", password_file = "secret"}
+        [console.oidc]
+        issuer = "https://i.example"
+        client_id = "c"
+        client_secret_file = "secret"
+        roles = {a = "admin"}""",
+    )
+    read = (
+        settings.database_url,
+        settings.broker_url,
+        settings.fhir.password,
+        settings.console.oidc.client_secret,
+    )
+    assert {each.get_secret_value() for each in read} == {"hunter2"}
+    assert "hunter2" not in repr(settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('database_url_file = "absent"', "database_url_file cannot be read: No such file"),
+        ('database_url_file = "empty"', "database_url_file is empty"),
+        ('database_url_file = "secret"\ndatabase_url = "x"', "not both"),
+        (
+            'fhir = {url = "http://f.example", identifier_system = "s", password_file = "secret"}',
+            "only over https",
+        ),
+    ],
+)
+def test_a_secret_s_file_that_will_not_do_is_named(tmp_path, text, message):
+    (tmp_path / "empty").write_text("\n")
+    (tmp_path / "secret").write_text("hunter2")
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, text)
+
+
+def test_init_writes_the_defaults_and_overwrites_nothing(tmp_path):
+    file = tmp_path / "etc/hepacs.toml"
+    hepacs_here("init", file)
+    written = file.read_text()
+    assert load_settings(file) == load(file.parent, "")
+    assert "was left as it is" in hepacs_here("init", file, status=2)
+    assert file.read_text() == ""
+
+    # Each line of it works once it is uncommented.
+    for secret in ("database-url", "broker-url", "password", "client-secret"):
+        (tmp_path / secret).write_text("x")
+    everything = load(tmp_path, re.sub(r"(?m)^# ", "", written))
+    assert everything.peers[0].dicomweb.password and everything.hl7.send_to.port == 2575
+    assert (everything.listener, everything.worker) == (Listener(), Worker())
+
+
+def test_the_manual_has_every_setting_as_it_is():
+    assert all(table.meaning and all(each.field.description for each in table.settings) for table in tables())
+    page = settings_page.PAGE.read_text(encoding="utf-8")
+    assert page == settings_page.filled(page), "Run: python -m tests.support.settings_page"

@@ -1,0 +1,133 @@
+"""The manual and the help say only what the code does."""
+
+import ast
+import re
+import shlex
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+import typer
+from markdown_it import MarkdownIt
+
+from hepacs.settings import load_settings
+from hepacs.shell import command_tree
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+_CALL = re.compile(r"(?:^|[\s(/])hepacs +(?=[a-z-])(.*)")
+_SERIES = {"report", "summary", "segmentation", "measurements", "decision", "notice"}  # "hepacs report"
+
+
+@cache
+def tokens(page):
+    blocks = MarkdownIt("commonmark").enable("table").parse(page.read_text(encoding="utf-8"))
+    return [each for block in blocks for each in (block, *(block.children or []))]
+
+
+@cache
+def commands():
+    """Every command and group, by its words."""
+
+    def walk(words, command):
+        yield words, command
+        for name in list(getattr(command, "commands", ())):
+            inner = command.resolve_command(typer.Context(command), [name])[1]
+            yield from walk((*words, name), inner)
+
+    return dict(walk((), command_tree()))
+
+
+def check_call(text, *, is_whole):
+    """Its words and options must exist. In a block, unlike a sentence, nothing required may be left out."""
+    words = shlex.split(re.split(r"\s(?:[|&;<#]|\d?>)|\)", text)[0], comments=True)
+    path = max((each for each in commands() if tuple(words[: len(each)]) == each), key=len)
+    command, rest = commands()[path], words[len(path) :]
+    if "--help" in rest or words == ["--version"]:
+        return
+    if hasattr(command, "commands"):
+        assert not is_whole or not words, f"hepacs {text}"
+        assert not rest or all((*path, each) in commands() for each in rest[0].split("|")), f"hepacs {text}"
+        return
+    if not is_whole:
+        known = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
+        assert set(re.findall(r"(?<![\w-])--[\w-]+", " ".join(rest))) <= known, f"hepacs {text}"
+        return
+    given, extra, _ = command.make_parser(typer.Context(command)).parse_args(rest)
+    assert not extra, f"hepacs {text}"
+    for parameter in command.params:
+        value = given.get(parameter.name)
+        assert not parameter.required or isinstance(value, str | tuple | list), f"hepacs {text}"
+        if isinstance(value, str) and parameter.type_descriptor.is_choice:
+            parameter.process_value(typer.Context(command), value)
+
+
+def test_every_command_has_help_with_an_example_that_parses():
+    leaves = {words: each for words, each in commands().items() if not hasattr(each, "commands")}
+    assert {("run",), ("jobs", "list"), ("db", "upgrade"), ("train", "resection")} <= set(leaves)
+    for words, command in leaves.items():
+        assert "Example" in command.get_help(typer.Context(command)), words
+        examples = _CALL.findall(command.help.partition("Example")[2])
+        assert any(each.startswith(" ".join(words)) for each in examples), words
+        for example in examples:
+            check_call(example, is_whole=True)
+
+
+@each_page
+def test_the_command_lines_parse(page):
+    for token in tokens(page):
+        if token.type == "fence" and token.info in ("", "sh", "bash", "console"):
+            lines = token.content.replace("\\\n", " ").splitlines()
+            if token.info == "console":
+                lines = [line for line in lines if line.startswith("$ ")]
+            for line in lines:
+                # As a user's name, it is no command.
+                line = re.sub(r"(-[ugo]|--\S+|/var/\S+) hepacs\b|(^|\s)#.*", "", line)
+                for call in _CALL.findall(line):
+                    check_call(call, is_whole=True)
+        call = _CALL.match(token.content) if token.type == "code_inline" else None
+        if call and call[1].split()[0] not in _SERIES:
+            check_call(call[1], is_whole=False)
+
+
+@each_page
+def test_the_toml_blocks_load_as_settings(page, tmp_path):
+    for block in (each.content for each in tokens(page) if each.type == "fence" and each.info == "toml"):
+        for name in re.findall(r'(?:url|password|secret)_file = "(.*?)"', block):
+            (tmp_path / "secret").write_text("x")
+            block = block.replace(f'"{name}"', '"secret"')
+        (tmp_path / "hepacs.toml").write_text(block, encoding="utf-8")
+        load_settings(tmp_path / "hepacs.toml")
+
+
+def anchors(page):
+    found = tokens(page)
+    titles = (found[place + 1].content for place, each in enumerate(found) if each.type == "heading_open")
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@each_page
+def test_the_links_resolve(page):
+    broken = []
+    for token in tokens(page):
+        link = unquote(token.attrs.get("href") or token.attrs.get("src") or "")
+        if link and ":" not in link:
+            name, _, anchor = link.partition("#")
+            target = (page.parent / name).resolve() if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(link)
+    assert not broken
+
+
+def test_each_hazard_names_tests_that_exist():
+    page = (ROOT / "docs/intended-use.md").read_text(encoding="utf-8")
+    rows = re.findall(r"(?m)^\| .*", page.partition("## Hazards")[2].partition("\n## ")[0])[2:]
+    assert rows
+    for row in rows:
+        named = re.findall(r"\[(test_\w+)\]\(\.\./(.*?)\)", row)
+        assert named, row
+        for name, file in named:
+            module = ast.parse((ROOT / file).read_text(encoding="utf-8"))
+            assert name in {each.name for each in module.body if isinstance(each, ast.FunctionDef)}, row
