@@ -1,7 +1,9 @@
 """Works off the outbox. Each destination has its own courier, so that a dead one delays no other."""
 
 import logging
+import multiprocessing
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from sqlalchemy.orm import Session, aliased
 
 from hepacs.durable import sync
 from hepacs.errors import HepacsError
-from hepacs.logs import describe
+from hepacs.logs import describe, silence_libraries
 from hepacs.settings import Settings
 from hepacs.store import outbox
 from hepacs.store.base import after, now
@@ -111,12 +113,11 @@ class Courier:
             if not files:  # all that was on its way at the retraction was then refused
                 note.status = DeliveryStatus.CANCELLED
                 return False
-        # Seldom needed, and slow to import.
-        from hepacs_workers.reports import write_rejection_note
-
         paths = [self._settings.data_dir / file for file in sorted(files)]
         draft = item.file.with_suffix(".draft")
-        write_rejection_note([pydicom.dcmread(path, stop_before_pixels=True) for path in paths], draft)
+        # The report writers' libraries would stay in the listener's process, and double its memory.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+            apart.submit(_write_note, paths, draft).result()
         sync(draft)
         draft.rename(item.file)
         sync(item.file.parent)
@@ -186,6 +187,13 @@ class Courier:
             for delivery in session.scalars(due.with_for_update(skip_locked=True)):
                 delivery.attempts += 1
                 delivery.error, delivery.due_at = cause, after(_backoff(delivery.attempts))
+
+
+def _write_note(paths: list[Path], target: Path) -> None:
+    from hepacs_workers.reports import write_rejection_note
+
+    silence_libraries()
+    write_rejection_note([pydicom.dcmread(path, stop_before_pixels=True) for path in paths], target)
 
 
 def _locked(session: Session, item: Item) -> Delivery | None:
