@@ -1,0 +1,114 @@
+"""The service as its own processes, between real servers."""
+
+import json
+import shutil
+import subprocess
+
+import psutil
+import pytest
+from redis import Redis as Broker
+
+from hepacs_workers.dicom.instances import files_in
+from tests.support.reports import dciodvfy_errors
+from tests.support.servers import Orthanc, Redis, free_port, program, wait_for
+from tests.support.site import Site, hepacs
+
+EVERY_OUTPUT = ["DOC", "OT", "SEG", "SR", "SR"]
+
+
+def returned(orthanc, study):
+    """The modalities that the study holds besides its images."""
+    modalities = (series["MainDicomTags"]["Modality"] for series in orthanc.series(study))
+    return sorted(modality for modality in modalities if modality not in ("CT", "MR"))
+
+
+@pytest.fixture
+def with_orthanc(tmp_path):
+    servers = []
+
+    def start(**settings):
+        port = free_port()
+        servers.append(orthanc := Orthanc(tmp_path / "orthanc", port).start())
+        return orthanc, Site(tmp_path / "site", orthanc.dicom_port, listener={"port": port}, **settings)
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+def assert_names_nobody(site, *identifiers):
+    logs = "".join(log.read_text() for log in site.config.parent.glob("*.log"))
+    assert "Job 1: done" in logs
+    assert not [each for each in (*identifiers, "Traceback") if each in logs]
+
+
+def test_embedded_from_orthanc_to_orthanc_on_the_real_two_phase_ct(with_orthanc, real_series):
+    orthanc, site = with_orthanc(
+        peer={"arterial_only": False}, intake={"quiet_seconds": 1, "patience_seconds": 300}
+    )
+    study = orthanc.upload(files_in(real_series("hcc_ct")))
+    with site.process("serve") as service:
+        orthanc.send(study)
+        job = site.delivered()
+        assert service.stop() == 0
+    assert job["status"] == "done", job["reason"]
+    assert returned(orthanc, study) == EVERY_OUTPUT
+    result = site.result()
+    assert [each.part for each in result.series if each.chosen] == ["acquisition 2"]
+    assert len(result.source.sop_instance_uids) == 75 and result.lesions[0].long_axis_mm > 50
+    for file in (site.settings.data_dir / job["versions"][0]["folder"]).glob("*.dcm"):
+        assert dciodvfy_errors(file) == []
+    assert_names_nobody(site, job["patient_id"], job["study_instance_uid"])
+
+
+def test_on_postgresql_and_redis_from_an_arterial_only_orthanc_on_the_real_mr(
+    with_orthanc, real_series, postgres_server, tmp_path
+):
+    with Redis(tmp_path / "redis") as redis:
+        urls = {"database_url": postgres_server.new_database(), "broker_url": redis.url}
+        orthanc, site = with_orthanc(intake={"quiet_seconds": 300, "patience_seconds": 300}, **urls)
+        study = orthanc.upload(files_in(real_series("delayed_mr")))
+        with site.process("serve") as service:
+            orthanc.send(study)
+            messages = wait_for(lambda: Broker.from_url(redis.url).lrange("gpu", 0, -1), "the doorbell")
+            assert not psutil.Process(service.process.pid).children()
+            with site.process("worker"):
+                job = site.delivered()
+    assert job["status"] == "done", job["reason"]
+    assert returned(orthanc, study) == EVERY_OUTPUT
+    assert site.result().mask_evidence == "unvalidated"
+    assert {json.loads(message)["headers"]["argsrepr"] for message in messages} <= {"()", None}
+    assert_names_nobody(site, job["patient_id"], job["study_instance_uid"])
+
+
+def test_dcmtk_as_the_sender_and_a_worker_that_is_killed(with_orthanc, study):
+    orthanc, site = with_orthanc(worker={"lease_seconds": 5})
+    with site.process("serve") as service:
+        assert "Another `hepacs serve`" in hepacs("serve", "--config", site.config, status=1).stderr
+        wait_for(psutil.Process(service.process.pid).children, "the worker")[0].kill()
+        command = [program("storescu"), "-aet", "PACS", "-aec", "HEPACS", "127.0.0.1", str(site.port), *study]
+        subprocess.run(command, check=True)
+        assert site.delivered()["status"] == "done"
+        family = psutil.Process(service.process.pid).children(recursive=True)
+        service.kill()
+        wait_for(
+            lambda: not any(each.is_running() and each.status() != "zombie" for each in family), "no orphans"
+        )
+    assert returned(orthanc, orthanc.http.get("/studies").json()[0]) == EVERY_OUTPUT
+
+
+@pytest.mark.skipif(
+    shutil.which("nvidia-smi") is not None and subprocess.run("nvidia-smi").returncode == 0,
+    reason="a GPU works here",
+)
+def test_a_gpu_that_was_asked_for_and_is_missing_stops_the_service_with_the_reason(tmp_path):
+    site = Site(tmp_path, worker={"device": "cuda"})
+    assert "GPU" in hepacs("serve", "--config", site.config, status=1).stderr
+
+
+def test_the_demo_shows_a_result_and_keeps_away_from_a_real_site(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEPACS_DATA_DIR", str(tmp_path / "real"))
+    shown = hepacs("demo", "--once", cwd=tmp_path).stdout
+    assert "If this lesion is HCC" in shown and "PACS received SEG" in shown
+    assert json.loads((tmp_path / "hepacs-demo/result.json").read_bytes())["source"]["generated"]
+    assert (tmp_path / "hepacs-demo/overlay.png").stat().st_size and not (tmp_path / "real").exists()
