@@ -39,6 +39,7 @@ def console_running(settings: Settings, database: Database) -> Iterator[None]:
         proxy_headers=False,  # the guard has to see the real caller first
         server_header=False,
         limit_concurrency=_MOST_CONNECTIONS,
+        timeout_keep_alive=75,  # longer than clients and proxies reuse a connection, or a request can be cut
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     try:

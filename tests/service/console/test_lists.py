@@ -1,4 +1,4 @@
-"""Search, the worklist, the SQL views, the export and the figures on health, on both databases."""
+"""Search, the worklist, the SQL views, the export, entries and the figures on health, on both databases."""
 
 import csv
 import datetime as dt
@@ -11,10 +11,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text
 
+from hepacs.clinical.identity import PatientIdentity
 from hepacs.result import Diameter, Lesion, Result, SeriesVerdict, Status
 from hepacs.store import heartbeats, search
 from hepacs.store.base import after, now
 from hepacs.store.tables import Job, JobStatus
+from hepacs_service.console.entries import enter, undone
 from hepacs_service.console.sections import jobs as jobs_section
 from tests.support.console import add_job, add_user, client, console_site
 from tests.support.results import EVERYTHING
@@ -194,3 +196,29 @@ def test_readiness_and_metrics_follow_the_workers_and_the_queue(site):
     with site.database.write() as session:
         session.query(heartbeats.Heartbeat).one().seen_at = after(-60)
     assert "No worker" in problems() and metrics()["hepacs_workers", "gpu"] == 0
+
+
+def test_values_are_saved_all_or_none_and_can_be_withdrawn(site):
+    case = f"/api/v1/cases/{add_job(site, date=dt.date(2025, 3, 10))}"
+    seen = {"result_id": site.http.get(case).json()["shown"]["id"]}
+
+    def change(**changes):
+        faults = set(site.http.post(f"{case}/changes", json=seen | changes).json().get("fields", ()))
+        return faults or {name: each["value"] for name, each in site.http.get(case).json()["values"].items()}
+
+    assert change(values={"afp": 9, "albumin": "lots", "afpp": 1}) == {"values.albumin", "values.afpp"}
+    assert change(values={"afp": 9}, date="2999-01-01") == {"date"}
+    assert change(valeus={"afp": 9}) == {"valeus"}
+    assert change() == {}
+    entered = {"albumin": "4.1 g/dL", "capsule": True, "cirrhosis": False}
+    assert change(values=entered, date="2025-03-02") == {"albumin": 41, "capsule": True, "cirrhosis": False}
+    assert change(values=dict.fromkeys(entered) | {"afp": 9}) == {"afp": 9}
+
+    # An upload's values are tried out before its files are looked at, and leave no trace.
+    upload = site.http.post("/api/v1/uploads").json()["upload"]
+    refused = site.http.post(f"/api/v1/uploads/{upload}/analysis", json={"values": {"age": 300}})
+    assert set(refused.json()["fields"]) == {"values.age"}
+    with site.database.write() as session, undone(session):
+        enter(session, PatientIdentity("TRIAL"), {"hcc": True}, "Li Chen")
+    with site.database.read() as session:
+        assert session.scalars(text("SELECT patient_id FROM patients")).all() == ["P1"]

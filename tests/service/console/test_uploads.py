@@ -1,6 +1,7 @@
 import gzip
 import io
 import os
+import shutil
 import zipfile
 
 import numpy as np
@@ -12,7 +13,7 @@ from hepacs.settings import Settings
 from hepacs_service.console.errands import unpacking, uploads
 from hepacs_service.console.helper import Helper, Site
 from hepacs_service.console.uploading import ScanFacts
-from hepacs_workers.dicom.instances import read_instances
+from hepacs_workers.dicom.instances import files_in, read_instances
 from hepacs_workers.dicom.pixels import load_volume
 from hepacs_workers.dicom.stacks import find_stacks
 from hepacs_workers.images import write_volume
@@ -110,6 +111,20 @@ def test_each_voxel_of_a_nifti_keeps_its_value_and_its_place(
     there = np.linalg.solve(read.geometry.affine, affine @ places)[2::-1]
     assert read.modality == modality and np.abs(there - np.rint(there)).max() < 1e-3
     assert np.abs(read.voxels[tuple(np.rint(there).astype(int))] - voxels.ravel()).max() <= tolerance
+
+
+def test_a_real_series_is_the_same_volume_after_its_upload(real_series, tmp_path):
+    original = real_series("sparse_ct")
+    (folder := tmp_path / "upload").mkdir()
+    shutil.make_archive(folder / "scan", "zip", original)
+    site = Site(Settings(data_dir=tmp_path, listener={"min_free_disk_mb": 1}), None)
+    unpacked = uploads.prepare(site, folder, ScanFacts(name="Ärztin 王"))
+    before, after = (
+        find_stacks(read_instances(files)[0])[0] for files in (files_in(original), unpacked.files)
+    )
+    assert np.array_equal(load_volume(before).voxels, load_volume(after).voxels)
+    assert np.array_equal(before.geometry.affine, after.geometry.affine)
+    assert pydicom.dcmread(unpacked.files[0]).PatientName == "Ärztin 王"
 
 
 def test_the_limit_as_sent_holds_across_files_and_without_a_length(tmp_path):

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from hepacs import wording
+from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import follow_up_of
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
@@ -61,24 +62,41 @@ def _checked(
     return job, result, edit
 
 
-def _enter(session: Session, visit: Visit, job: Job, result: Result, changes: Changes) -> dt.date | None:
-    """Gives the date of the scan."""
-    day = result.source.date if result.source else job.study.date
-    enter(session, patient_of(job.study), changes.values, visit.user.full_name, changes.date, day)
-    return day
+def _record(session: Session, visit: Visit, job: Job, result: Result) -> ClinicalRecord:
+    clinical, day = visit.settings.clinical, _scan_date(job, result)
+    return stored_record(session, patient_of(job.study), day, clinical.window_days, clinical.local_issuer)
+
+
+def _scan_date(job: Job, result: Result) -> dt.date | None:
+    return result.source.date if result.source else job.study.date
+
+
+def _enter(session: Session, visit: Visit, job: Job, result: Result, changes: Changes) -> None:
+    patient, person, day = patient_of(job.study), visit.user.full_name, _scan_date(job, result)
+    withdrawn = [name for name, value in changes.values.items() if value is None]
+    holding = _record(session, visit, job, result).values if withdrawn else {}
+    for name in withdrawn:
+        # It is found by its own date, whatever the date of the other values.
+        enter(
+            session,
+            patient,
+            {name: None},
+            person,
+            holding[name].date if name in holding else changes.date,
+            day,
+        )
+    given = {name: value for name, value in changes.values.items() if value is not None}
+    enter(session, patient, given, person, changes.date, day)
 
 
 @router.post("/preview")
 def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
     """The result that these changes would give. Nothing is saved or sent."""
-    clinical = visit.settings.clinical
     with visit.database.write() as session:
         job, before, edit = _checked(session, job_id, changes)
         with undone(session):
-            day = _enter(session, visit, job, before, changes)
-            record = stored_record(
-                session, patient_of(job.study), day, clinical.window_days, clinical.local_issuer
-            )
+            _enter(session, visit, job, before, changes)
+            record = _record(session, visit, job, before)
         visit.audit(session, "preview changes", [job_id])
     with visit.console.staging.scratch() as folder:
         file = folder / _MASK_FILE
