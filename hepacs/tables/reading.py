@@ -51,11 +51,11 @@ class Table:
         marks = numbers.decimal_marks(self.distinct(*range(len(self.headings))))
         return marks | {"."} if self.separator == "," else marks
 
-    def numbers(self, column: int) -> list[float | None]:
+    def numbers(self, column: int, tidy: Callable[[str], str] = numbers.tidy) -> list[float | None]:
         """A column of plain numbers, with None for a missing one."""
         mark, found = self.decimal_mark(column), list[float | None]()
         for row in self.rows:
-            text = numbers.tidy(row.cells[column])
+            text = tidy(row.cells[column])
             readings = (None,) if numbers.is_missing(text) else numbers.readings(text, mark)
             if len(readings) != 1:
                 fault = f"{text} could be a decimal or thousands" if readings else "this is not a number"

@@ -41,6 +41,8 @@ class Request:
     """A person's, which wins over the model's."""
     index_point: tuple[float, float, float] | None = None
     """In the lesion that a reader chose as the index one, in patient coordinates."""
+    study_files: Callable[[], Sequence[Path]] | None = None
+    """Gives all that there are of the study, where `files` are only the chosen series."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +115,7 @@ def _findings(scan: Scan, request: Request, tools: Tools) -> dict[str, Any]:
     with tools.stage("measure"):
         measurements = measure(scan.volume, segmentation, _lesion_at(request.index_point, segmentation))
     with tools.stage("radiomics"):
-        features, withheld = _radiomics(scan, measurements, tools)
+        features, withheld = _radiomics(scan, measurements, request, tools)
     with tools.stage("predict"):
         record = request.clinical(scan.stack.middle.instance.header, source.date)
         evidence = ScanEvidence(source, measurements, features, segmentation.evidence)
@@ -141,15 +143,22 @@ def _lesion_at(point: tuple[float, float, float] | None, segmentation: Segmentat
 
 
 def _radiomics(
-    scan: Scan, measurements: Measurements, tools: Tools
+    scan: Scan, measurements: Measurements, request: Request, tools: Tools
 ) -> tuple[Features | None, list[Withheld]]:
     index = next((lesion for lesion in measurements.lesions if lesion.is_index), None)
     if index is None:
         return None, []
+    region = scan.segmentation.lesion_map == index.number
     try:
-        return tools.features(scan.volume, scan.segmentation.lesion_map == index.number), []
+        features = tools.features(scan.volume, region)
     except InputError as error:
         return None, [Withheld(what="radiomics", reason=str(error))]
+    if not tools.sequences(scan.volume.modality):
+        return features, []
+    from hepacs_workers.sequences.features import with_sequences
+
+    files = request.study_files() if request.study_files else request.files
+    return with_sequences(features, scan, region, files, tools)
 
 
 def _patient_id(header: Dataset | None) -> str | None:

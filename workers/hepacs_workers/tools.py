@@ -1,6 +1,6 @@
 """The models and engines that an analysis uses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Literal
@@ -11,10 +11,13 @@ from rich.console import Console
 
 from hepacs.bundle import Bundle
 from hepacs.registry import Registry
-from hepacs.result import Features
+from hepacs.result import Features, Modality
 from hepacs.settings import Settings
+from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.radiomics import extract_features
+from hepacs_workers.scan import Scan
 from hepacs_workers.segmentation import Segmenter
+from hepacs_workers.sequences import SEQUENCES, sequences_needed
 from hepacs_workers.volume import Segmentation, Volume
 
 STAGES = {
@@ -33,6 +36,8 @@ def _loaded(bundle: Bundle, device: Literal["auto", "cpu", "cuda"]) -> Segmenter
 
 class Tools:
     """Does each slow stage when asked. A worker extends it to keep the outputs and to record the times."""
+
+    repeats_masks = False
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -55,6 +60,27 @@ class Tools:
 
     def features(self, volume: Volume, region: NDArray[np.bool_]) -> Features:
         return extract_features(volume, region, engine=self.settings.worker.radiomics_engine)
+
+    def sequences(self, modality: Modality) -> Sequence[str]:
+        """The further sequences whose features a model in use needs."""
+        return sequences_needed(self.registry.active(), modality)
+
+    def sequence_features(
+        self, sequence: str, stack: Stack | None, scan: Scan, region: NDArray[np.bool_]
+    ) -> Features:
+        from hepacs_workers.sequences.features import sequence_features  # Most sites never need it.
+
+        engine = self.settings.worker.radiomics_engine
+        return sequence_features(sequence, stack, scan, region, engine, self.repeats_masks)
+
+
+class SequenceTools(Tools):
+    """For a cohort to train a nomogram on: every sequence, and each on a second mask too."""
+
+    repeats_masks = True
+
+    def sequences(self, modality: Modality) -> Sequence[str]:
+        return SEQUENCES
 
 
 class ReportingTools(Tools):

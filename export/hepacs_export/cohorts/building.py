@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.errors import InputError, NeedsReview
-from hepacs.result import ContrastKind, Measurements, Modality, Result
+from hepacs.result import ContrastKind, Modality, Result
 from hepacs_export.cohorts.history import Content, History, LeftOut, Omissions, PastScan, commonest_first
 from hepacs_export.outcomes.cohort import Cohort, CohortInfo, Outcome, Patient
 from hepacs_workers.prediction.case import Case, ScanEvidence
@@ -32,6 +32,8 @@ class Wanted:
     within_days: int
     modality: Modality | None = None
     contrast: ContrastKind | None = None
+    every_resection: bool = False
+    """Also those that the resection models leave out, or of unknown kind: a nomogram learns from them."""
 
 
 class Kind(NamedTuple):
@@ -102,7 +104,7 @@ def _last_of_each_kind(
 ) -> dict[Kind, _Row | LeftOut]:
     """A scan that gave no report is passed over. One that rules the patient out is the last word."""
     resection = history.resection()
-    if not resection.outcome.operation:
+    if not (resection.outcome.operation or wanted.every_resection):
         raise LeftOut("the kind of operation is not recorded")
     found: dict[Kind, _Row | LeftOut] = {}
     unusable = []
@@ -117,7 +119,7 @@ def _last_of_each_kind(
         else:
             if kind not in found:
                 try:
-                    found[kind] = _row(result, record, resection.outcome)
+                    found[kind] = _row(result, record, resection.outcome, wanted)
                 except LeftOut as why:
                     found[kind] = why
     if not found:
@@ -136,23 +138,16 @@ def _kind(result: Result, wanted: Wanted) -> Kind:
     return kind
 
 
-def _row(result: Result, record: ClinicalRecord, outcome: Outcome) -> _Row:
-    assert result.source and result.mask_evidence
-    measurements = Measurements(
-        liver_volume_ml=result.liver_volume_ml or 0,
-        tumour_free_volume_ml=result.tumour_free_volume_ml or 0,
-        lesions=result.lesions,
-        criteria=[],
-    )
-    scan = ScanEvidence(result.source, measurements, result.radiomics, result.mask_evidence)
+def _row(result: Result, record: ClinicalRecord, outcome: Outcome, wanted: Wanted) -> _Row:
+    scan = ScanEvidence.of(result)
     case = Case(record, scan)
-    if exclusions := check_eligibility(case).exclusions:
+    if (exclusions := check_eligibility(case).exclusions) and not wanted.every_resection:
         raise LeftOut(exclusions[0])
     if not scan.lesions:
         raise LeftOut("no lesion was found")
     if result.radiomics is None:
         raise LeftOut("the lesion is too small or too large for radiomics")
-    if result.radiomics.settings != default_settings(result.source.modality).model_dump():
+    if result.radiomics.settings != default_settings(scan.source.modality).model_dump():
         raise LeftOut("the radiomics were computed with other settings than today's; retry the job")
     # Without the scores, which training computes again, so that they follow any value mended in the table.
     values = dict(record.filled_with(scan.findings()).values)

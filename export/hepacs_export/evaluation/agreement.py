@@ -1,6 +1,8 @@
 """Agreement between two judges of the same patients."""
 
-from hepacs_export.evaluation.bootstrap import Flags, Interval, Rows, bootstrap
+import numpy as np
+
+from hepacs_export.evaluation.bootstrap import Flags, Floats, Interval, Rows, bootstrap
 
 
 def kappa(first: Flags, second: Flags) -> Interval | None:
@@ -14,3 +16,14 @@ def kappa(first: Flags, second: Flags) -> Interval | None:
         return float(1 - (first[rows] != second[rows]).mean() / by_chance) if by_chance else float("nan")
 
     return bootstrap(statistic, len(first))
+
+
+def intraclass_correlation(first: Floats, second: Floats) -> float:
+    """ICC(2,1) of Shrout and Fleiss, for absolute agreement, among the patients who have both values."""
+    both = np.isfinite(first) & np.isfinite(second)
+    if both.sum() < 2:
+        return 0
+    total, gap = first[both] + second[both], first[both] - second[both]
+    patients, error = total.var(ddof=1) / 2, gap.var(ddof=1) / 2
+    spread = patients + error + gap.mean() ** 2 - 2 * error / both.sum()
+    return float((patients - error) / spread) if spread else 0

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
 from hepacs_export.evaluation.bootstrap import Floats, Interval
 from hepacs_export.evaluation.survival import Labels
@@ -35,6 +36,18 @@ def calibration_curve(labels: Labels, probability: Floats) -> list[RiskGroup]:
         )
         for rows in np.array_split(ranked, min(max(len(ranked) // 25, 2), 5))
     ]
+
+
+def hosmer_lemeshow(labels: Labels, probability: Floats) -> float:
+    """The p-value of the test on ten groups. They count in full, as the model has not seen the patients."""
+    known = labels[labels.known]
+    predicted, weight = probability[labels.known], known.weight
+    # Equal probabilities stay in one group, so a model of a few yeses and noes has fewer.
+    edges = np.unique(np.quantile(predicted, np.arange(1, 10) / 10, method="lower"))
+    group = np.unique(np.searchsorted(edges, predicted), return_inverse=True)[1]
+    excess = np.bincount(group, weight * (known.yes - predicted))
+    variance = np.bincount(group, weight**2 * predicted * (1 - predicted))
+    return float(stats.chi2.sf((excess**2 / variance).sum(), len(excess)))
 
 
 def brier_score(labels: Labels, probability: Floats) -> float:

@@ -45,6 +45,12 @@ def delong_test(labels: Labels, first: Floats, second: Floats) -> Comparison:
     return Comparison(interval, float(p_value))
 
 
+def youden_threshold(labels: Labels, score: Floats) -> float:
+    """The least score of a yes at which sensitivity and specificity add up to the most."""
+    false, true = roc_curve(labels, score)
+    return float(np.unique(score[labels.known])[::-1][np.argmax((true - false)[1:])])
+
+
 def concordance(follow_up: FollowUp, risk: Floats) -> float:
     """Harrell's C: of the pairs whose order of events is known, the share that `risk` orders rightly."""
     months, event = follow_up.months, follow_up.event

@@ -15,12 +15,12 @@ from hepacs_export.evaluation.survival import FollowUp, KaplanMeier, Labels
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "linestyle": "--"}
 
 
-def panels(titles: Sequence[str], across: int = 3) -> tuple[Figure, list[Axes]]:
+def panels(titles: Sequence[str], across: int = 3, left: float = 0.07) -> tuple[Figure, list[Axes]]:
     """A figure as wide as the report, with one titled panel for each of `titles`."""
     down = -(-len(titles) // across)
     figure = Figure(figsize=(10, 3 * down))
     # Fixed margins: working them out takes longer than all the drawing.
-    margins = {"left": 0.07, "right": 0.98, "top": 1 - 0.1 / down, "bottom": 0.16 / down}
+    margins = {"left": left, "right": 0.98, "top": 1 - 0.1 / down, "bottom": 0.16 / down}
     grid = figure.add_gridspec(down, across, wspace=0.28, hspace=0.38, **margins)
     axes = [figure.add_subplot(grid[index]) for index in range(len(titles))]
     for panel, title in zip(axes, titles, strict=True):
@@ -53,10 +53,13 @@ def draw_calibration(panel: Axes, labels: Labels, probability: Floats) -> None:
     name_axes(panel, "Predicted", "Observed")
 
 
-def draw_decision_curve(panel: Axes, labels: Labels, probability: Floats) -> None:
+def draw_decision_curve(
+    panel: Axes, labels: Labels, probability: Floats, others: Mapping[str, Floats] | None = None
+) -> None:
     thresholds = np.linspace(0.02, 0.9, 45)
     everyone = net_benefit(labels, np.ones(len(probability)), thresholds)
-    panel.plot(thresholds, net_benefit(labels, probability, thresholds), label="Model")
+    for name, each in {"Model": probability, **(others or {})}.items():
+        panel.plot(thresholds, net_benefit(labels, each, thresholds), label=name)
     panel.plot(thresholds, everyone, label="Act on all", **GUIDE)
     panel.axhline(0, color="black", linewidth=0.8, label="Act on none")
     panel.set_ylim(-0.05, max(everyone[0], 0) + 0.05)

@@ -44,8 +44,9 @@ class Report:
         figure.savefig(buffer, format="png", dpi=110)
         self.picture(buffer.getvalue(), caption)
 
-    def picture(self, png: bytes, caption: str) -> None:
-        self.blocks.append({"kind": "picture", "png": base64.b64encode(png).decode(), "text": caption})
+    def picture(self, content: bytes, caption: str, media_type: str = "image/png") -> None:
+        address = f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+        self.blocks.append({"kind": "picture", "address": address, "text": caption})
 
     def print(self) -> None:
         """The same on a terminal, without the pictures."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 
 from hepacs_export.evaluation.bootstrap import Flags, Floats, Interval, Rows
 
@@ -93,6 +94,20 @@ def event_by(follow_up: FollowUp, months: float) -> Labels:
     weight = np.zeros(len(known))
     weight[known] = 1 / followed[np.searchsorted(times, np.minimum(follow_up.months[known], months))]
     return Labels(happened, weight)
+
+
+def log_rank_scores(follow_up: FollowUp) -> Floats:
+    """Each patient's event less the events expected of them. A group's sum is its log-rank statistic."""
+    times, events, at_risk, _ = _life_table(follow_up)
+    return follow_up.event - np.cumsum(events / at_risk)[np.searchsorted(times, follow_up.months)]
+
+
+def log_rank_test(follow_up: FollowUp, group: Flags) -> float:
+    """The p-value for `group` against the others. Every patient's time must be known."""
+    times, events, at_risk, _ = _life_table(follow_up)
+    share = (group.sum() - np.searchsorted(np.sort(follow_up.months[group]), times)) / at_risk
+    variance = (events * share * (1 - share) * (at_risk - events) / np.maximum(at_risk - 1, 1)).sum()
+    return float(stats.chi2.sf(log_rank_scores(follow_up)[group].sum() ** 2 / variance, 1)) if variance else 1
 
 
 def _life_table(follow_up: FollowUp) -> tuple[Floats, Floats, Floats, Floats]:

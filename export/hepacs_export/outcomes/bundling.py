@@ -1,5 +1,6 @@
 """Writing fitted ensembles as a bundle that a worker can run, with its card."""
 
+import datetime as dt
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -14,6 +15,7 @@ from hepacs_export.outcomes.cohort import CohortInfo
 from hepacs_export.outcomes.dataset import Dataset
 from hepacs_export.outcomes.fitting import Ensemble, Variant
 from hepacs_export.outcomes.onnx_export import export_vote
+from hepacs_workers.prediction.scaling import ColumnScale
 from hepacs_workers.prediction.table_model import Head, TableSettings, contrast_kind, label_of, unit_of
 from hepacs_workers.prediction.targets import DECISION, FAMILY, Horizon
 
@@ -45,6 +47,20 @@ class Measured:
     method: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+
+
+def site_provenance(info: CohortInfo, patients: int, limits: Sequence[str]) -> Provenance:
+    name = "A generated cohort" if info.generated else "The site's own cohort"
+    return Provenance(
+        version=dt.datetime.now(dt.UTC).strftime("%Y%m%d.%H%M%S"),
+        evidence=Evidence.SIMULATED if info.generated else Evidence.SITE,
+        licence="the site's own",
+        training_data=[
+            TrainingData(name=name, citation="unpublished", licence="the site's own", patients=patients)
+        ],
+        info=info,
+        limits=limits,
+    )
 
 
 def head_title(head: str) -> str:
@@ -93,37 +109,51 @@ def write_bundle(
         evidence=provenance.evidence,
         licence=provenance.licence,
         training_data=provenance.training_data,
-        inputs=[
-            ModelInput(name=name, unit=unit_of(name), low=scale.quantiles[0], high=scale.quantiles[-1])
-            for name, scale in settings.scaling.items()
-        ],
+        inputs=model_inputs(settings.scaling),
         radiomics_settings=info.radiomics_settings if variant.radiomics else None,
         settings=settings.model_dump(mode="json"),
         performance=measured.figures | {"onnx_largest_gap": max(gap for _, gap in exports.values())},
-        libraries={library: version(library) for library in _LIBRARIES},
+        libraries=library_versions(),
     )
     folder = root / manifest.name
     folder.mkdir()
     for head, (onnx, _) in exports.items():
         (folder / f"{head}.onnx").write_bytes(onnx)
-    (folder / "CARD.md").write_text(_card(manifest, ensembles, provenance, measured), encoding="utf-8")
+    members = [
+        (head_title(head), "; ".join(f"{name} ({setting})" for name, setting in ensemble.settings.items()))
+        for head, ensemble in ensembles.items()
+    ]
+    structure = ["## Members of each vote", _table(("Output", "Members"), members)]
+    write_card(folder, manifest, provenance, measured, structure)
     return Bundle.seal(folder, manifest)
 
 
-def _card(
-    manifest: Manifest, ensembles: Mapping[str, Ensemble], provenance: Provenance, measured: Measured
-) -> str:
+def model_inputs(scaling: Mapping[str, ColumnScale]) -> list[ModelInput]:
+    return [
+        ModelInput(name=name, unit=unit_of(name), low=scale.quantiles[0], high=scale.quantiles[-1])
+        for name, scale in scaling.items()
+    ]
+
+
+def library_versions() -> dict[str, str]:
+    return {library: version(library) for library in _LIBRARIES}
+
+
+def write_card(
+    folder: Path,
+    manifest: Manifest,
+    provenance: Provenance,
+    measured: Measured,
+    structure: Sequence[str] = (),
+) -> None:
+    """`structure` is further Markdown on what the model is made of."""
     inputs = [
         (
             label_of(each.name),
             each.unit,
-            f"{wording.number(each.low or 0)} to {wording.number(each.high or 0)}",
+            "" if each.low is None else f"{wording.number(each.low)} to {wording.number(each.high or 0)}",
         )
         for each in manifest.inputs
-    ]
-    members = [
-        (head_title(head), "; ".join(f"{name} ({setting})" for name, setting in ensemble.settings.items()))
-        for head, ensemble in ensembles.items()
     ]
     sources = [
         (each.name, str(each.patients), each.citation, each.licence) for each in manifest.training_data
@@ -134,8 +164,7 @@ def _card(
         f"{DISCLAIMER} Licence of the weights: {manifest.licence}.",
         "## Inputs",
         _table(("Input", "Unit", "Range in training"), inputs),
-        "## Members of each vote",
-        _table(("Output", "Members"), members),
+        *structure,
         "## Measured",
         measured.method,
         _table(measured.header, measured.rows),
@@ -144,7 +173,7 @@ def _card(
         "## Limits",
         "\n".join(f"- {limit}" for limit in provenance.limits),
     ]
-    return "\n\n".join(blocks) + "\n"
+    (folder / "CARD.md").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -92,6 +92,8 @@ class Patient:
     centre: str = ""
     bands: Mapping[str, Span] = field(default_factory=dict)
     """Values that a source gives only as lying between two limits."""
+    treatment: str | None = None
+    """The first, where a cohort is of more than resections."""
 
 
 @dataclass(frozen=True)
@@ -160,13 +162,14 @@ def read_cohort(path: Path) -> Cohort:
                 and (first := seen.setdefault(row.patient.patient_id, row.place)) != row.place
             ):
                 raise InputError(f"the patient of {first} again; a cohort has one row for each patient")
-            position = positions[row.place]
+            position, follow_up = positions[row.place], follow_up_of(row.observations)
             patients.append(
                 Patient(
                     record_of_row(row),
-                    Outcome.of(follow_up_of(row.observations)),
+                    Outcome.of(follow_up),
                     {name: values[position] for name, values in features.items()},
                     centres[position],
+                    treatment=follow_up.text("treatment"),
                 )
             )
         except InputError as error:
@@ -212,11 +215,12 @@ def _event(
 
 
 def _months_until(follow_up: ClinicalRecord, name: str) -> float | None:
-    start, end = follow_up.text("operation_date"), follow_up.text(name)
+    began = "operation_date" if "operation_date" in follow_up.values else "treatment_date"
+    start, end = follow_up.text(began), follow_up.text(name)
     if start is None or end is None:
         return None
     if end < start:
-        raise InputError(f"{name} comes before operation_date")
+        raise InputError(f"{name} comes before {began}")
     return round((dt.date.fromisoformat(end) - dt.date.fromisoformat(start)).days / DAYS_A_MONTH, 2)
 
 

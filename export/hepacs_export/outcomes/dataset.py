@@ -16,6 +16,10 @@ from hepacs_workers.prediction.case import Case
 from hepacs_workers.prediction.eligibility import check_eligibility
 from hepacs_workers.prediction.targets import DECISION, Horizon
 
+LEAST_RECORDED = 0.8
+# A column in which fewer patients differ from the rest would only single those out.
+_LEAST_DIFFERING = 5
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -87,6 +91,16 @@ def eligible(patients: Sequence[Patient]) -> tuple[list[Patient], Counter[str]]:
         else:
             kept.append(patient)
     return kept, left_out
+
+
+def informative(data: Dataset) -> list[str]:
+    """The columns that are recorded for most patients, and vary."""
+
+    def usable(values: Floats) -> bool:
+        counts = np.unique(values[np.isfinite(values)], return_counts=True)[1]
+        return counts.sum() >= LEAST_RECORDED * len(data) and counts.sum() - counts.max() >= _LEAST_DIFFERING
+
+    return [name for name, values in zip(data.names, data.low.T, strict=True) if usable(values)]
 
 
 def stratified_folds(strata: Sequence[NDArray], count: int) -> list[Flags]:

@@ -1,10 +1,11 @@
 """From scikit-learn to ONNX, refused unless both give the same probabilities."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper, numpy_helper
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType
 from sklearn.ensemble import VotingClassifier
@@ -13,6 +14,7 @@ from hepacs.errors import HepacsError
 from hepacs_workers.prediction.table_model import Columns, open_session, run_classifier
 
 PARITY_TOLERANCE = 1e-5
+_OPSETS = {"": 17, "ai.onnx.ml": 3}
 
 
 def export_vote(members: Mapping[str, Any], columns: Columns) -> tuple[bytes, float]:
@@ -35,16 +37,42 @@ def export_classifier(classifier: Any, rows: Columns, name: str) -> tuple[bytes,
             "classifier",
             [("columns", FloatTensorType([None, rows.shape[1]]))],
             options={id(classifier): {"zipmap": False}},
-            target_opset={"": 17, "ai.onnx.ml": 3},
+            target_opset=_OPSETS,
         )
     graph.opset_import.sort(key=lambda opset: opset.domain)
     onnx = graph.SerializeToString()
-    gap = float(np.abs(run_classifier(open_session(onnx), rows) - classifier.predict_proba(rows)).max())
+    return onnx, _parity(onnx, rows, classifier.predict_proba(rows), name)
+
+
+def checked_graph(
+    nodes: Sequence[Any], constants: Mapping[str, Any], rows: Columns, expected: Any, name: str
+) -> bytes:
+    """A graph from its nodes, which take "columns" to "probabilities" and perhaps to "factors"."""
+    made = {output for node in nodes for output in node.output}
+    graph = helper.make_graph(
+        nodes,
+        name,
+        [helper.make_tensor_value_info("columns", TensorProto.FLOAT, [None, rows.shape[1]])],
+        [
+            helper.make_tensor_value_info(output, TensorProto.FLOAT, [None, None])
+            for output in ("probabilities", "factors")
+            if output in made
+        ],
+        [numpy_helper.from_array(value, key) for key, value in constants.items()],
+    )
+    opsets = [helper.make_opsetid(*each) for each in _OPSETS.items()]
+    onnx: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+    _parity(onnx, rows, expected, name)
+    return onnx
+
+
+def _parity(onnx: bytes, rows: Columns, expected: Any, name: str) -> float:
+    gap = float(np.abs(run_classifier(open_session(onnx), rows) - expected).max())
     if not gap <= PARITY_TOLERANCE:
         raise HepacsError(
             f"The ONNX export of the {name} differs from scikit-learn by {gap:.1e}, so it is refused."
         )
-    return onnx, gap
+    return gap
 
 
 def _at_splits(member: Any, columns: Columns) -> Columns:

@@ -25,9 +25,9 @@ class PublicCohort:
     source: TrainingData
 
 
-def read_public_cohorts(folder: Path) -> list[Patient]:
+def read_public_cohorts(folder: Path, cohorts: Iterable[PublicCohort] | None = None) -> list[Patient]:
     patients = []
-    for cohort in PUBLIC_COHORTS:
+    for cohort in cohorts or PUBLIC_COHORTS:
         path = folder / cohort.file
         if not path.is_file():
             raise InputError(
@@ -41,7 +41,7 @@ def read_public_cohorts(folder: Path) -> list[Patient]:
     return patients
 
 
-def _patient(outcome: Outcome, **values: str | float | bool | Span | None) -> Patient:
+def public_patient(outcome: Outcome, **values: str | float | bool | Span | None) -> Patient:
     """Each value as a clinical table would give it, in the vocabulary's unit. A Span is a band."""
     bands = {name: value for name, value in values.items() if isinstance(value, Span)}
     readings = (
@@ -55,7 +55,7 @@ def _patient(outcome: Outcome, **values: str | float | bool | Span | None) -> Pa
     return Patient(ClinicalRecord().filled_with(each.as_input() for each in known), outcome, bands=bands)
 
 
-def _outcome(
+def public_outcome(
     os_time: str, death: str, rfs_time: str = "", recurrence: str = "", months: float = 1
 ) -> Outcome:
     """`months` is the length of the source's unit of time."""
@@ -69,8 +69,8 @@ def _gao(rows: Rows) -> Iterator[Patient]:
     for row in rows:
         # The headings hold legends, double spaces and full-width brackets.
         cell = {" ".join(heading.split("(")[0].split()[:2]): value for heading, value in row.items()}
-        yield _patient(
-            _outcome(
+        yield public_patient(
+            public_outcome(
                 cell["Overall survial"], cell["Survial"], cell["Recurrence-free survival"], cell["Recurrence"]
             ),
             age=cell["Age"],
@@ -86,8 +86,8 @@ def _gao(rows: Rows) -> Iterator[Patient]:
 
 def _gse14520(rows: Rows) -> Iterator[Patient]:
     for row in rows:
-        yield _patient(
-            _outcome(
+        yield public_patient(
+            public_outcome(
                 row["Survival months"], row["Survival status"], row["Recurr months"], row["Recurr status"]
             ),
             age=row["Age"],
@@ -103,8 +103,8 @@ def _gse14520(rows: Rows) -> Iterator[Patient]:
 def _asaur(rows: Rows) -> Iterator[Patient]:
     # Its vascular invasion may be microscopic, so it excludes nobody.
     for row in rows:
-        yield _patient(
-            _outcome(row["OS"], row["Death"], row["RFS"], row["Recurrence"]),
+        yield public_patient(
+            public_outcome(row["OS"], row["Death"], row["RFS"], row["Recurrence"]),
             age=row["Age"],
             sex={"1": "male", "0": "female"}[row["Gender"]],
             cirrhosis=row["Cirrhosis"],
@@ -118,8 +118,8 @@ def _mengchao(rows: Rows) -> Iterator[Patient]:
     ages: dict[str, str | Span] = {"<40": "<40", "40~60": Span(40, 60), ">60": ">60"}
     sizes: dict[str, str | Span] = {"<5": "<5", "5~10": Span(math.nextafter(5, 6), 10), ">10": ">10"}
     for row in rows:
-        yield _patient(
-            _outcome(row["OS.time"], row["OS"], row["RFS.time"], row["RFS"]),
+        yield public_patient(
+            public_outcome(row["OS.time"], row["OS"], row["RFS.time"], row["RFS"]),
             age=ages[row["Age"]],
             sex=row["Gender"],
             cirrhosis=row["Cirrhosis"] != "No",
@@ -141,8 +141,8 @@ def _liri(rows: Rows) -> Iterator[Patient]:
         # The Japanese T is one more than the count of: over 2 cm, any invasion, several tumours.
         several = int(row["T"]) - 1 - (size > 2) - invades
         died = "1" if row["donor_vital_status"] == "deceased" else "0"
-        yield _patient(
-            _outcome(row["donor_survival_time"], died, months=1 / DAYS_A_MONTH),
+        yield public_patient(
+            public_outcome(row["donor_survival_time"], died, months=1 / DAYS_A_MONTH),
             age=row["donor_age_at_diagnosis"],
             sex=row["donor_sex"],
             cirrhosis=row["Liver.fibrosisc"] == "4",
@@ -157,8 +157,10 @@ def _gse76427(rows: Rows) -> Iterator[Patient]:
     # Size and number are known only as far as the stages imply them.
     for row in rows:
         tnm, bclc = row["tnm_staging_clinical"], row["bclc_staging"]
-        yield _patient(
-            _outcome(row["duryears_os"], row["event_os"], row["duryears_rfs"], row["event_rfs"], months=12),
+        yield public_patient(
+            public_outcome(
+                row["duryears_os"], row["event_os"], row["duryears_rfs"], row["event_rfs"], months=12
+            ),
             age=row["age"],
             sex={"1": "male", "2": "female"}[row["gender"]],
             tumour_size="<=2" if bclc == "0" else ">5" if tnm == "IIIA" else None,
@@ -174,8 +176,8 @@ def _sysucc(rows: Rows) -> Iterator[Patient]:
         # In this table a zero stands for a missing time, age or AFP.
         if row["Resection"] == "1" and float(row["OStime_day"]) > 0:
             count = row["Amount.of.Hepatic.Lesions"]
-            yield _patient(
-                _outcome(row["OStime_day"], row["Status_of_death"], months=1 / DAYS_A_MONTH),
+            yield public_patient(
+                public_outcome(row["OStime_day"], row["Status_of_death"], months=1 / DAYS_A_MONTH),
                 age=float(row["Age"]) or None,
                 tumour_size=float(row["Largest.Diameter.of.Hepatic.Lesions"]) / 10,
                 tumour_count=">=4" if count == "4" else count,

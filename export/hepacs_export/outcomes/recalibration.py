@@ -25,10 +25,10 @@ class Recalibration:
         # Scaled to the effective number of patients, or censoring would pass for extra information.
         weight = known.weight * known.weight.sum() / (known.weight**2).sum()
         precision = np.r_[np.full(members.max() + 1, _INTERCEPT_PRECISION), _SLOPE_PRECISION]
-        self._line, self._information = _logistic_fit(design, known.yes, weight, precision)
+        self._line, self._information = logistic_fit(design, known.yes, weight, precision)
         if self._line[-1] < 0:
             # Votes that point the wrong way are noise, and everybody gets the common rate.
-            self._line = np.r_[_logistic_fit(design[:, :-1], known.yes, weight, precision[:-1])[0], 0]
+            self._line = np.r_[logistic_fit(design[:, :-1], known.yes, weight, precision[:-1])[0], 0]
         self.loss = float(-weight @ log_expit(design @ self._line * np.where(known.yes, 1, -1)))
 
     def pooled(self) -> Calibration:
@@ -54,7 +54,7 @@ class Recalibration:
         )
 
 
-def _logistic_fit(
+def logistic_fit(
     design: Floats, yes: NDArray[np.bool_], weight: Floats, precision: Floats
 ) -> tuple[Floats, Floats]:
     """The coefficients and their information matrix, by Newton's method."""

@@ -1,6 +1,5 @@
 """The nine ensembles on a site's own cohort: checking it, training, measuring, and writing the bundles."""
 
-import datetime as dt
 import json
 import math
 from collections import Counter
@@ -9,22 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from hepacs.bundle import Bundle, TrainingData
+from hepacs.bundle import Bundle
 from hepacs.clinical.vocabulary import RESECTION_BASELINE
 from hepacs.errors import InputError
-from hepacs.evidence import Evidence
-from hepacs_export.evaluation.bootstrap import Floats, Interval
+from hepacs_export.evaluation.bootstrap import Interval
 from hepacs_export.evaluation.calibration import brier_score
 from hepacs_export.evaluation.discrimination import auc
 from hepacs_export.outcomes.architectures import comparators
-from hepacs_export.outcomes.bundling import Measured, Provenance, bundle_name, head_title, write_bundle
+from hepacs_export.outcomes.bundling import Measured, bundle_name, head_title, site_provenance, write_bundle
 from hepacs_export.outcomes.cohort import Cohort, Patient
-from hepacs_export.outcomes.dataset import Dataset, eligible, stratified_folds
+from hepacs_export.outcomes.dataset import LEAST_RECORDED, Dataset, eligible, informative, stratified_folds
 from hepacs_export.outcomes.fitting import Variant
 from hepacs_export.outcomes.overlap import overlap
 from hepacs_export.outcomes.validation import Plan, Predictions, Track, Trained, train
 from hepacs_workers.prediction.table_model import contrast_kind
 from hepacs_workers.prediction.targets import DECISION, Horizon, horizons_of
+from hepacs_workers.sequences import REPEAT
 
 HEADS = (DECISION, *(horizon.head for horizon in (*horizons_of("AR"), *horizons_of("NAR"))))
 RADIOMICS_CLINICAL = Variant("radiomics-clinical", 2, radiomics=True, screened_clinical=True)
@@ -33,9 +32,6 @@ CLINICAL = Variant("clinical", 0, screened_clinical=True)
 CANDIDATES = (*RESECTION_BASELINE, "sex", "hepatitis_b", "alt", "alp", "tumour_size", "tumour_count")
 """What screening may choose from. The surgeons' criteria are not here: they would give the decision away."""
 LEAST_EVENTS = 15
-LEAST_RECORDED = 0.8
-# A column in which fewer patients differ from the rest would only single those out.
-_LEAST_DIFFERING = 5
 _LIMITS = (
     "DeepDMLR imitates the site's surgeons. It does not show which operation is better.",
     "Survival after each operation describes the patients who had it, not the effect of choosing it.",
@@ -59,10 +55,11 @@ class Study:
     def of(cls, cohort: Cohort, external: Cohort | None = None) -> "Study":
         """Raises InputError, before any training, if the cohort is too small or the two do not match."""
         patients, left_out = _usable(cohort)
-        offered = Dataset.of(patients, [*CANDIDATES, *cohort.feature_names])
+        features = [name for name in cohort.feature_names if not name.startswith(REPEAT)]
+        offered = Dataset.of(patients, [*CANDIDATES, *features])
         _require_events(offered)
         _require_distinct(patients)
-        data = offered.with_columns(_informative(offered))
+        data = offered.with_columns(informative(offered))
         unused = [name for name, seen in zip(offered.names, offered.known.T, strict=True) if seen.any()]
         clinical, radiomics = data.is_clinical.any(), not data.is_clinical.all()
         variants = [
@@ -102,7 +99,7 @@ def train_site(
     statuses = [labels.yes + 2 * labels.known for labels in map(data.labels, HEADS)]
     trained = train(data, plan, stratified_folds(statuses, folds), track)
     external = {v.name: trained.predict(v.name, study.external) for v in study.variants if study.external}
-    provenance = _provenance(study)
+    provenance = site_provenance(study.cohort.info, len(data), _LIMITS)
     bundles, refused, figures = [], [], {}
     for variant in study.variants:
         ensembles = trained.ensembles[variant.name]
@@ -169,14 +166,6 @@ def _require_distinct(patients: list[Patient], where: str = "twice in the cohort
         raise InputError(f"{repeats} scans are {where}. A model would be tested on what it was trained on.")
 
 
-def _informative(data: Dataset) -> list[str]:
-    def usable(values: Floats) -> bool:
-        counts = np.unique(values[np.isfinite(values)], return_counts=True)[1]
-        return counts.sum() >= LEAST_RECORDED * len(data) and counts.sum() - counts.max() >= _LEAST_DIFFERING
-
-    return [name for name, values in zip(data.names, data.low.T, strict=True) if usable(values)]
-
-
 def _external(external: Cohort, cohort: Cohort, data: Dataset) -> Dataset:
     if not data.is_clinical.all():
         for name in ("modality", "contrast", "radiomics_settings"):
@@ -233,20 +222,3 @@ def _measure(
     if study.cohort.info.generated:
         method += " The cohort is generated: these figures say nothing of patients."
     return Measured(figures, method, ("Output", "Yes / no", "AUC", "Brier score", "External AUC"), rows)
-
-
-def _provenance(study: Study) -> Provenance:
-    info = study.cohort.info
-    name = "A generated cohort" if info.generated else "The site's own cohort"
-    return Provenance(
-        version=dt.datetime.now(dt.UTC).strftime("%Y%m%d.%H%M%S"),
-        evidence=Evidence.SIMULATED if info.generated else Evidence.SITE,
-        licence="the site's own",
-        training_data=[
-            TrainingData(
-                name=name, citation="unpublished", licence="the site's own", patients=len(study.data)
-            )
-        ],
-        info=info,
-        limits=_LIMITS,
-    )

@@ -11,6 +11,7 @@ from hepacs.settings import Settings
 from hepacs.store.accounts import UserRole
 from hepacs.store.database import Database
 from hepacs_service.console.helper import Helper
+from hepacs_service.console.searches import Searches
 from hepacs_service.console.staging import Staging
 from hepacs_service.console.throttle import Throttle
 
@@ -34,6 +35,7 @@ class Console:
         # Two, so that scrolling through slices does not wait for somebody's upload.
         self.pictures, self.chores = Helper(settings), Helper(settings)
         self.throttle, self.staging = Throttle(), Staging(settings)
+        self.searches = Searches(settings)
         self._views: dict[Hashable, float] = {}
         self._views_lock = threading.Lock()
 
@@ -54,6 +56,7 @@ class Console:
     def close(self) -> None:
         self.pictures.stop()
         self.chores.stop()
+        self.searches.stop()
 
 
 def console_of(request: Request) -> Console:

@@ -1,6 +1,7 @@
 """Recommend an operation and estimate survival for each row of a clinical table."""
 
 import json
+import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +19,8 @@ from hepacs.options import ConfigOption, JsonOption
 from hepacs.registry import Registry
 from hepacs.result import Result, Status
 from hepacs.settings import load_settings
+from hepacs.tables import read_table
+from hepacs.terminal import print_json
 from hepacs_workers.prediction import predict
 
 app = typer.Typer()
@@ -26,6 +29,12 @@ app = typer.Typer()
 @app.command("predict")
 def predict_table(
     table: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="CSV or xlsx, a row a patient.")],
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="BUNDLE", help="From `hepacs train automl`: print the table with its probabilities."
+        ),
+    ] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -37,6 +46,9 @@ def predict_table(
     Example: hepacs predict patients.csv --json
     """
     registry = Registry(load_settings(config).models_dir)
+    if model:
+        _print_probabilities(registry, model, table, as_json)
+        return
     rows = read_clinical_table(table)
     if not rows:
         raise InputError(f"{table.name} has headings but no patients.")
@@ -48,6 +60,19 @@ def predict_table(
         return
     for row, result in zip(rows, results, strict=True):
         print(f"=== {result.patient_id or 'No patient ID'} ({row.place})\n{wording.as_text(result)}\n")
+
+
+def _print_probabilities(registry: Registry, model: str, path: Path, as_json: bool) -> None:
+    from hepacs_workers.prediction.any_table import AnyTableModel
+
+    bundle, *others = registry.resolve(model)
+    if others:
+        raise InputError(f"{model} holds several bundles, and --model takes one of the family automl.")
+    answers = AnyTableModel(bundle).answer(read_table(path))
+    if as_json:
+        print_json(answers.rows())
+    else:
+        answers.write(sys.stdout)
 
 
 def _result(record: ClinicalRecord, registry: Registry, software: str) -> Result:

@@ -9,6 +9,7 @@ from hepacs_workers.dicom.frames import Frame
 from hepacs_workers.dicom.geometry import SAME_POSITION_MM, heights, missing_geometry
 from hepacs_workers.dicom.stacks import Stack
 
+T2_WEIGHTED = "T2-weighted"
 _MIN_EXTENT_MM = 50
 _LONGEST_T1_ECHO_MS = 12
 _LONGEST_T1_REPETITION_MS = 400
@@ -48,13 +49,13 @@ _NOT_ARTERIAL = re.compile(
 _WHOLE_DYNAMIC = re.compile(r"\bpre\b.*\b(post|dyn\w*)\b|\b(post|dyn\w*)\b.*\bpre\b")
 
 
-def _words(text: str) -> str:
+def words_of(text: str) -> str:
     return " ".join(re.findall(r"[^\W\d_]+|\d+", text.lower()))
 
 
 def named_phase(stack: Stack) -> Literal["arterial", "other"] | None:
     """The phase that the description names, if it names just one and is this stack's own."""
-    words = _words(stack.description)
+    words = words_of(stack.description)
     arterial, other = bool(_ARTERIAL.search(words)), bool(_NOT_ARTERIAL.search(words))
     if stack.turn or arterial == other or _WHOLE_DYNAMIC.search(words):
         return None
@@ -65,7 +66,7 @@ def exclusion(stack: Stack) -> str | None:
     """Why this stack cannot be the arterial volume, as a sentence, whatever its pixels show."""
     frame = stack.middle
     types = (*frame.image_type[2:], *frame.private("SIEMENS MR SDI 02", 0x0021, 0x75, "CS")[2:])
-    words = _words(stack.description)
+    words = words_of(stack.description)
     is_dixon_candidate = stack.modality == "MR" and not {"WATER", "W"} & set(types)
     for kind, type_pattern, word_pattern in _OTHER_KINDS + _DIXON_KINDS * is_dixon_candidate:
         if any(re.fullmatch(type_pattern, value) for value in types) or re.search(word_pattern, words):
@@ -97,13 +98,13 @@ def _other_mr_kind(frame: Frame, description: str, words: str) -> str | None:
         return "diffusion-weighted or echo-planar"
     echo, repetition = frame.number("EffectiveEchoTime", "EchoTime"), frame.number("RepetitionTime") or 0
     if echo > _LONGEST_T1_ECHO_MS if echo else re.search(r"\b(t 2|haste|ssfse|mrcp|stir)\b", words):
-        return "T2-weighted"
+        return T2_WEIGHTED
     if ("SE" in sequence and "GR" not in sequence) or frame.string("EchoPulseSequence") == "SPIN":
         return "a spin echo, which is too slow for an arterial phase"
     if repetition > _LONGEST_T1_REPETITION_MS and frame.string("MRAcquisitionType") != "3D":
         return "not a fast T1-weighted sequence"
     steep = 0 < repetition < 8 and (frame.number("FlipAngle") or 0) >= 45
-    if steep or _BALANCED.search(f"{words} {_words(frame.string('SequenceName', 'PulseSequenceName'))}"):
+    if steep or _BALANCED.search(f"{words} {words_of(frame.string('SequenceName', 'PulseSequenceName'))}"):
         return "a balanced sequence, in which blood is bright without contrast"
     return None
 

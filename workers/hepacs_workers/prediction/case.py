@@ -7,7 +7,7 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.span import Span
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.evidence import Evidence, weakest
-from hepacs.result import ClinicalInput, Features, Lesion, Measurements, Source
+from hepacs.result import ClinicalInput, Features, Lesion, Measurements, Result, Source
 
 MASK = "segmentation"
 """The source of a value that was measured on the mask."""
@@ -19,6 +19,18 @@ class ScanEvidence:
     measurements: Measurements
     features: Features | None
     mask_evidence: Evidence
+
+    @classmethod
+    def of(cls, result: Result) -> "ScanEvidence":
+        """From a finished result, without the image's estimates of the criteria."""
+        assert result.source and result.mask_evidence
+        measurements = Measurements(
+            liver_volume_ml=result.liver_volume_ml or 0,
+            tumour_free_volume_ml=result.tumour_free_volume_ml or 0,
+            lesions=result.lesions,
+            criteria=[],
+        )
+        return cls(result.source, measurements, result.radiomics, result.mask_evidence)
 
     @property
     def lesions(self) -> list[Lesion]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from hepacs import wording
 from hepacs.bundle import Bundle
@@ -16,16 +16,23 @@ from hepacs.evidence import Evidence
 from hepacs.result import ContrastKind, Contribution, Modality, Value
 from hepacs_workers.prediction.calibration import Calibration
 from hepacs_workers.prediction.case import Case
+from hepacs_workers.prediction.population import kind_among
 from hepacs_workers.prediction.scaling import ColumnScale, Floats, Scaling
 
 Columns = NDArray[np.float32]
 
+SIMULATED = "trained on generated outcomes, so never used for a real patient"
+
 
 class Head(Value):
-    """One ONNX classifier, in the file `<its name>.onnx`."""
+    """One probability from an ONNX classifier."""
 
     inputs: list[str]
     calibration: Calibration
+    file: str | None = None
+    """Without `.onnx`. By default the head's own name; heads that share a file share their inputs too."""
+    classes: Sequence[int] = (1,)
+    """The classes whose probabilities are added up."""
 
 
 class TableSettings(Value):
@@ -39,6 +46,10 @@ class TableSettings(Value):
     heads: dict[str, Head]
     overlap: tuple[float, float] | None = None
     """The decision's probabilities between which the cohort holds patients of both operations."""
+    unseen: Sequence[str] = ()
+    """The kinds of patient, as `population` names them, whom the cohort cannot speak for."""
+    details: dict[str, Any] = Field(default={})
+    """Whatever else the family needs."""
 
 
 def contrast_kind(modality: Modality, recorded: ContrastKind) -> ContrastKind:
@@ -80,6 +91,7 @@ class TableModel:
             name: np.array([self.inputs.index(column) for column in head.inputs])
             for name, head in self.settings.heads.items()
         }
+        self._files = {name: head.file or name for name, head in self.settings.heads.items()}
         self._sessions: dict[str, Any] = {}
 
     @staticmethod
@@ -91,7 +103,9 @@ class TableModel:
         """Why this bundle must not be used for this patient, whatever values are known."""
         manifest, settings = self.bundle.manifest, self.settings
         if manifest.evidence is Evidence.SIMULATED and not case.generated:
-            return "trained on generated outcomes, so never used for a real patient"
+            return SIMULATED
+        if kind := kind_among(settings.unseen, case.record):
+            return f"{manifest.name} was not trained on patients with {kind}"
         if manifest.radiomics_settings is None or case.scan is None or case.scan.features is None:
             return None
         source = case.scan.source
@@ -123,14 +137,29 @@ class TableModel:
         """Read the ONNX files, once. Raises InputError if one fails its checksum."""
         if not self._sessions:
             self._sessions = {
-                name: open_session(self.bundle.read(f"{name}.onnx")) for name in self._positions
+                file: open_session(self.bundle.read(f"{file}.onnx")) for file in set(self._files.values())
             }
 
     def run(self, head: str, columns: Columns) -> Floats:
         """For each row, the calibrated probability and the two ends of its interval."""
+        return self.run_all([head], columns)[0]
+
+    def run_all(self, heads: Sequence[str], columns: Columns) -> Floats:
+        """The same for each of `heads`, with each file run once."""
         self.load()
-        votes = run_classifier(self._sessions[head], columns[:, self._positions[head]])[:, 1]
-        return self.settings.heads[head].calibration.apply(votes)
+        positions = {self._files[head]: self._positions[head] for head in heads}
+        outputs = {
+            file: run_classifier(self._sessions[file], columns[:, own]) for file, own in positions.items()
+        }
+        found = [(self.settings.heads[head], outputs[self._files[head]]) for head in heads]
+        return np.array([head.calibration.apply(each[:, head.classes].sum(axis=1)) for head, each in found])
+
+    def output(self, head: str, name: str, columns: Columns) -> Columns:
+        """Another output of a head's graph than its probabilities."""
+        self.load()
+        inputs = {"columns": columns[:, self._positions[head]]}
+        values: Columns = self._sessions[self._files[head]].run([name], inputs)[0]
+        return values
 
     def contributions(self, head: str, row: Columns, most: int = 3) -> list[Contribution]:
         """The inputs that move the probability most from what it would be with their training mean."""

@@ -37,6 +37,7 @@ def read_inputs(session: Session, job: Job, settings: Settings, database: Databa
     review = Review.model_validate(job.review)
     chosen = ChosenSeries.model_validate(job.chosen) if job.chosen else None
     objects = jobs.instances(session, job, Role.IMAGE, Role.REFUSED, Role.OTHER)
+    study = [each.path for each in objects if each.path]
     if chosen:
         objects = [each for each in objects if each.series.series_instance_uid == chosen.series_instance_uid]
     files = _paths(objects, settings)
@@ -58,6 +59,7 @@ def read_inputs(session: Session, job: Job, settings: Settings, database: Databa
         arterial_only=bool(images) and all(image.transfer.arterial_only for image in images),
         mask=masks[-1] if masks else None,
         index_point=review.index_point,
+        study_files=lambda: [settings.data_dir / path for path in study],
     )
     conflict = next((each.problem for each in jobs.instances(session, job, Role.CONFLICT)), None)
     return Inputs(request, review, chosen, conflict, results.next_version(job), _training_case(session, job))

@@ -15,8 +15,10 @@ from hepacs.store.base import now
 from hepacs.store.database import Database
 from hepacs.store.tables import Stage
 from hepacs_workers.boxes import bounding_box
+from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.queue.kept import Kept, digest
 from hepacs_workers.radiomics import default_settings
+from hepacs_workers.scan import Scan
 from hepacs_workers.tools import Tools
 from hepacs_workers.volume import Segmentation, Volume
 
@@ -71,14 +73,30 @@ class JobTools(Tools):
         return segmentation
 
     def features(self, volume: Volume, region: NDArray[np.bool_]) -> Features:
-        box = bounding_box(region)
-        method = f"{self.settings.worker.radiomics_engine} {default_settings(volume.modality)!r}"
-        key = digest(self._digest(volume), repr(box), region[box], method)
+        key = self._lesion_key(volume, region)
         features = self._kept.features(key)
         if features is None:
             features = super().features(volume, region)
             self._kept.keep_features(key, features)
         return features
+
+    def sequence_features(
+        self, sequence: str, stack: Stack | None, scan: Scan, region: NDArray[np.bool_]
+    ) -> Features:
+        """Retention clears the other series long before the chosen one, so the last features stand in."""
+        last = digest(self._lesion_key(scan.volume, region), sequence)
+        key = digest(last, *stack.source().sop_instance_uids) if stack else last
+        features = self._kept.features(key)
+        if features is None:
+            features = super().sequence_features(sequence, stack, scan, region)
+            self._kept.keep_features(last, features)
+            self._kept.keep_features(key, features)
+        return features
+
+    def _lesion_key(self, volume: Volume, region: NDArray[np.bool_]) -> str:
+        box = bounding_box(region)
+        method = f"{self.settings.worker.radiomics_engine} {default_settings(volume.modality)!r}"
+        return digest(self._digest(volume), repr(box), region[box], method)
 
     def _is_by_active_model(self, segmentation: Segmentation) -> bool:
         model = segmentation.model

@@ -39,6 +39,10 @@ def build(
     arterial_only: Annotated[
         bool, typer.Option("--arterial-only", help="The folder holds only arterial series.")
     ] = False,
+    sequences: Annotated[
+        bool,
+        typer.Option("--sequences", help="For `train nomogram`: features of every sequence, on two masks."),
+    ] = False,
     modality: Annotated[Modality | None, typer.Option(help="Default: the commonest.")] = None,
     contrast: Annotated[
         Literal["extracellular", "hepatobiliary"] | None, typer.Option(help="For MR. Default: the commonest.")
@@ -54,10 +58,10 @@ def build(
 
     Example: hepacs cohort build past_scans --clinical outcomes.xlsx --out cohort.csv
     """
-    if bool(scans) != bool(clinical) or (not scans and (masks or arterial_only)):
+    if bool(scans) != bool(clinical) or (not scans and (masks or arterial_only or sequences)):
         raise InputError(
-            "Give a folder of scans with --clinical, or none of --clinical, --masks and --arterial-only. "
-            "A table gets into the job database by `hepacs clinical import`."
+            "Give a folder of scans with --clinical, or none of --clinical, --masks, --arterial-only and "
+            "--sequences. A table gets into the job database by `hepacs clinical import`."
         )
     if out.suffix.lower() != ".csv":
         raise InputError("--out names a file that ends in .csv.")
@@ -66,7 +70,7 @@ def build(
     from hepacs_export.cohorts.building import Wanted
     from hepacs_export.outcomes.cohort import write_cohort
 
-    settings, wanted = load_settings(config), Wanted(within_days, modality, contrast)
+    settings, wanted = load_settings(config), Wanted(within_days, modality, contrast, sequences)
     out.parent.mkdir(parents=True, exist_ok=True)
     if scans and clinical:
         built = _from_folder(scans, clinical, masks, arterial_only, wanted, settings)
@@ -78,7 +82,7 @@ def build(
     if not built.cohort:
         raise InputError(f"No patient is left, so nothing was written.{'' if who else ' See --who.'}")
     if not as_json:
-        print(f"\nNext: hepacs train resection {out} --out trained")
+        print(f"\nNext: hepacs train {'nomogram' if sequences else 'resection'} {out} --out trained")
 
 
 def _from_folder(
@@ -89,7 +93,7 @@ def _from_folder(
     from hepacs_export.cohorts.building import build_cohort
     from hepacs_export.cohorts.folder import FolderArchive, find_studies
     from hepacs_workers.dicom.instances import files_in
-    from hepacs_workers.tools import Tools
+    from hepacs_workers.tools import SequenceTools, Tools
 
     silence_libraries()
     # It would warn of each patient's unused values, which the summary counts.
@@ -97,7 +101,8 @@ def _from_folder(
     rows = read_clinical_table(table)
     files = [path for path in files_in(folder) if not (path.name == table.name and path.samefile(table))]
     studies = find_studies(progress("Reading headers", files), masks)
-    archive = FolderArchive(studies, rows, Tools(settings), arterial_only)
+    tools = (SequenceTools if wanted.every_resection else Tools)(settings)
+    archive = FolderArchive(studies, rows, tools, arterial_only)
     return build_cohort(archive, wanted, partial(progress, "Analysing"))
 
 

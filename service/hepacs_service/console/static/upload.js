@@ -1,7 +1,7 @@
 // Sends the chosen files one by one, and then asks for the analysis. A refused value costs no second upload.
 
 import { Refusal, api, goOn } from "./api.js";
-import { attempt, fieldsOf } from "./forms.js";
+import { attempt, fieldsOf, watchDrops } from "./forms.js";
 
 const AT_ONCE = 4;
 const form = document.getElementById("upload");
@@ -78,13 +78,7 @@ form.addEventListener("submit", (event) => {
   attempt(form, analyse);
 });
 zone.addEventListener("change", ({ target }) => choose([...target.files]));
-for (const kind of ["dragover", "dragleave", "drop"]) {
-  zone.addEventListener(kind, (event) => {
-    event.preventDefault();
-    zone.classList.toggle("over", kind === "dragover");
-  });
-}
-zone.addEventListener("drop", async ({ dataTransfer }) => {
+watchDrops(zone, async (dataTransfer) => {
   const entries = [...dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
   choose((await Promise.all(entries.map(filesUnder))).flat());
 });

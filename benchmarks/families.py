@@ -1,0 +1,107 @@
+"""Each further family against its limits: training on 1,500 generated rows, and predicting 10,000."""
+
+import contextlib
+import io
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from hepacs.registry import Registry
+from hepacs.tables import read_table
+from hepacs_export.families.early_survival import EarlySurvival
+from hepacs_export.families.nomogram import Nomogram
+from hepacs_export.families.training import columns_for
+from hepacs_export.families.treatment import Treatment
+from hepacs_export.outcomes.cohort import read_cohort
+from hepacs_workers.prediction.any_table import AnyTableModel
+from hepacs_workers.prediction.table_model import TableModel
+from tests.support import families
+
+TRAINING_ROWS, TRAINING_LIMIT_S = 1500, 180
+PREDICTED_ROWS, PREDICTION_LIMIT_S = 10_000, 2
+TREATMENTS = (
+    "ablation",
+    "resection",
+    "TACE",
+    "TACE with radiotherapy",
+    "systemic",
+    "supportive",
+    "other",
+    "transplant",
+)
+# As many as five sequences give.
+FEATURES = {f"t2-original_glcm_Feature{number}": 10.0 for number in range(300)}
+SCANS = {"modality": "MR", "contrast": "hepatobiliary", "radiomics_settings": {}}
+LABORATORY = {
+    "haemoglobin [g/L]": 130,
+    "platelets [10*9/L]": 160,
+    "pt [s]": 12,
+    "alt [U/L]": 35,
+    "bilirubin [umol/L]": 14,
+    "creatinine [umol/L]": 75,
+    "bmi": 24,
+}
+FLAGS = ("varices", "bilobar", "portal_vein_invasion", "metastasis", "ablation_feasible", "cirrhosis")
+
+
+def bystanders(count):
+    """Columns with no effect, which bring a table to the width of the studies' own."""
+    random = np.random.default_rng(1)
+    columns = {
+        name: (typical * random.lognormal(0, 0.1, count)).round(1) for name, typical in LABORATORY.items()
+    }
+    return columns | {name: random.choice(["yes", "no"], count, p=[0.2, 0.8]) for name in FLAGS}
+
+
+def seconds(work, *arguments):
+    started = time.perf_counter()
+    with contextlib.redirect_stdout(io.StringIO()):
+        work(*arguments)
+    return time.perf_counter() - started
+
+
+def predict_cohort(recipe, bundle, data):
+    """From the patients' values to their figures, with the models' loading."""
+    model = TableModel(bundle)
+    recipe.predict(model, columns_for(model, data))
+
+
+def predict_table(bundle, table):
+    """From the file."""
+    AnyTableModel(bundle).answer(read_table(table))
+
+
+def main(folder):
+    count = TRAINING_ROWS
+    work = {
+        "treatment": (Treatment(), families.treatment_columns(count, 0, TREATMENTS) | bystanders(count)),
+        "early_survival": (EarlySurvival(), families.early_columns(count)),
+        "nomogram": (Nomogram(radiomics=True), families.nomogram_columns(count, 0, FEATURES)),
+        "automl": (None, families.marker_columns(count) | bystanders(count)),
+    }
+    for family, (recipe, columns) in work.items():
+        table, out = families.write_table(folder / f"{family}.csv", columns, **SCANS), folder / family
+        options = [] if recipe else ["--label", "diagnosis"]
+        training = seconds(
+            families.run, f"hepacs_export.commands.train.{family}", table, "--out", out, *options
+        )
+        bundle = Registry().resolve(str(out))[-1]
+        if recipe:
+            data = recipe.dataset(read_cohort(table).patients, TableModel(bundle).inputs)
+            predicting = seconds(predict_cohort, recipe, bundle, data[np.arange(PREDICTED_ROWS) % len(data)])
+        else:
+            families.write_table(table, families.marker_columns(PREDICTED_ROWS) | bystanders(PREDICTED_ROWS))
+            predicting = seconds(predict_table, bundle, table)
+        print(
+            f"{bundle.manifest.name:20} "
+            f"training {training:5.1f} s ({training / TRAINING_LIMIT_S:.2f} of the limit), "
+            f"predicting {predicting:.2f} s ({predicting / PREDICTION_LIMIT_S:.2f} of the limit)",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,22 @@
+"""Measure a bundle of the treatment family on another cohort."""
+
+import typer
+
+from hepacs.options import ConfigOption
+from hepacs_export.families.options import ModelOption, ReportOption, TableArgument
+
+app = typer.Typer()
+
+
+@app.command()
+def treatment(
+    cohort: TableArgument, model: ModelOption, out: ReportOption = None, config: ConfigOption = None
+) -> None:
+    """Measure a bundle of the treatment family on another cohort.
+
+    Example: hepacs evaluate treatment later.csv --model trained --out later.html
+    """
+    from hepacs_export.families.running import evaluate_bundles
+    from hepacs_export.families.treatment import Treatment
+
+    evaluate_bundles(Treatment(), model, cohort, out, config)

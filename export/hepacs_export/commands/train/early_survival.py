@@ -1,0 +1,44 @@
+"""Train the network for 1-, 3- and 5-year survival after resection of early-stage HCC."""
+
+from typing import Annotated
+
+import typer
+
+from hepacs_export.families.options import (
+    CohortArgument,
+    FoldsOption,
+    OutOption,
+    PublicOption,
+    check_training,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def early_survival(
+    cohort: CohortArgument,
+    out: OutOption,
+    select: Annotated[
+        bool,
+        typer.Option("--select", help="Let the forest choose, even if the study's six variables are there."),
+    ] = False,
+    folds: FoldsOption = 5,
+    public: PublicOption = False,
+) -> None:
+    """Train the network for 1-, 3- and 5-year survival after resection of early-stage HCC.
+
+    The table needs `death` and `os_time [mo]`.
+
+    Example: hepacs train early-survival cohort.csv --out trained
+    """
+    check_training(cohort, out, public)
+    from hepacs_export.families.early_survival import EarlySurvival
+    from hepacs_export.families.public import WITH_SIZE_AND_AFP
+    from hepacs_export.families.running import train_public, train_site
+    from hepacs_export.outcomes.cohort import read_cohort
+
+    if public:
+        train_public([(EarlySurvival(select), WITH_SIZE_AND_AFP)], cohort, out, folds)
+    else:
+        train_site([EarlySurvival(select)], read_cohort(cohort), out, folds)

@@ -1,0 +1,36 @@
+"""Train the forests that give the first treatment of like patients, and survival after each."""
+
+import typer
+
+from hepacs_export.families.options import (
+    CohortArgument,
+    FoldsOption,
+    OutOption,
+    PublicOption,
+    check_training,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def treatment(
+    cohort: CohortArgument, out: OutOption, folds: FoldsOption = 5, public: PublicOption = False
+) -> None:
+    """Train the forests that give the first treatment of like patients, and survival after each.
+
+    The table needs `treatment`, and for the curves `death` and `os_time [mo]`.
+
+    Example: hepacs train treatment cohort.csv --out trained
+    """
+    check_training(cohort, out, public)
+    from hepacs_export.families.public import NEWCASTLE, SYSUCC
+    from hepacs_export.families.running import train_public, train_site
+    from hepacs_export.families.treatment import IntermediateStage, Treatment
+    from hepacs_export.outcomes.cohort import read_cohort
+
+    if public:
+        work = [(IntermediateStage(), [SYSUCC]), (Treatment("treatment-newcastle"), [NEWCASTLE])]
+        train_public(work, cohort, out, folds)
+    else:
+        train_site([Treatment()], read_cohort(cohort), out, folds)

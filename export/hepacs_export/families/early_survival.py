@@ -1,0 +1,141 @@
+"""The early-survival family: a small network for each horizon, on variables that a forest selects."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import MLPClassifier
+
+from hepacs.clinical.span import Span
+from hepacs_export.evaluation.bootstrap import Floats
+from hepacs_export.evaluation.discrimination import youden_threshold
+from hepacs_export.evaluation.report import Report
+from hepacs_export.evaluation.survival import Labels, log_rank_scores
+from hepacs_export.families import early_survival_report
+from hepacs_export.families.early_survival_report import STAGING, least_score, staging_column
+from hepacs_export.families.forest import select_variables
+from hepacs_export.families.recipe import (
+    LEAST_EVENTS,
+    Details,
+    Figures,
+    Fitted,
+    Material,
+    Predictions,
+    Recipe,
+    not_resected,
+    require_events,
+    status_by,
+)
+from hepacs_export.outcomes.cohort import Patient
+from hepacs_export.outcomes.dataset import Dataset, stratified_folds
+from hepacs_export.outcomes.onnx_export import export_vote
+from hepacs_export.outcomes.recalibration import Recalibration
+from hepacs_workers.prediction.families.early_survival import FAMILY, Outlook
+from hepacs_workers.prediction.further import survival_curve
+from hepacs_workers.prediction.table_model import Columns, Head, TableModel
+
+PUBLISHED = ("albi", "plr", "lmr", "afp", "tumour_size", "inr")
+# NLR stands for the counts behind it, as in the study, and ALBI for albumin and bilirubin.
+_FURTHER = (
+    *("age", "sex", "cirrhosis", "decompensation", "smoking", "alcohol", "family_history", "diabetes"),
+    *("hypertension", "antiviral_therapy", "ascites", "alt", "ast", "ggt", "nlr", "crp", "globulin", "ldh"),
+    *("creatinine", "hbv_dna", "hepatitis_b", "hepatitis_c", "child_pugh", "tumour_count"),
+)
+_HORIZONS = (12, 36, 60)
+_LAYERS = (5, 5, 5)
+# Layers this narrow sometimes die at their start, so each head is a vote of several.
+_STARTS = 3
+_INNER_FOLDS = 3
+
+
+class EarlySurvival(Recipe):
+    family = name = FAMILY.name
+    description = "Overall survival after resection of early-stage HCC, and a risk group"
+    excludes = (*Recipe.excludes, "beyond_early", "invasion", "metastasis", "child_pugh_c")
+    limits = (
+        "It describes patients with early-stage HCC who had a resection.",
+        "A SHAP value says what moved the model, not what would change the outcome.",
+    )
+
+    def __init__(self, select: bool = False) -> None:
+        """Without `select`, the study's six variables are used if the cohort has them all."""
+        self._select = select
+
+    def objection(self, patient: Patient) -> str | None:
+        return not_resected(patient) or (
+            None if patient.outcome.overall else "no `death` and `os_time` on record"
+        )
+
+    def candidates(self, features: Sequence[str]) -> Sequence[str]:
+        return PUBLISHED + _FURTHER
+
+    def dataset(self, patients: Sequence[Patient], inputs: Sequence[str]) -> Dataset:
+        def staged(patient: Patient) -> Patient:
+            scores = {staging_column(name): least_score(name, patient) for name in STAGING}
+            return replace(patient, bands={**patient.bands, **{key: Span(n, n) for key, n in scores.items()}})
+
+        return Dataset.of(list(map(staged, patients)), [*inputs, *map(staging_column, STAGING)])
+
+    def plan(self, data: Dataset, usable: Sequence[str]) -> Details:
+        labels = {months: status_by(data, "OS", months) for months in _HORIZONS}
+        best = max(labels, key=lambda months: min(labels[months].counts))
+        require_events(labels[best], f"death by {best} months", "Check death and os_time.")
+        return Outlook(horizons=[m for m in _HORIZONS if min(labels[m].counts) >= LEAST_EVENTS]).model_dump()
+
+    def targets(self, data: Dataset, plan: Details) -> Mapping[str, Labels]:
+        outlook = Outlook.model_validate(plan)
+        return {
+            head: status_by(data, "OS", m) for head, m in zip(outlook.heads, outlook.horizons, strict=True)
+        }
+
+    def fit(self, material: Material, plan: Details) -> Fitted:
+        data, names, selection = material.data, list(material.scaling.names), None
+        if self._select or not set(PUBLISHED) <= set(names):
+            selection = select_variables(
+                material.columns, log_rank_scores(data.follow_up["OS"]), len(PUBLISHED)
+            )
+        kept = selection.kept if selection else [names.index(name) for name in PUBLISHED]
+        columns, files, heads = material.columns[:, kept], {}, {}
+        for head, labels in self.targets(data, plan).items():
+            votes = np.zeros(len(columns))
+            for fold in stratified_folds([labels.yes + 2 * labels.known], _INNER_FOLDS):
+                votes[fold] = _vote(_networks(columns[~fold], labels[~fold]), columns[fold])
+            calibration = Recalibration(votes, labels, data.centre).pooled()
+            files[head] = export_vote(_networks(columns, labels), columns)[0]
+            heads[head] = Head(inputs=material.names(kept), calibration=calibration)
+        threshold = youden_threshold(labels, calibration.apply(votes)[:, 0])
+        describe = partial(early_survival_report.describe, material, selection, labels)
+        return Fitted(files, heads, plan | {"high_risk_from": threshold}, describe)
+
+    def predict(self, model: TableModel, columns: Columns) -> Predictions:
+        outlook = Outlook.model_validate(model.settings.details)
+        risk = 1 - survival_curve(model, outlook.heads, columns)[..., 0].T
+        return {"risk": risk, "high": (risk[:, -1] >= outlook.high_risk_from).astype(float)}
+
+    def measure(self, data: Dataset, predictions: Predictions, plan: Details, report: Report) -> Figures:
+        return early_survival_report.measure(data, predictions, Outlook.model_validate(plan), report)
+
+
+def _networks(columns: Columns, labels: Labels) -> dict[str, MLPClassifier]:
+    known = labels[labels.known]
+    settings = {
+        "alpha": 2.0,
+        "learning_rate_init": 0.01,
+        "max_iter": 80,
+        "n_iter_no_change": 80,
+        "shuffle": False,
+    }
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # They stop early on purpose.
+        return {
+            f"network {start}": MLPClassifier(
+                _LAYERS, batch_size=len(known.yes), random_state=start, **settings
+            ).fit(columns[labels.known], known.yes.astype(int), sample_weight=known.weight)
+            for start in range(_STARTS)
+        }
+
+
+def _vote(networks: Mapping[str, MLPClassifier], columns: Columns) -> Floats:
+    return np.mean([network.predict_proba(columns)[:, 1] for network in networks.values()], axis=0)

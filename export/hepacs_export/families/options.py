@@ -1,0 +1,60 @@
+"""What the families' commands share. It is quick to import, so that --help is."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from hepacs.bundle import Bundle
+from hepacs.errors import InputError
+from hepacs.registry import Registry
+from hepacs.settings import load_settings
+
+if TYPE_CHECKING:
+    from hepacs_export.evaluation.report import Report
+
+CohortArgument = Annotated[
+    Path, typer.Argument(exists=True, help="A cohort table, with its JSON file beside it.")
+]
+OutOption = Annotated[Path, typer.Option(file_okay=False, metavar="DIR", help="A new or empty folder.")]
+FoldsOption = Annotated[int, typer.Option(min=2, max=10, help="Folds of the cross-validation.")]
+PublicOption = Annotated[bool, typer.Option("--public", help="COHORT is the folder of public cohorts.")]
+TableArgument = Annotated[
+    Path, typer.Argument(exists=True, dir_okay=False, help="Patients that training never saw.")
+]
+ModelOption = Annotated[
+    str, typer.Option(metavar="BUNDLE", help="A folder that training wrote, or a bundle's name.")
+]
+ReportOption = Annotated[
+    Path | None,
+    typer.Option(dir_okay=False, metavar="FILE.html", help="Also write the report, with its pictures."),
+]
+
+
+def check_training(source: Path, out: Path, public: bool = False) -> None:
+    if out.exists() and any(out.iterdir()):
+        raise InputError(
+            f"{out} is not empty. Give a new folder, so that no old bundle passes for a new one."
+        )
+    if public != source.is_dir():
+        raise InputError("Give a cohort table, or else a folder with --public.")
+
+
+def bundles_named(model: str, family: str, config: Path | None) -> list[Bundle]:
+    bundles = Registry(load_settings(config).models_dir).resolve(model)
+    if other := next((each for each in bundles if each.manifest.family != family), None):
+        raise InputError(f"{other.label} is of the family {other.manifest.family}, not {family}.")
+    return bundles
+
+
+def publish(report: "Report", out: Path | None) -> None:
+    report.print()
+    if out:
+        report.write(out)
+
+
+def progress(steps: Iterable[Any], total: int) -> Iterable[Any]:
+    return track(steps, "Training", total=total, console=Console(stderr=True), transient=True)

@@ -1,0 +1,123 @@
+"""A model of any labelled table, searched for in the background, and its probabilities for another table."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, Field
+
+from hepacs.errors import InputError
+from hepacs.store.accounts import UserRole
+from hepacs_service.console.access import API, Clinician, Visit
+from hepacs_service.console.rendering import fragment
+from hepacs_service.console.searches import Search
+from hepacs_service.console.state import Link
+
+router = APIRouter(tags=["AutoML"])
+LINK = Link(50, "Further models", "Model a table", "/automl", UserRole.CLINICIAN)
+# The report holds its own pictures and styles. In a sandbox it can reach nothing of the console's.
+_REPORT_POLICY = (
+    "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'none'"
+)
+_SHOWN_ROWS = 20
+
+Text = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
+
+
+class Table(BaseModel):
+    upload: str = Field(description="An upload with one file, CSV or xlsx.")
+
+
+class Order(Table):
+    label: Text = Field(description="The column to predict.")
+    positive: Text | None = Field(default=None, description="The class whose probability is wanted.")
+    group: Text | None = Field(default=None, description="The column that says whose each row is.")
+    ignore: list[Text] = Field(default=[], max_length=500, description="Columns to leave out.")
+    folds: int = Field(default=5, ge=2, le=10, description="Of the validation.")
+
+
+@router.get("/automl", include_in_schema=False)
+def automl_page(visit: Clinician) -> Response:
+    return visit.page("automl.html", searches=list_searches(visit))
+
+
+@router.get("/automl/{key}", include_in_schema=False)
+def search_page(visit: Clinician, key: str) -> Response:
+    search = get_search(visit, key)
+    return visit.page("automl-search.html", search=search, folder=visit.console.searches.trained(search))
+
+
+@router.get("/automl/{key}/report", include_in_schema=False)
+def search_report(visit: Clinician, key: str) -> Response:
+    if not (search := get_search(visit, key)).has_report:
+        raise HTTPException(404, "This search has no report.")
+    report = (visit.console.searches.trained(search) / "report.html").read_bytes()
+    return HTMLResponse(report, headers={"Content-Security-Policy": _REPORT_POLICY})
+
+
+@router.get(f"{API}/automl")
+def list_searches(visit: Clinician) -> list[Search]:
+    """Your own, or everybody's for an admin."""
+    return [search for search in visit.console.searches.all() if _may_see(visit, search)]
+
+
+@router.post(f"{API}/automl/columns")
+def list_columns(visit: Clinician, table: Table) -> dict[str, list[str]]:
+    """The headings of an uploaded table."""
+    return {"columns": visit.console.chores.call("families.headings", _file(visit, table))}
+
+
+@router.post(f"{API}/automl", status_code=202)
+def start_search(visit: Clinician, order: Order) -> Search:
+    """Start `hepacs train automl` on an uploaded table, which is removed when the search ends."""
+    options = [
+        (name, str(value)) for name in ("positive", "group", "folds") if (value := getattr(order, name))
+    ]
+    options += [("ignore", heading) for heading in order.ignore]
+    search = visit.console.searches.start(_file(visit, order), visit.user.name, order.label, options)
+    visit.console.staging.discard(order.upload)
+    with visit.database.write() as session:
+        visit.audit(session, "search for a model", detail=search.key)
+    return search
+
+
+@router.get(f"{API}/automl/{{key}}")
+def get_search(visit: Clinician, key: str) -> Search:
+    """Its progress, and in the end its figures."""
+    if (search := visit.console.searches.get(key)) and _may_see(visit, search):
+        return search
+    raise HTTPException(404, "There is no such search.")
+
+
+@router.post(f"{API}/automl/{{key}}/predictions")
+def predict_table(visit: Clinician, key: str, table: Table) -> dict[str, Any]:
+    """The probability for each row of an uploaded table, as `rows` and as `csv`. The table is not kept."""
+    if (search := get_search(visit, key)).status != "done":
+        raise InputError("This search has no model.")
+    file, trained = _file(visit, table), visit.console.searches.trained(search)
+    try:
+        answer: dict[str, Any] = visit.console.chores.call("families.probabilities", trained, file)
+    finally:
+        visit.console.staging.discard(table.upload)
+    return answer | {"html": fragment("automl-answer.html", answer=answer, shown=_SHOWN_ROWS)}
+
+
+@router.delete(f"{API}/automl/{{key}}")
+def remove_search(visit: Clinician, key: str) -> dict[str, str]:
+    """Stop it if it is running, and remove its model and report. A bundle that was activated stays."""
+    visit.console.searches.remove(get_search(visit, key))
+    with visit.database.write() as session:
+        visit.audit(session, "remove a search", detail=key)
+    return {"detail": "The search is removed."}
+
+
+def _may_see(visit: Visit, search: Search) -> bool:
+    return search.owner == visit.user.name or visit.may(UserRole.ADMIN)
+
+
+def _file(visit: Visit, table: Table) -> Path:
+    files = list(visit.console.staging.get(table.upload, visit.user.id).folder.iterdir())
+    if len(files) != 1:
+        raise InputError(f"A table is one file, and this upload has {len(files)}.")
+    return files[0].rename(files[0].with_name("The table"))

@@ -1,0 +1,117 @@
+"""Asking one model family about a patient, with its charts. Nothing is stored."""
+
+from typing import Any, Literal, NamedTuple
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
+
+from hepacs.clinical.observation import Observation
+from hepacs.clinical.scores.formulas import FORMULAS
+from hepacs.clinical.values import read_sent_value
+from hepacs.clinical.variable import Kind, Timing, Variable
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.errors import InputError
+from hepacs.registry import Registry
+from hepacs.result import ClinicalInput, Result
+from hepacs.store.accounts import UserRole
+from hepacs_service.console.access import API, Clinician, job_or_404
+from hepacs_service.console.entries import Values, refuse_values
+from hepacs_service.console.rendering import fragment
+from hepacs_service.console.state import Link
+
+router = APIRouter(tags=["Model families"])
+LINK = Link(40, "Further models", "Ask a model", "/families", UserRole.CLINICIAN)
+
+Family = Literal["treatment", "early-survival", "nomogram"]
+
+
+class Page(NamedTuple):
+    title: str
+    gives: str
+    needs: str
+
+
+PAGES: dict[Family, Page] = {
+    "treatment": Page(
+        "First treatment",
+        "What like patients were given and how they fared. It need not be the best treatment.",
+        "each patient's first treatment and survival",
+    ),
+    "early-survival": Page(
+        "Early-stage survival",
+        "Survival after resection of early-stage HCC, the risk group, and what moves the risk.",
+        "survival after resection of early-stage HCC",
+    ),
+    "nomogram": Page(
+        "Early recurrence",
+        "The risk of recurrence or death in the year after resection, as points on a nomogram.",
+        "recurrence after resection, best with the patients' MRI",
+    ),
+}
+# What the guideline, the Milan criteria and the limits of a cohort go by.
+_CONTEXT = (
+    "hcc",
+    "tumour_size",
+    "tumour_count",
+    "child_pugh",
+    "ecog",
+    "macrovascular_invasion",
+    "metastasis",
+)
+
+
+class Question(BaseModel):
+    values: Values = Field(default={})
+    job_id: int | None = Field(
+        default=None, description="Start from this job's result: its scan and its inputs."
+    )
+
+
+@router.get("/families", include_in_schema=False)
+def family_page(visit: Clinician, family: Family = "treatment", job: int | None = None) -> Response:
+    bundles = Registry(visit.settings.models_dir).active(family)
+    inputs = [each.name for bundle in bundles for each in bundle.manifest.inputs if each.name in VARIABLES]
+    asked = list(dict.fromkeys(part for name in inputs for part in _typed_as(VARIABLES[name])))
+    context = [VARIABLES[name] for name in _CONTEXT if VARIABLES[name] not in asked]
+    return visit.page(
+        "families.html", PAGES=PAGES, family=family, job=job, bundles=bundles, asked=asked, context=context
+    )
+
+
+@router.post(f"{API}/families/{{family}}")
+def ask_family(visit: Clinician, family: Family, question: Question) -> dict[str, Any]:
+    """One family's findings and charts for these values, by the bundle that is in use. Nothing is stored."""
+    if not Registry(visit.settings.models_dir).active(family):
+        raise InputError(f"No bundle of the family {family} is in use.")
+    typed, result = _read(question.values), None
+    if question.job_id is not None:
+        with visit.database.read() as session:
+            current = job_or_404(session, question.job_id).current
+            result = Result.model_validate(current.document) if current else None
+        if result is None or result.liver_volume_ml is None:
+            raise InputError(f"Job {question.job_id} has no finished result.")
+        visit.audit_view("ask a model", [question.job_id], family)
+    prediction, charts = visit.console.chores.call("families.explain", family, typed, result)
+    html = fragment("family-answer.html", prediction=prediction, charts=charts)
+    return {"prediction": prediction, "charts": charts, "html": html}
+
+
+def _typed_as(variable: Variable) -> list[Variable]:
+    """Nobody has an ALBI score at hand, but its albumin and bilirubin."""
+    if variable.name in FORMULAS and variable.kind is Kind.NUMBER:
+        return [VARIABLES[name] for name in FORMULAS[variable.name].inputs]
+    return [variable]
+
+
+def _read(values: Values) -> list[ClinicalInput]:
+    found, faults = [], {}
+    for name, text in values.items():
+        try:
+            if name not in VARIABLES or (variable := VARIABLES[name]).timing is Timing.FOLLOW_UP:
+                raise InputError("no model reads such a variable")
+            if text is not None and (reading := read_sent_value([variable], str(text), variable.unit)):
+                found.append(Observation(name, reading.value, "this form", reading.comparator).as_input())
+        except InputError as error:
+            faults[name] = str(error)
+    refuse_values(faults)
+    return found

@@ -1,0 +1,178 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hepacs import wording
+from hepacs.bundle import Bundle
+from hepacs.errors import InputError, NeedsReview
+from hepacs.evidence import Evidence
+from hepacs.registry import Registry
+from hepacs_export.evaluation.survival import FollowUp, KaplanMeier
+from hepacs_export.families.forest import times_of_death
+from hepacs_export.families.public import NEWCASTLE, SYSUCC, public_cohort
+from hepacs_export.families.training import Study
+from hepacs_export.families.treatment import IntermediateStage, Treatment
+from hepacs_export.outcomes.cohort import read_cohort
+from hepacs_workers.prediction import predict
+from hepacs_workers.prediction.case import Case
+from hepacs_workers.prediction.families.treatment import FAMILY, Hierarchy, shares
+from tests.support.cases import reasons, record, scan
+from tests.support.families import activated, run, train, treatment_columns, write_table
+
+PATIENT = {"tumour_size": 2.5, "tumour_count": 1, "afp": 20, "age": 60, "albumin": 42}
+STAGED = {"ecog": 0, "child_pugh": "A", "macrovascular_invasion": "no", "metastasis": "no"}
+PAPER = (
+    "ablation",
+    "resection",
+    "TACE",
+    "TACE with radiotherapy",
+    "systemic",
+    "supportive",
+    "other",
+    "transplant",
+)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("treatment")
+    train("treatment", write_table(folder / "cohort.csv", treatment_columns(240)), "--out", folder / "out")
+    return folder / "out"
+
+
+@pytest.fixture(scope="module")
+def registry(trained):
+    return activated(trained)
+
+
+def findings(registry, evidence=None, **values):
+    prediction = predict(record(**PATIENT | values), registry, evidence)
+    return {each.name: each for each in prediction.findings if each.family == "treatment"}
+
+
+def study(tmp_path, columns):
+    return Study.of(Treatment(), read_cohort(write_table(tmp_path / "cohort.csv", columns)))
+
+
+def test_the_planted_effects_are_learnt_and_measured(trained, registry):
+    manifest = Bundle.open(trained / "treatment").manifest
+    assert manifest.settings["heads"]["classifier-1"]["inputs"][0] == "tumour_size"
+    assert manifest.performance["gain"]["lower"] > 0.2 and manifest.performance["accuracy"]["value"] < 0.9
+    assert manifest.performance["c_index TACE"]["value"] > 0.6
+    assert findings(registry)["given"].value.startswith("resection")
+    large = findings(registry, tumour_size=12)
+    assert large["given"].value.startswith("supportive care") and "OS-resection-36" not in large
+    assert (
+        findings(registry, afp=3)["OS-resection-36"].value
+        > findings(registry, afp=1500)["OS-resection-36"].value
+    )
+
+
+def test_the_report_has_the_guideline_and_milan_and_says_what_it_describes(registry):
+    text = wording.as_text(predict(record(**PATIENT | STAGED), registry))
+    assert "BCLC 2022 guideline for stage A: resection or ablation or transplant [published]" in text
+    assert (
+        "within the Milan criteria" in text
+        and "not necessarily the best" in text
+        and "only if this is HCC" in text
+    )
+    assert "milan" not in findings(registry, **STAGED, tumour_size=6) and "milan" not in findings(registry)
+    assert "milan" not in findings(registry, **STAGED, transplant_candidate="no")
+
+
+def test_whom_the_cohort_cannot_speak_for_gets_the_reason(registry):
+    assert "not trained on patients with metastasis" in str(
+        reasons(predict(record(**PATIENT, metastasis="yes"), registry))
+    )
+    assert not findings(registry, metastasis="yes") and not findings(registry, hcc="no")
+    assert not findings(registry, scan(sizes_mm=())) and not findings(registry, tumour_size=39)
+    assert "not known" in str(reasons(predict(record(tumour_size=3, tumour_count=1), registry)))
+
+
+def test_a_size_from_a_weak_mask_weakens_every_figure(registry):
+    known = record(afp=20, age=60, albumin=42)
+    found = predict(known, registry, scan(evidence=Evidence.UNVALIDATED)).findings
+    assert {each.evidence for each in found if each.family == "treatment"} == {Evidence.UNVALIDATED}
+
+
+@pytest.mark.parametrize("evidence", [Evidence.PUBLIC_DATA, Evidence.SIMULATED])
+def test_only_a_sites_own_bundle_gives_figures_outside_the_resection_models(
+    trained, registry, tmp_path, evidence
+):
+    own, other = Bundle.open(trained / "treatment"), Registry(tmp_path)
+    other.activate([own])
+    installed = tmp_path / "treatment" / own.manifest.version
+    Bundle.seal(installed, own.manifest.model_copy(update={"evidence": evidence}))
+    assert "OS-resection-36" in findings(registry, icg_r15=20)
+    assert set(findings(other, icg_r15=20)) == ({"given"} if evidence is Evidence.PUBLIC_DATA else set())
+
+
+def test_the_chart_has_the_commonest_treatment_first_and_its_alternative(registry):
+    (chart,) = FAMILY.explain(Case(record(**PATIENT | {"tumour_size": 5.8})), registry)[1]
+    assert [line.split(":")[0] for line in chart.lines[:2]] == ["TACE", "Resection"]
+
+
+def test_evaluate_measures_other_patients_and_names_a_missing_column(trained, tmp_path, capsys):
+    columns = treatment_columns(90, seed=1)
+    run(
+        "hepacs_export.commands.evaluate.treatment",
+        write_table(tmp_path / "a.csv", columns),
+        "--model",
+        trained,
+    )
+    assert "The treatment given" in capsys.readouterr().out
+    del columns["tumour_size [cm]"]
+    with pytest.raises(InputError, match="no values of tumour_size"):
+        run(
+            "hepacs_export.commands.evaluate.treatment",
+            write_table(tmp_path / "a.csv", columns),
+            "--model",
+            trained,
+        )
+
+
+def test_the_papers_treatments_give_the_papers_six_classifiers(tmp_path):
+    hierarchy = Hierarchy.model_validate(study(tmp_path, treatment_columns(320, treatments=PAPER)).plan)
+    assert [fork.yes for fork in hierarchy.forks.values()] == [
+        ["resection", "ablation"],
+        *([each] for each in ("resection", "TACE", "TACE with radiotherapy", "systemic", "supportive")),
+    ]
+    assert "transplant" in hierarchy.horizons and "transplant" not in hierarchy.treatments
+    assert shares(hierarchy, np.random.default_rng(0).random((6, 9))).sum(axis=1) == pytest.approx(1)
+
+
+def test_a_cohort_that_will_not_do_is_told_why(tmp_path):
+    columns = treatment_columns(90)
+    with pytest.raises(InputError, match=r"two treatments.*TACE 90"):
+        study(tmp_path, columns | {"treatment": ["TACE"] * 90})
+    with pytest.raises(InputError, match="90 with no `treatment` on record"):
+        study(tmp_path, {name: values for name, values in columns.items() if name != "treatment"})
+    leaking = study(
+        tmp_path, columns | {"ablation_feasible": np.where(columns["treatment"] == "resection", "yes", "no")}
+    )
+    assert leaking.giveaways == ["ablation_feasible"] and "ablation_feasible" not in leaking.inputs
+
+
+def test_treatments_that_follow_nothing_give_no_bundle(tmp_path):
+    columns = {"age": np.random.default_rng(1).integers(40, 80, 80), "treatment": ["TACE", "resection"] * 40}
+    with pytest.raises(NeedsReview, match="No model was good enough"):
+        train("treatment", write_table(tmp_path / "cohort.csv", columns), "--out", tmp_path / "out")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["report.html"]
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.booleans()), min_size=1, max_size=25))
+def test_a_leaf_holds_its_patients_kaplan_meier_curve(patients):
+    follow_up, everybody = FollowUp.of(patients), np.ones(len(patients), dtype=int)
+    (classes,) = times_of_death(follow_up, [6, 24])(0 * everybody, everybody, 1)
+    curve = KaplanMeier.fit(follow_up)
+    assert 1 - classes.cumsum() == pytest.approx([curve.at(6).value, curve.at(24).value, 0])
+
+
+def test_the_public_cohorts_are_read_whole(real_data):
+    newcastle = Study.of(Treatment(), public_cohort(real_data / "clinical", [NEWCASTLE]))
+    assert len(newcastle.data) == 310 and "resection" not in json.dumps(newcastle.plan)
+    sysucc = Study.of(IntermediateStage(), public_cohort(real_data / "clinical", [SYSUCC]))
+    assert len(sysucc.data) == 1615 and sysucc.plan["commonest"] == "TACE"

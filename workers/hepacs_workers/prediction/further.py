@@ -1,0 +1,88 @@
+"""What the families share whose bundles add findings to a result, beside the choice of resection."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from hepacs import wording
+from hepacs.evidence import Evidence
+from hepacs.registry import Registry
+from hepacs.result import Finding, Prediction, Withheld
+from hepacs_workers.prediction.case import Case
+from hepacs_workers.prediction.charts import Chart
+from hepacs_workers.prediction.eligibility import check_eligibility
+from hepacs_workers.prediction.scaling import Floats
+from hepacs_workers.prediction.selection import Chosen, Selector
+from hepacs_workers.prediction.table_model import Columns, TableModel
+
+
+@dataclass(frozen=True)
+class TableFamily:
+    name: str
+    what: str
+    """Names its figures, should they be withheld."""
+    note: str
+    """How its figures are to be read."""
+    findings: Callable[[Case, Chosen], list[Finding]]
+    charts: Callable[[Case, Chosen], list[Chart]]
+    objection: Callable[[Case], str | None] = lambda case: None
+    """Why none of its models can answer for a patient."""
+
+    def contribute(self, case: Case, registry: Registry) -> Prediction:
+        if not registry.active(self.name) or not _may_be_hcc(case):
+            return Prediction()
+        part, chosen = self._answer(case, registry)
+        # Only a site's own model gives a figure to a patient whom the resection models leave out.
+        is_public = chosen and chosen.model.bundle.manifest.evidence is Evidence.PUBLIC_DATA
+        if is_public and check_eligibility(case).exclusions:
+            statements = [finding for finding in part.findings if isinstance(finding.value, str)]
+            return part.model_copy(update={"findings": statements})
+        return part
+
+    def explain(self, case: Case, registry: Registry) -> tuple[Prediction, list[Chart]]:
+        """For somebody who asks this family in particular."""
+        if not _may_be_hcc(case):
+            return Prediction(withheld=[Withheld(what=self.what, reason="no HCC, or no lesion found")]), []
+        part, chosen = self._answer(case, registry)
+        return part, self.charts(case, chosen) if chosen else []
+
+    def finding(self, chosen: Chosen, name: str, label: str, value: str | Floats) -> Finding:
+        """`value` is a statement, or a probability with the ends of its interval."""
+        evidence = chosen.use.evidence
+        if isinstance(value, str):
+            return Finding(family=self.name, name=name, label=label, value=value, evidence=evidence)
+        figure = dict(zip(("value", "lower", "upper"), value.round(3).tolist(), strict=True))
+        return Finding(family=self.name, name=name, label=label, unit="1", evidence=evidence, **figure)
+
+    def _answer(self, case: Case, registry: Registry) -> tuple[Prediction, Chosen | None]:
+        if reason := self.objection(case):
+            return Prediction(withheld=[Withheld(what=self.what, reason=reason)]), None
+        selector = Selector(case)
+        chosen = selector.choose(selector.models(registry.active(self.name)), self.what)
+        if chosen is None:
+            return Prediction(withheld=selector.withheld), None
+        condition = None if case.record.flag("hcc") else "It holds only if this is HCC"
+        note = ". ".join(filter(None, [self.note, condition, chosen.use.note]))
+        use = chosen.use.model_copy(update={"note": note})
+        return Prediction(
+            findings=self.findings(case, chosen), withheld=selector.withheld, models=[use]
+        ), chosen
+
+
+def survival_curve(model: TableModel, heads: list[str], columns: Columns) -> Floats:
+    """By time, row, and the estimate with its two ends. `heads` give the risk of death, earliest first."""
+    survival = 1 - model.run_all(heads, columns)[..., [0, 2, 1]]
+    for row, end in zip(*np.nonzero((np.diff(survival, axis=0) > 0).any(axis=0)), strict=True):
+        survival[:, row, end] = isotonic_regression(survival[:, row, end], increasing=False).x
+    return survival
+
+
+def span_of_time(months: int) -> str:
+    """As in "3-year survival"."""
+    return wording.horizon(months).removesuffix("s").replace(" ", "-")
+
+
+def _may_be_hcc(case: Case) -> bool:
+    return case.record.flag("hcc") is not False and (case.scan is None or bool(case.scan.lesions))
