@@ -41,7 +41,8 @@ def estimate_border(region: Region, edge: Edge | None) -> Criterion:
     return _criterion(
         "yes" if blurred or irregular else "no" if sharp and regular else "unknown",
         f"The edge is {sharpness} (visible along {np.mean(edge.visible):.0%}, and there "
-        f"{np.median(edge.width_mm[edge.visible]):.0f} mm wide) and the outline {shape} (solidity {fullness:.2f}).",
+        f"{np.median(edge.width_mm[edge.visible]):.0f} mm wide) "
+        f"and the outline {shape} (solidity {fullness:.2f}).",
     )
 
 
