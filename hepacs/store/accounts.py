@@ -217,5 +217,5 @@ def _digest(secret: str) -> str:
 def _hasher() -> "PasswordHasher":
     from argon2 import PasswordHasher
 
-    # Argon2id. The library's own 64 MiB would be a fifth of what the listener's process may use.
-    return PasswordHasher(time_cost=3, memory_cost=19 * 1024, parallelism=1)
+    # Argon2id. Up to 32 MiB, glibc would keep a freed buffer for each thread that ever checked a password.
+    return PasswordHasher(time_cost=2, memory_cost=33 * 1024, parallelism=1)
