@@ -8,7 +8,7 @@ from scipy import fft, ndimage
 
 from hepacs_workers.segmentation.preprocessing import gaussian_weights
 
-Slab = NDArray[np.float32]
+Slab = NDArray[np.floating]
 """Three neighbouring slices of a square crop."""
 
 _BANK_DEPTH = 16
@@ -59,7 +59,7 @@ def _bank(level: int, size: int, pixel_mm: float) -> NDArray[np.float32]:
     return smooth
 
 
-def blur(slices: NDArray[np.float32], pixels: float) -> Slab:
+def blur(slices: NDArray[np.floating], pixels: float) -> Slab:
     """A Gaussian blur within each slice."""
     rows, columns = (_blur_matrix(count, round(pixels, 1)) for count in slices.shape[-2:])
     return rows @ slices @ columns.T
@@ -70,6 +70,6 @@ def _blur_matrix(count: int, pixels: float) -> NDArray[np.float32]:
     return gaussian_weights(np.arange(count), np.arange(count), pixels)
 
 
-def ramp(values: NDArray[np.float32], width: float) -> Slab:
+def ramp(values: NDArray[np.floating], width: float) -> Slab:
     """A soft `values > 0` that rises from 0 to 1 over `width`."""
     return np.clip(values / width + 0.5, 0, 1)

@@ -54,7 +54,8 @@ def to_onnx(network: nn.Module) -> tuple[bytes, float]:
 def check_parity(wrapped: WithProbabilities, model: bytes) -> float:
     """Compares the two on a batch, and at a size, that the export did not see."""
     chance = Chance(np.random.default_rng(0), size=160, pixel_mm=1.5)
-    slices = np.stack([0.4 + 0.25 * chance.field(grain)[:, :128] for grain in (15, 60)]).clip(0, 1)
+    slices = np.stack([0.4 + 0.25 * chance.field(grain)[:, :128] for grain in (15, 60)])
+    slices = slices.clip(0, 1).astype(np.float32)
     with torch.no_grad():
         expected = wrapped(torch.from_numpy(slices)).numpy()
     difference = float(np.abs(OnnxRuntime(model, "cpu")(slices) - expected).max())

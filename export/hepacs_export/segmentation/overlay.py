@@ -25,7 +25,7 @@ def worst_slice_png(volume: Volume, predicted: NDArray[np.uint8], reference: NDA
     # Patients' left on the right and front at the top, however the file stores them.
     flipped = tuple(axis for axis in (0, 1) if volume.geometry.affine[1 - axis, 1 - axis] < 0)
 
-    def shown(array: NDArray[np.generic]) -> NDArray[np.generic]:
+    def shown(array: NDArray[np.generic]) -> NDArray[np.float32]:
         return np.asarray(
             Image.fromarray(np.flip(array, flipped).astype(np.float32)).resize(
                 size, Image.Resampling.BILINEAR

@@ -40,7 +40,7 @@ class Recipe(Value):
     optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: float = Field(default=1e-3, gt=0)
     decay_share: float = Field(default=0.4, gt=0, le=1, description="The last part, where the rate falls.")
-    synthetic_share: float = Field(default=0.45, ge=0, le=1, description="Of crops, given a drawn tumour.")
+    synthetic_share: float = Field(default=0.55, ge=0, le=1, description="Of crops, given a drawn tumour.")
     seed: int = Field(default=0, ge=0)
 
     @property

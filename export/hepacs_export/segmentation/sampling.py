@@ -9,11 +9,13 @@ from torch.nn import functional
 
 from hepacs_export.segmentation.appearance import vary_appearance
 from hepacs_export.segmentation.cases import PreparedCase
-from hepacs_export.segmentation.fields import Chance
+from hepacs_export.segmentation.fields import Chance, Slab
 from hepacs_export.segmentation.recipe import Recipe
 from hepacs_export.segmentation.synthesis import (
     Crop,
+    add_gallbladder,
     add_tumours,
+    add_vessels,
     draw_object,
     mimic_arterial_liver,
     reverse_contrast,
@@ -25,6 +27,7 @@ _OBJECT_SHARE = 0.015
 _TUMOUR_SHARE = 0.3
 _ANYWHERE_SHARE = 0.2
 _MIN_PARENCHYMA_PIXELS = 150
+_POLE_PIXELS = 400
 
 
 class Batches(torch.utils.data.Dataset):
@@ -52,7 +55,7 @@ class Batches(torch.utils.data.Dataset):
         images, labels = zip(*(self._example(chance) for _ in range(recipe.batch)), strict=True)
         return torch.from_numpy(np.stack(images, dtype=np.float32)), torch.from_numpy(np.stack(labels))
 
-    def _example(self, chance: Chance) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
+    def _example(self, chance: Chance) -> tuple[Slab, NDArray[np.uint8]]:
         if chance.happens(_OBJECT_SHARE):
             image = vary_appearance(draw_object(chance), chance, is_ct=True)
             return image, np.zeros(image.shape[1:], np.uint8)
@@ -65,8 +68,12 @@ class Batches(torch.utils.data.Dataset):
                 strength = chance.between(0.7, 1.4)
                 crop.image = reverse_contrast(crop.image, crop.tumour, crop.liver_level, strength)
             mimic_arterial_liver(crop, chance)
+            if chance.happens(0.2):
+                add_vessels(crop, chance)
             if chance.happens(self._recipe.synthetic_share * (0.4 if has_tumour else 1)):
                 add_tumours(crop, chance)
+            if chance.happens(0.07):
+                add_gallbladder(crop, chance)
         labels = np.where(crop.tumour[1] > 0.5, TUMOUR, LIVER * (crop.liver[1] > 0.5)).astype(np.uint8)
         return vary_appearance(crop.image, chance, is_ct=case.image.modality == "CT"), labels
 
@@ -76,8 +83,8 @@ class Batches(torch.utils.data.Dataset):
         number = _draw(self._tumour_weights if on_tumour else self._weights, chance)
         case, areas = self._cases[number], (self._tumour_areas if on_tumour else self._liver_areas)[number]
         if not on_tumour and (not areas.any() or chance.happens(_ANYWHERE_SHARE / (1 - _TUMOUR_SHARE))):
-            # Other organs, with the slices above and below the liver favoured.
-            index = _draw(np.where(areas > 0, 1.0, 4.0), chance)
+            # Other organs, favouring the slices beyond the liver, and its poles, which pass for nodules.
+            index = _draw(np.select([areas == 0, areas < _POLE_PIXELS], [4.0, 12.0], 1.0), chance)
             return case, index, chance.generator.uniform(0.3, 0.7, 2) * case.grid.shape[1:]
         index = _draw(areas ** (0.5 if on_tumour else 0.25), chance)
         target = chance.pixel_of(case.labels[index] >= (TUMOUR if on_tumour else LIVER))
@@ -102,7 +109,7 @@ class Batches(torch.utils.data.Dataset):
         across, down = offsets * zoom * stretch, offsets[:, None] * zoom / stretch
         angle = float(chance.generator.normal(0, 0.2))
         cosine, sine = float(np.cos(angle)), float(np.sin(angle))
-        warp = chance.between(0, 5) / chance.pixel_mm
+        warp = chance.between(0, 8) / chance.pixel_mm
         columns = across * cosine - down * sine + warp * chance.field(64)[0] + float(centre[1])
         rows = across * sine + down * cosine + warp * chance.field(64)[0] + float(centre[0])
         height, width = case.grid.shape[1:]

@@ -62,7 +62,7 @@ def add_tumours(crop: Crop, chance: Chance) -> None:
     noise = 1.6 * float(np.median(np.abs(crop.image[1] - smooth[1])[parenchyma]))
     level = crop.liver_level
     room_mm = float(np.sqrt(parenchyma.sum() / np.pi)) * chance.pixel_mm
-    radius = min(chance.scale(4.5, 20) if chance.happens(0.55) else chance.between(18, 65), 1.1 * room_mm)
+    radius = min(chance.scale(4.5, 20) if chance.happens(0.48) else chance.between(18, 70), 1.25 * room_mm)
     site = chance.pixel_of(parenchyma)
     depth = _depth(crop, chance, site, radius)
     if chance.happens(0.5 if radius < 12 else 0.3):
@@ -73,12 +73,43 @@ def add_tumours(crop: Crop, chance: Chance) -> None:
 
     # Most tumours stop at the liver's surface; some bulge through it.
     reach = ramp(blur(crop.liver, 4.0) - 0.12, 0.1) if radius > 18 and chance.happens(0.15) else crop.liver
-    weight = ramp(depth, chance.scale(1.5, 4 + radius / 6)) * reach * (1 - crop.tumour)
+    weight = ramp(depth, chance.scale(1.5, 3 + radius / 4)) * reach * (1 - crop.tumour)
     look = level + _enhancement(chance, depth, radius, noise) + noise * chance.field(chance.scale(0.7, 1.6))
     kept = chance.between(0, 0.6) if radius < 20 else chance.between(0, 0.25)
     crop.image += weight * (look + kept * (crop.image - level) * crop.liver - crop.image)
     crop.tumour = np.maximum(crop.tumour, ramp(depth, 1.0) * reach)
     crop.liver = np.maximum(crop.liver, crop.tumour)
+
+
+def add_vessels(crop: Crop, chance: Chance) -> None:
+    """Bright or dark tubes. Cut across, one differs from a nodule only by running on to the next slice."""
+    contrast = chance.sign(0.45) * chance.between(0.08, 0.3)
+    parenchyma = crop.parenchyma
+    for _ in range(chance.generator.integers(1, 4)):
+        across, down = _coordinates(chance, chance.pixel_of(parenchyma))
+        heights = crop.gap_mm * np.array([-1, 0, 1], np.float32)[:, None, None]
+        slope = chance.between(0.15, 1.4)
+        aside = across * float(np.sin(slope)) - heights * float(np.cos(slope))
+        tube = ramp(chance.between(2, 5.5) - np.hypot(aside, down), chance.between(1.5, 3.5))
+        crop.image += contrast * tube * crop.liver * (1 - crop.tumour)
+
+
+def add_gallbladder(crop: Crop, chance: Chance) -> None:
+    """A smooth sac with a thin wall that dents the liver's inner edge. It is neither liver nor tumour."""
+    outside = np.roll(crop.liver[1], (-3, -3), axis=(0, 1)) < 0.1
+    edge = crop.parenchyma & outside & np.roll(crop.parenchyma, 14, axis=1)
+    if not edge.any():
+        return
+    row, column = chance.pixel_of(edge)
+    across, down = _coordinates(chance, (row + 3, column + 3))
+    radius = chance.between(8, 19)
+    depth = radius - np.hypot(across / chance.between(1, 1.7), down) + chance.field(25)
+    fluid = crop.liver_level * (chance.between(0.3, 0.7) if chance.happens(0.85) else chance.between(1.3, 2))
+    wall = crop.liver_level * chance.between(0.8, 1.25)
+    look = wall + (fluid - wall) * ramp(depth - chance.between(1, 3), chance.scale(1.5, 6))
+    sac = ramp(depth, 2) * (1 - crop.tumour)
+    crop.image += sac * (look + chance.between(0.01, 0.06) * chance.field(1) - crop.image)
+    crop.liver *= 1 - sac
 
 
 def draw_object(chance: Chance) -> Slab:
@@ -110,20 +141,21 @@ def _depth(crop: Crop, chance: Chance, centre: tuple[int, int], radius: float) -
     oval = chance.scale(1, 1.25)
     heights = crop.gap_mm * np.array([-1, 0, 1], np.float32) + radius * chance.between(-0.75, 0.75)
     distance = np.sqrt((across * oval) ** 2 + (down / oval) ** 2 + heights[:, None, None] ** 2)
-    return radius - distance + radius * chance.between(0.02, 0.16) * chance.field(0.8 * radius)
+    lobes = chance.between(0.02, 0.2) * chance.field(0.8 * radius)
+    return radius - distance + radius * (lobes + chance.between(0, 0.06) * chance.field(0.3 * radius))
 
 
 def _enhancement(chance: Chance, depth: Slab, radius: float, noise: float) -> Slab:
     """How much brighter than the liver each point of the tumour is."""
     contrast = chance.sign(0.55) * chance.scale(max(0.08, noise * (0.6 + 6 / radius)), 0.42)
     large = radius > 16
-    mosaic, rim = chance.happens(0.7 if large else 0.2), chance.happens(0.5 if large else 0.1)
+    mosaic, rim = chance.happens(0.7 if large else 0.2), chance.happens(0.4 if large else 0.1)
     if large and mosaic and chance.happens(0.4):
         contrast *= 0.4  # Seen by its texture and rim more than by its level.
-    look = contrast + chance.between(0, 0.035) * chance.field(chance.scale(3, 12))
+    look: Slab = contrast + chance.between(0, 0.035) * chance.field(chance.scale(3, 12))
     if mosaic:
         nodules = chance.field(chance.scale(4, 6 + radius / 2))
-        look += chance.between(0.04, 0.13) * np.clip(nodules * chance.scale(0.7, 3), -1.3, 1.3)
+        look += chance.between(0.03, 0.13) * np.clip(nodules * chance.scale(0.7, 3), -1.3, 1.3)
         look += chance.between(0, 0.07) * chance.field(chance.scale(2.5, 5))
     if large and chance.happens(0.3):
         arteries = ramp(0.12 - np.abs(chance.field(chance.scale(8, 16))), 0.2) * ramp(chance.field(10), 1)

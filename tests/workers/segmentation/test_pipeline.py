@@ -59,6 +59,13 @@ def test_lesions_are_numbered_by_size_and_small_ones_are_doubtful(exact_segmente
     assert np.array_equal(segmentation.lesion_map > 0, segmentation.mask.labels == TUMOUR)
 
 
+def test_a_small_lesion_that_is_the_very_top_of_the_liver_is_doubtful(exact_segmenter):
+    tumours = [((-30, 0, 63), 8), ((48, 0, 0), 9)]
+    segmentation = exact_segmenter.segment(scene(grid((75, 90, 130), (2.0, 2.0, 2.0)), tumours)[0])
+    assert len(segmentation.lesion_confidence) == 2
+    assert segmentation.doubtful == {2}
+
+
 def test_a_bright_organ_apart_from_the_liver_is_no_lesion(exact_segmenter):
     volume, _ = scene(tumours=[((115, 40, 0), 25)])
     segmentation = exact_segmenter.segment(volume)

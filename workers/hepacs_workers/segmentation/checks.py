@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from hepacs_workers.boxes import Box, bounding_box, grown
+from hepacs_workers.segmentation.preprocessing import within
 from hepacs_workers.volume import LIVER, Segmentation, Volume
 
 LEAST_LIVER_ML = 100
@@ -70,8 +71,7 @@ def _counted_lesions(segmentation: Segmentation, liver: Box) -> list[tuple[Box, 
     lesions = []
     for number, inner in enumerate(ndimage.find_objects(lesion_map[liver]), start=1):
         if inner and number not in segmentation.doubtful:
-            box = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(liver, inner, strict=True))
-            box = grown(box, 1, lesion_map.shape)
+            box = grown(within(liver, inner), 1, lesion_map.shape)
             lesions.append((box, lesion_map[box] == number))
     return lesions
 

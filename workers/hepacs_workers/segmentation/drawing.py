@@ -8,12 +8,13 @@ from scipy import ndimage
 
 from hepacs_workers.boxes import Box, bounding_box, grown
 from hepacs_workers.segmentation.lesions import MAX_LESIONS, number_lesions, sphere_diameter_mm
-from hepacs_workers.segmentation.preprocessing import corners, part_of, resample
+from hepacs_workers.segmentation.preprocessing import corners, long_axis, part_of, resample, within
 from hepacs_workers.segmentation.search import Probabilities
 from hepacs_workers.segmentation.settings import Postprocessing
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry
 
 _NEGLIGIBLE_TUMOUR_ML = 4.0
+_POLE_MM = 20.0
 
 
 @dataclass
@@ -35,7 +36,7 @@ def draw(found: Probabilities | None, geometry: Geometry, settings: Postprocessi
         box, probability = liver
         drawing.labels[box] = (probability > 0.5) * np.uint8(LIVER)
     if tumour := _onto(geometry, np.where(stray, 0, found.tumour), found.grid, settings.tumour_threshold):
-        _add_lesions(drawing, *tumour, geometry.voxel_ml, settings)
+        _add_lesions(drawing, *tumour, geometry, settings)
     drawing.confidence = _confidence(found, settings)
     return drawing
 
@@ -59,11 +60,11 @@ def _onto(
 
 
 def _add_lesions(
-    drawing: Drawing, box: Box, probability: NDArray[np.float32], voxel_ml: float, settings: Postprocessing
+    drawing: Drawing, box: Box, probability: NDArray[np.float32], geometry: Geometry, settings: Postprocessing
 ) -> None:
     labels, lesion_map = drawing.labels[box], drawing.lesion_map[box]
     numbers, sizes = number_lesions((probability > settings.tumour_threshold) & (labels > 0))
-    diameters = sphere_diameter_mm(sizes * voxel_ml)
+    diameters = sphere_diameter_mm(sizes * geometry.voxel_ml)
     count = min(MAX_LESIONS, int((diameters >= settings.smallest_lesion_mm).sum()))
     for number, around in enumerate(ndimage.find_objects(numbers, count) if count else [], start=1):
         lesion = numbers[around] == number
@@ -71,8 +72,23 @@ def _add_lesions(
         lesion_map[around][lesion] = number
         confidence = float(probability[around][lesion].mean())
         drawing.lesion_confidence.append(min(confidence, 1.0))
-        if confidence < settings.counted_confidence or diameters[number - 1] < settings.counted_lesion_mm:
+        diameter = diameters[number - 1]
+        if (
+            confidence < settings.counted_confidence
+            or diameter < settings.counted_lesion_mm
+            or (diameter < _POLE_MM and _is_pole(drawing, number, within(box, around), geometry))
+        ):
             drawing.doubtful.add(number)
+
+
+def _is_pole(drawing: Drawing, number: int, box: Box, geometry: Geometry) -> bool:
+    """Whether a lesion is most of the liver at its level. Cut across, the dome or tip looks like a nodule."""
+    axis = 2 - long_axis(geometry)
+    levels = tuple(side if each == axis else slice(None) for each, side in enumerate(box))
+    others = tuple({0, 1, 2} - {axis})
+    lesion = np.count_nonzero(drawing.lesion_map[box] == number, axis=others)
+    liver = np.count_nonzero(drawing.labels[levels], axis=others)
+    return bool((lesion > liver / 2).any())
 
 
 def _confidence(found: Probabilities, settings: Postprocessing) -> float:

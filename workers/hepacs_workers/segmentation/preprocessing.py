@@ -70,6 +70,11 @@ def part_of(geometry: Geometry, box: Box) -> Geometry:
     return Geometry((slices, rows, columns), affine)
 
 
+def within(outer: Box, inner: Box) -> Box:
+    """`inner`, which counts from the corner of `outer`, in the indices that `outer` itself is in."""
+    return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(outer, inner, strict=True))
+
+
 def corners(geometry: Geometry, margin: float = 0.0) -> NDArray[np.float64]:
     """The patient coordinates of the eight corner voxels, moved outwards by `margin` voxels; 4 by 8."""
     indices = product(*[(-margin, count - 1 + margin) for count in geometry.shape[::-1]], [1])
@@ -87,7 +92,7 @@ def _bin(volume: Volume, settings: Preprocessing) -> Volume:
     """Average fine voxels in whole blocks, so that resampling does not alias, and window CT."""
     geometry = volume.geometry
     wanted = np.full(3, settings.pixel_mm)
-    wanted[_long_axis(geometry)] = settings.slice_mm
+    wanted[long_axis(geometry)] = settings.slice_mm
     sizes = np.array(geometry.shape[::-1])
     factors = np.clip((wanted / geometry.spacing + 0.3).astype(int), 1, sizes)
     columns, rows, slices = (-(-sizes // factors)).tolist()
@@ -107,7 +112,7 @@ def _bin(volume: Volume, settings: Preprocessing) -> Volume:
     return Volume(voxels, Geometry((slices, rows, columns), geometry.affine @ to_fine), volume.modality)
 
 
-def _long_axis(geometry: Geometry) -> int:
+def long_axis(geometry: Geometry) -> int:
     """Which of column, row and slice runs most nearly from feet to head."""
     return int(np.argmax(np.abs(geometry.affine[2, :3]) / geometry.spacing))
 
@@ -119,7 +124,7 @@ def _axial_grid(geometry: Geometry, pixel_mm: float) -> Geometry:
     if not (extent <= MAX_EXTENT_MM).all():
         size = " × ".join(f"{length:.0f}" for length in extent)
         raise InputError(f"The image spans {size} mm, more than a patient does. Check its voxel spacing.")
-    steps = np.array([pixel_mm, pixel_mm, geometry.spacing[_long_axis(geometry)]])
+    steps = np.array([pixel_mm, pixel_mm, geometry.spacing[long_axis(geometry)]])
     counts = np.round(extent / steps).astype(int) + 1
     affine = np.diag([*steps, 1.0])
     affine[:3, 3] = points.mean(axis=1) - steps * (counts - 1) / 2

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from hepacs_workers.boxes import Box, bounding_box, grown
 from hepacs_workers.segmentation.engines import Network
-from hepacs_workers.segmentation.preprocessing import channel_slices, gaussian_weights, part_of
+from hepacs_workers.segmentation.preprocessing import channel_slices, gaussian_weights, part_of, within
 from hepacs_workers.segmentation.settings import SegmenterSettings
 from hepacs_workers.volume import Geometry, Volume
 
@@ -70,7 +70,7 @@ def _scout(prepared: Volume, network: Network, settings: SegmenterSettings) -> B
     grid = prepared.geometry
     stride = max(1, int(_SCOUT_STEP_MM / grid.spacing[2]))
     slices = np.arange((grid.shape[0] - 1) % stride // 2, grid.shape[0], stride)
-    body = bounding_box((prepared.voxels[slices] > 0.25).any(axis=0))
+    body = bounding_box(prepared.voxels[slices].max(axis=0) > 0.25)
     if body is None:
         return None
     window = _window(body, grid.shape[1:], settings.window)
@@ -79,7 +79,7 @@ def _scout(prepared: Volume, network: Network, settings: SegmenterSettings) -> B
         return None
     box = (
         slice(int(slices[liver[0].start]), int(slices[liver[0].stop - 1]) + 1),
-        *(slice(a.start + b.start, a.start + b.stop) for a, b in zip(window, liver[1:], strict=True)),
+        *within(window, liver[1:]),
     )
     return grown(box, [stride + 1, *(_MARGIN_MM / grid.spacing[:2])], grid.shape)
 

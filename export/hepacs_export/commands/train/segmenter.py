@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from pydantic import ValidationError
@@ -40,6 +40,7 @@ def segmenter(
     steps: Annotated[int | None, typer.Option(help="Raise it to lengthen a run.")] = None,
     batch: Annotated[int | None, typer.Option(help="Slices a step.")] = None,
     crop: Annotated[int | None, typer.Option(help="Pixels along a crop's side, a multiple of 32.")] = None,
+    optimiser: Literal["muon", "adamw"] | None = None,
     learning_rate: float | None = None,
     synthetic_share: Annotated[float | None, typer.Option(help="Of crops that get a drawn tumour.")] = None,
     seed: int | None = None,
@@ -64,6 +65,7 @@ def segmenter(
         "steps": steps,
         "batch": batch,
         "crop": crop,
+        "optimiser": optimiser,
         "learning_rate": learning_rate,
         "synthetic_share": synthetic_share,
         "seed": seed,
