@@ -3,7 +3,6 @@
 import logging
 import multiprocessing
 import threading
-import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
@@ -70,11 +69,20 @@ def _warm_up(settings: Settings) -> str | None:
 
 
 def _keep_beating(settings: Settings, database: Database, device: str | None) -> None:
-    started_at = now()
-    while True:
+    """Until the process is told to end. One thread both beats and leaves, so no beat can come last."""
+    started_at, ending, thread = now(), threading.Event(), threading.current_thread()
+
+    def end(**_: Any) -> None:
+        ending.set()
+        thread.join(5)
+
+    signals.worker_process_shutdown.connect(end)
+    while not ending.is_set():
         with suppress(DatabaseUnavailable), database.write() as session:
             heartbeats.beat(session, settings.worker.queues, device, started_at)
-        time.sleep(heartbeats.BEAT_SECONDS)
+        ending.wait(heartbeats.BEAT_SECONDS)
+    with suppress(DatabaseUnavailable), database.write() as session:
+        heartbeats.leave(session)
 
 
 def run_worker(settings: Settings) -> int:
@@ -99,12 +107,7 @@ def run_worker(settings: Settings) -> int:
         device = _warm_up(settings)
         threading.Thread(target=_keep_beating, args=(settings, database, device), daemon=True).start()
 
-    def end_process(**_: Any) -> None:
-        with suppress(DatabaseUnavailable), database.write() as session:
-            heartbeats.leave(session)
-
     signals.worker_process_init.connect(start_process)
-    signals.worker_process_shutdown.connect(end_process)
     signals.setup_logging.connect(lambda **_: None, weak=False)
     worker = app.Worker(
         queues=settings.worker.queues,
