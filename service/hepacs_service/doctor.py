@@ -49,12 +49,12 @@ def examine(settings: Settings) -> Iterator[Outcome]:
             yield Outcome(check.name, "ok", check.look(settings))
         except _Note as note:
             yield Outcome(check.name, "note", str(note))
-        except (HepacsError, OSError) as error:
-            yield Outcome(check.name, "fault", describe(error), check.remedy)
         except ImportError as error:
             extra = "[postgres]" if error.name == "psycopg" else ""
             remedy = f'In the hepacs folder, run: pip install ".{extra}"'
             yield Outcome(check.name, "fault", f"A library does not load: {error}", remedy)
+        except Exception as error:  # noqa: BLE001  A damaged file can raise anything, and the rest must go on.
+            yield Outcome(check.name, "fault", describe(error), check.remedy)
 
 
 def _checks(settings: Settings) -> Iterator[_Check]:

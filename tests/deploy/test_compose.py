@@ -132,6 +132,7 @@ def test_the_evaluation_profile_s_processes_take_a_study_from_orthanc_and_back(
         running.enter_context(process("worker", lambda: True))
         running.enter_context(process("service", lambda: is_listening(dicom)))
         running.enter_context(orthanc)
+        running.enter_context(web)
         assert orthanc.http.get("/studies").status_code == 401
         orthanc.http.auth = ("admin", own["RegisteredUsers"]["admin"])
         orthanc.upload([tmp_path / "knee.dcm"])

@@ -96,5 +96,8 @@ def test_a_damaged_bundle_and_a_missing_gpu(tmp_path):
     bundle = Bundle.seal(tmp_path / "bundle", shipped_bundles()[0].manifest)
     Registry(site.settings.models_dir).activate([bundle])
     next(site.settings.models_dir.glob("*/*/CARD.md")).write_text("changed")
+    site.database.engine.dispose()
+    site.database.file.write_text("no database" * 100)
     found = examined(site.config, status=1)
+    assert found["database"].startswith("fault")
     assert "fails its checksum" in found["models"] and "no NVIDIA driver" in found["device"]

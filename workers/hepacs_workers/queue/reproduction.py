@@ -14,7 +14,7 @@ from hepacs.result import Result, Status
 from hepacs.settings import Settings
 from hepacs.store import jobs
 from hepacs.store.database import Database
-from hepacs.store.tables import Job, StoredResult
+from hepacs.store.tables import Job, Role, StoredResult
 from hepacs_workers.analysis import Request, analyse
 from hepacs_workers.queue.recipe import RECIPE, Recipe
 from hepacs_workers.queue.stored_scan import stored_scan
@@ -74,6 +74,7 @@ def reproduce(settings: Settings, database: Database, job_id: int, version: int 
     with database.read() as session:
         stored = _report(jobs.get(session, job_id), version)
         result, scan = Result.model_validate(stored.document), stored_scan(session, stored, settings)
+        study = [each.path for each in jobs.instances(session, stored.job, Role.IMAGE) if each.path]
         recipe = Recipe.model_validate_json((settings.data_dir / stored.folder / RECIPE).read_bytes())
     mask = settings.data_dir / recipe.mask if recipe.mask else None
     if mask and not mask.exists():
@@ -88,6 +89,7 @@ def reproduce(settings: Settings, database: Database, job_id: int, version: int 
         part=scan.stack.part,
         mask=mask,
         index_point=recipe.index_point,
+        study_files=lambda: [settings.data_dir / path for path in study],
     )
     again = analyse(request, tools)
     before, after = (
@@ -116,7 +118,7 @@ def _report(job: Job, version: int | None) -> StoredResult:
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, object]]:
     if isinstance(value, dict | list):
         for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(f"{name}.{key}" if name else key, each)
+            yield from _leaves(f"{name}.{key}" if name else str(key), each)
     else:
         yield name, value
 
