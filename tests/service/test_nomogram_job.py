@@ -5,10 +5,12 @@ import datetime as dt
 import pydicom
 import pypdfium2
 import pytest
+from sqlalchemy import select
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.registry import Registry
 from hepacs.store.clinical import record_typed
+from hepacs.store.tables import Instance
 from hepacs_export.outcomes.cohort import read_cohort
 from hepacs_service.housekeeping.retention import clear_expired
 from hepacs_workers.phantom import write_study
@@ -60,6 +62,8 @@ def test_a_further_sequence_reaches_the_model_and_outlives_its_images(tmp_path):
         assert site.result().radiomics.values[FEATURE] == pytest.approx(features[FEATURE])
         site.delivered()
         clear_expired(site.settings, site.database)
+        with site.database.read() as session:
+            assert len(session.scalars(select(Instance).filter_by(path=None)).all()) == SMALL["slices"]
         with site.database.write() as session:
             values = {"afp": "900", "macrovascular_invasion": "no", "non_smooth_margin": "yes"}
             record_typed(session, PatientIdentity("PHANTOM-1"), values, "A reader", date=day, scan_date=day)

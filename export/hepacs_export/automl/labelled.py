@@ -13,6 +13,7 @@ from hepacs.clinical.values import read_value
 from hepacs.clinical.variable import Timing, spelling_key, unit_key
 from hepacs.errors import InputError
 from hepacs.tables import Table, numbers
+from hepacs.terminal import printable
 from hepacs_export.evaluation.bootstrap import Flags
 from hepacs_export.evaluation.survival import Labels
 from hepacs_export.families.giveaways import GIVEAWAY_AUC, gives_away
@@ -21,6 +22,7 @@ from hepacs_workers.prediction.any_table import (
     Column,
     encode,
     find_columns,
+    heading_key,
     is_empty,
     numbers_in,
     without_bound,
@@ -87,7 +89,8 @@ class Labelled:
         group, people = _people(table, groups, rows)
         untouched = split(yes, people, _TEST_PARTS)[0]
         columns, cells, left_out = [], [], {}
-        for at, heading in enumerate(table.headings):
+        # In an order of their own, so that the table's does not change the model.
+        for at, heading in sorted(enumerate(table.headings), key=lambda each: heading_key(each[1])):
             if at == label or not heading:
                 continue
             if at in ignored or (at in (*identifiers, *groups) and at not in kept):
@@ -140,7 +143,7 @@ def _classes(table: Table, column: int, words: NDArray[np.str_], wanted: str | N
     """The positive class and the other, as the table first spells them."""
     heading, counts = table.headings[column], Counter(words.tolist())
     spelt = {word_of(row.cells[column]): row.cells[column] for row in reversed(table.rows)}
-    listed = ", ".join(f"{spelt[word]} ({count})" for word, count in counts.most_common(6))
+    listed = ", ".join(f"{printable(spelt[word][:40])} ({count})" for word, count in counts.most_common(6))
     if len(counts) < 2:
         raise InputError(f"{heading} has only one class, or none: {listed or 'it is empty'}. It needs two.")
     if len(counts) > 2:

@@ -31,20 +31,14 @@ _LIMITS = (
 )
 
 
-def train_table(
-    path: Path, wishes: Wishes, out: Path, folds: int, generated: bool, progress_file: Path | None
-) -> None:
+def train_table(path: Path, wishes: Wishes, out: Path, folds: int, progress_file: Path | None) -> None:
     data = Labelled.of(read_table(path), wishes)
     print(printable(f"Learning whether {data.label} is {data.positive}, against {data.negative}."))
     for heading, reason in data.left_out.items():
         print(printable(f"Left out: {heading}, as {reason}."))
     found = search(data, folds, partial(_noting, progress_file))
-    provenance = site_provenance(
-        CohortInfo(generated=generated), len(set(data.people[~data.untouched])), _LIMITS
-    )
+    provenance = site_provenance(CohortInfo(generated=False), len(set(data.people[~data.untouched])), _LIMITS)
     report = Report(f"Whether {data.label} is {data.positive}")
-    if generated:
-        report.warning("The table is generated: these figures say nothing of patients.")
     report.heading("Untouched rows")
     reporting.describe_rows(found, report)
     with tempfile.TemporaryDirectory() as folder:

@@ -19,6 +19,7 @@ from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import FollowUp, KaplanMeier, Labels, log_rank_test
 from hepacs_export.families.forest import Selection
 from hepacs_export.families.recipe import Figures, Material, Predictions, is_above_chance, p_value, status_by
+from hepacs_export.families.training import columns_for
 from hepacs_export.outcomes.cohort import Patient
 from hepacs_export.outcomes.dataset import Dataset
 from hepacs_workers.prediction.families.early_survival import Outlook, shap_values
@@ -154,16 +155,13 @@ def _risk_groups(
 def _tree(
     material: Material, model: TableModel, labels: Labels, outlook: Outlook
 ) -> Iterator[tuple[object, ...]]:
-    """Each leaf as a sentence, in the variables' own units. Only exact values are used."""
-    data = material.data.with_columns(model.inputs)
-    exact = (data.low == data.high).all(axis=1)
-    if min(labels[exact].counts) < 2:
-        return
-    values, follow_up = data.low[exact], data.follow_up["OS"][exact]
+    """Each leaf as a sentence, in the variables' own units. A bound or a gap is what the network sees."""
+    scaling, follow_up = model.scaling, material.data.follow_up["OS"]
+    values = np.sinh(columns_for(model, material.data) * scaling.deviation + scaling.mean) * scaling.knee
     tree = DecisionTreeClassifier(
         max_depth=_TREE_DEPTH, min_weight_fraction_leaf=_SMALLEST_LEAF, random_state=0
     )
-    tree.fit(values, labels.yes[exact], labels.weight[exact])
+    tree.fit(values, labels.yes, labels.weight)
     nodes, leaf_of = tree.tree_, tree.apply(values)
 
     def leaves(node: int, conditions: list[str]) -> Iterator[tuple[object, ...]]:

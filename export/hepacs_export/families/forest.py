@@ -94,7 +94,7 @@ class Forest:
 
     def export(self, leaves: Sequence[Floats]) -> bytes:
         """The mean vote as ONNX, checked on the patients and on either side of every threshold."""
-        nodes: dict[str, list[Any]] = {}
+        nodes: dict[str, Any] = {}
         probes = [self.columns]
         for number, (tree, table) in enumerate(zip(self.trees, leaves, strict=True)):
             is_leaf, classes = tree.feature < 0, table.shape[1]

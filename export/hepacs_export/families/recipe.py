@@ -68,6 +68,8 @@ class Recipe(ABC):
     excludes: Sequence[str] = ("child", "treated")
     """Kinds of patient that are left out of training, and so get no figure."""
     preference = 0
+    keeps_giveaways = False
+    """Whether an input that alone tells the answer is only named, and still used."""
 
     @abstractmethod
     def objection(self, patient: Patient) -> str | None:

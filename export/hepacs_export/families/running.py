@@ -57,7 +57,7 @@ def _train(studies: dict[str, tuple[Study, Provenance]], out: Path, folds: int, 
     report, written = Report(f"Training: {', '.join(studies)}"), 0
     for name, (study, provenance) in studies.items():
         if study.giveaways:
-            print(giveaway_warning(study.giveaways))
+            print(giveaway_warning(study))
         trained = train(study, provenance, out, folds, report, progress, spread)
         print_table(trained.figures.header, trained.figures.rows)
         print(gain_sentence(trained.figures))

@@ -37,7 +37,6 @@ from hepacs_workers.prediction.table_model import (
     TableSettings,
     contrast_kind,
     described,
-    label_of,
 )
 
 _GENERATED = "The cohort is generated: these figures say nothing of patients."
@@ -74,7 +73,7 @@ class Study:
             for position, name in enumerate(usable)
             if any(gives_away(columns[:, [position]], labels) for labels in targets)
         ]
-        inputs = [name for name in usable if name not in giveaways]
+        inputs = [name for name in usable if recipe.keeps_giveaways or name not in giveaways]
         if not inputs:
             raise InputError(f"Every input gives the outcome away: {', '.join(giveaways)}.")
         plan = recipe.plan(data, inputs) if giveaways else plan
@@ -118,7 +117,7 @@ def train(
     report.paragraph(method)
     _describe_patients(report, len(data), study.left_out)
     if study.giveaways:
-        report.warning(giveaway_warning(study.giveaways))
+        report.warning(giveaway_warning(study))
     figures = recipe.measure(data, held_out, study.plan, report)
     report.paragraph(gain_sentence(figures))
     report.heading(f"{recipe.name}: the model, fitted to everybody")
@@ -160,7 +159,7 @@ def evaluate(recipe: Recipe, bundle: Bundle, cohort: Cohort, report: Report) -> 
     )
     left_out["an input is not known"] = int((~complete).sum())
     left_out["an input is far outside training"] = int((complete & ~usual).sum())
-    data = data[complete & usual]
+    data = data[np.flatnonzero(complete & usual)]
     if not len(data):
         raise InputError(
             f"No patient has all of these within the range of training: {described(model.inputs)}."
@@ -182,11 +181,10 @@ def columns_for(model: TableModel, data: Dataset) -> Columns:
     return model.scaling.apply(inputs.low, inputs.high)
 
 
-def giveaway_warning(names: Sequence[str]) -> str:
-    return (
-        f"Left out, as each alone gives the outcome away (AUC {GIVEAWAY_AUC} or more): "
-        f"{', '.join(map(label_of, names))}."
-    )
+def giveaway_warning(study: Study) -> str:
+    kept = "Used, so check that it was known beforehand" if study.recipe.keeps_giveaways else "Left out"
+    names = ", ".join(study.giveaways)
+    return f"Each of these alone gives an answer away (AUC {GIVEAWAY_AUC} or more): {names}. {kept}."
 
 
 def _covered(recipe: Recipe, cohort: Cohort, kinds: Sequence[str]) -> tuple[list[Patient], Counter[str]]:

@@ -64,16 +64,14 @@ _LEAST_AT_A_HORIZON = 10
 
 
 class Treatment(Recipe):
-    family = FAMILY.name
+    family = name = FAMILY.name
+    keeps_giveaways = True  # A hospital's protocol may well turn on one variable.
     description = "The first treatment that like patients were given, and their survival after each"
-    limits = (
+    limits: Sequence[str] = (
         "It imitates the choices made in its cohort. It does not show which treatment is best.",
         "Survival after a treatment describes those who were chosen for it, not the effect of choosing it.",
         "A treatment that under 15 patients had is never named, however well it would suit a patient.",
     )
-
-    def __init__(self, name: str = FAMILY.name) -> None:
-        self.name = name
 
     def objection(self, patient: Patient) -> str | None:
         return None if _given(patient) else "no `treatment` on record"
@@ -164,6 +162,7 @@ class Treatment(Recipe):
 class IntermediateStage(Treatment):
     """For the public cohort of intermediate-stage patients, which holds few others and no typical ones."""
 
+    name = "treatment-intermediate-stage"
     description = "Resection or TACE for several tumours, as given at one Chinese cancer centre"
     excludes = (*Recipe.excludes, "single", "invasion", "metastasis", "child_pugh_c")
     limits = (
@@ -174,8 +173,17 @@ class IntermediateStage(Treatment):
         "The intervals of survival take their spread between hospitals from the seven resection cohorts.",
     )
 
-    def __init__(self) -> None:
-        super().__init__("treatment-intermediate-stage")
+
+class AllReferrals(Treatment):
+    """For the public cohort of one centre's referrals."""
+
+    name = "treatment-newcastle"
+    limits = (
+        *Treatment.limits[:2],
+        "Only 6 of its patients had a resection and 6 a transplant, so it never names either. "
+        "Do not use it for patients who could have one.",
+        "The cohort is one British centre's, and 120 of its 310 patients came in the pandemic's first year.",
+    )
 
 
 def _given(patient: Patient) -> str | None:

@@ -84,6 +84,8 @@ def measure(data: Dataset, predictions: Predictions, hierarchy: Hierarchy, repor
     header = ("Output", "Patients", "Figure (95% interval)", "Commonest answer, or chance")
     report.table(header, rows, "A classifier is judged on the patients who had one of its treatments.")
     report.table(("Classifier", "Sensitivity", "Specificity", "PPV", "NPV"), details)
+    if never := sorted(set(given[judged].tolist()) - set(hierarchy.treatments)):
+        report.warning(f"Never named, as too few in training had it: {', '.join(map(name_of, never))}.")
     pairs = Counter(zip(given.tolist(), named.tolist(), strict=True))
     report.table(
         ("Given", *(f"Named: {name_of(each)}" for each in hierarchy.treatments)),

@@ -83,6 +83,7 @@ def test_another_spelling_of_a_table_gives_the_same_and_what_is_new_is_noted(ans
         "Sex has a value that training did not see",
         "",
     ]
+    assert answers(f"name,{HEADER}A,5,4,F\nB,,,\n")[1]["probability"] is None
     with pytest.raises(InputError, match="no column 'Sex'"):
         answers("AFP [ng/mL],Albumin [g/dL]\n5,4\n")
     with pytest.raises(InputError, match=r'row 2, column "AFP \[ng/mL\]": this is not a number'):
@@ -102,7 +103,7 @@ def test_an_active_model_of_clinical_variables_joins_the_result_in_its_own_units
 def test_a_column_whose_unit_is_in_doubt_is_tied_to_no_variable(tmp_path):
     columns = marker_columns(120)
     columns["Albumin"] = columns.pop("Albumin [g/dL]")
-    assert [each.variable for each in labelled(tmp_path, columns).columns] == ["afp", "sex", None]
+    assert [each.variable for each in labelled(tmp_path, columns).columns] == ["afp", None, "sex"]
 
 
 def test_evaluate_measures_another_table(trained, tmp_path, capsys):

@@ -1,3 +1,4 @@
+import re
 from itertools import permutations
 
 import numpy as np
@@ -48,6 +49,7 @@ def test_it_uses_the_papers_six_and_finds_the_planted_one(trained, registry):
         assert each["OS_12m"].value >= each["OS_36m"].value >= each["OS_60m"].value >= each["OS_60m"].lower
     report = (trained / "report.html").read_text()
     assert all(text in report for text in ("Okuda", "CUPI", "log-rank", "SHAP", "monocyte ratio up to"))
+    assert 2 < float(re.search(r"<td>Lymphocyte-to-monocyte ratio up to ([\d.]+)", report)[1]) < 6
     assert len(FAMILY.explain(Case(record(**PATIENT, monocytes=0.4)), registry)[1]) == 2
 
 
@@ -84,6 +86,13 @@ def test_too_few_deaths_are_counted(tmp_path):
     table = write_table(tmp_path / "a.csv", early_columns(60) | {"death": ["no"] * 60})
     with pytest.raises(InputError, match="Too few events: 0 patients with death"):
         Study.of(EarlySurvival(), read_cohort(table))
+
+
+def test_an_input_that_gives_death_away_is_left_out(tmp_path):
+    columns = early_columns(120)
+    columns["crp [mg/L]"] = columns["os_time [mo]"]
+    study = Study.of(EarlySurvival(), read_cohort(write_table(tmp_path / "a.csv", columns)))
+    assert study.giveaways == ["crp"] and "crp" not in study.inputs
 
 
 def test_a_stage_counts_what_is_not_recorded_as_normal():

@@ -13,7 +13,7 @@ from hepacs.registry import Registry
 from hepacs_export.evaluation.survival import FollowUp, KaplanMeier
 from hepacs_export.families.forest import times_of_death
 from hepacs_export.families.public import NEWCASTLE, SYSUCC, public_cohort
-from hepacs_export.families.training import Study
+from hepacs_export.families.training import Study, giveaway_warning
 from hepacs_export.families.treatment import IntermediateStage, Treatment
 from hepacs_export.outcomes.cohort import read_cohort
 from hepacs_workers.prediction import predict
@@ -153,7 +153,7 @@ def test_a_cohort_that_will_not_do_is_told_why(tmp_path):
     leaking = study(
         tmp_path, columns | {"ablation_feasible": np.where(columns["treatment"] == "resection", "yes", "no")}
     )
-    assert leaking.giveaways == ["ablation_feasible"] and "ablation_feasible" not in leaking.inputs
+    assert leaking.giveaways == ["ablation_feasible"] and "ablation_feasible" in giveaway_warning(leaking)
 
 
 def test_treatments_that_follow_nothing_give_no_bundle(tmp_path):

@@ -1,5 +1,6 @@
 """A model of any table's columns, as `hepacs train automl` writes it. Training reads cells with this too."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -11,6 +12,7 @@ from pydantic import Field, ValidationError
 
 from hepacs.bundle import Bundle
 from hepacs.errors import InputError
+from hepacs.evidence import Evidence
 from hepacs.result import Value
 from hepacs.tables import Table, numbers, write_csv
 from hepacs_workers.prediction.calibration import Calibration
@@ -46,7 +48,7 @@ class Column(Value):
         """An empty cell among numbers is their training mean."""
         empty = is_empty(cells)
         if self.scale:
-            values = np.nan_to_num(cells)[:, None]
+            values = np.nan_to_num(cells.astype(float))[:, None]
             encoded = np.where(empty[:, None], 0, self._scaling.apply(values, values))
         else:
             encoded = cells[:, None] == np.array(self.words, dtype=str)
@@ -57,7 +59,8 @@ class Column(Value):
         empty = is_empty(cells)
         found = {f"{self.heading} is empty": empty & (not self.has_empty)}
         if self.scale:
-            far = self._scaling.far_outside(cells[:, None], cells[:, None])[:, 0]  # type: ignore[arg-type]
+            values = cells.astype(float)[:, None]
+            far = self._scaling.far_outside(values, values)[:, 0]
             return found | {f"{self.heading} lies far outside training": far}
         new = ~empty & ~np.isin(cells, self.words) & (not self.has_rare_words)
         return found | {f"{self.heading} has a value that training did not see": new}
@@ -85,22 +88,29 @@ class AnyTableSettings(Value):
 class Answers:
     table: Table
     question: str
+    evidence: Evidence
     figures: Floats
-    """For each row, the probability and the two ends of its interval."""
+    """For each row, the probability and the two ends of its interval; NaN if all its inputs are empty."""
     doubts: list[str]
     """For each row, what in it training did not see; mostly nothing."""
 
-    def rows(self) -> list[dict[str, float | str]]:
+    def rows(self) -> list[dict[str, float | str | None]]:
+        figures = [[None] * 3 if math.isnan(row[0]) else row for row in self.figures.round(3).tolist()]
         return [
-            {"probability": probability, "lower": lower, "upper": upper, "note": note}
-            for (probability, lower, upper), note in zip(
-                self.figures.round(3).tolist(), self.doubts, strict=True
-            )
+            {"probability": value, "lower": lower, "upper": upper, "evidence": self.evidence, "note": note}
+            for (value, lower, upper), note in zip(figures, self.doubts, strict=True)
         ]
 
     def write(self, file: TextIO) -> None:
-        """The table, with four more columns."""
-        headings = [*self.table.headings, f"probability that {self.question}", "lower", "upper", "note"]
+        """The table, with five more columns."""
+        headings = [
+            *self.table.headings,
+            f"probability that {self.question}",
+            "lower",
+            "upper",
+            "evidence",
+            "note",
+        ]
         rows = zip(self.table.rows, self.rows(), strict=True)
         write_csv(file, headings, ([*row.cells, *answer.values()] for row, answer in rows))
 
@@ -144,7 +154,10 @@ class AnyTableModel:
             for doubt, rows in column.doubts(own).items():
                 for row in np.flatnonzero(rows):
                     doubts[row].append(doubt)
-        return Answers(table, self.settings.question, self.run(cells), ["; ".join(each) for each in doubts])
+        figures, blank = self.run(cells), np.all([is_empty(own) for own in cells], axis=0)
+        figures[blank] = np.nan
+        notes = np.where(blank, "every input is empty", ["; ".join(each) for each in doubts]).tolist()
+        return Answers(table, self.settings.question, self.bundle.manifest.evidence, figures, notes)
 
     @cached_property
     def _session(self) -> object:

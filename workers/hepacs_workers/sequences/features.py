@@ -60,7 +60,7 @@ def sequence_features(
     settings = default_settings(volume.modality).model_copy(
         update={"imageType": {"Original": {}}, "featureClass": classes}
     )
-    values, degenerate = {}, []
+    values, degenerate = dict[str, float | None](), []
     for prefix, own in regions.items():
         found = extract_features(volume, own, settings, engine)
         values |= {f"{prefix}{sequence}-{name}": value for name, value in found.values.items()}

@@ -31,9 +31,6 @@ def automl(
         typer.Option(metavar="COLUMN", help="Use it though it seems to give the label away."),
     ] = None,
     folds: FoldsOption = 5,
-    generated: Annotated[
-        bool, typer.Option("--generated", help="The rows are made up, so never use it on patients.")
-    ] = False,
     progress_file: Annotated[
         Path | None, typer.Option(hidden=True, help="Gets the share that is done.")
     ] = None,
@@ -49,6 +46,4 @@ def automl(
     from hepacs_export.automl.labelled import Wishes
     from hepacs_export.automl.running import train_table
 
-    train_table(
-        table, Wishes(label, positive, group, ignore or (), keep or ()), out, folds, generated, progress_file
-    )
+    train_table(table, Wishes(label, positive, group, ignore or (), keep or ()), out, folds, progress_file)

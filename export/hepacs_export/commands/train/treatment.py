@@ -26,11 +26,11 @@ def treatment(
     check_training(cohort, out, public)
     from hepacs_export.families.public import NEWCASTLE, SYSUCC
     from hepacs_export.families.running import train_public, train_site
-    from hepacs_export.families.treatment import IntermediateStage, Treatment
+    from hepacs_export.families.treatment import AllReferrals, IntermediateStage, Treatment
     from hepacs_export.outcomes.cohort import read_cohort
 
     if public:
-        work = [(IntermediateStage(), [SYSUCC]), (Treatment("treatment-newcastle"), [NEWCASTLE])]
+        work = [(IntermediateStage(), [SYSUCC]), (AllReferrals(), [NEWCASTLE])]
         train_public(work, cohort, out, folds)
     else:
         train_site([Treatment()], read_cohort(cohort), out, folds)
