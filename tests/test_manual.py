@@ -49,7 +49,10 @@ def check_call(text, *, is_whole):
         return
     if hasattr(command, "commands"):
         assert not is_whole or not words, f"hepacs {text}"
-        assert not rest or all((*path, each) in commands() for each in rest[0].split("|")), f"hepacs {text}"
+        named = [
+            each for word in rest[:1] for each in word.split("|") if not each.isupper()
+        ]  # no placeholder
+        assert all((*path, each) in commands() for each in named), f"hepacs {text}"
         return
     if not is_whole:
         known = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
