@@ -40,11 +40,11 @@ class Manifest(Value):
     evidence: Evidence
     licence: str
     training_data: list[TrainingData]
-    inputs: list[ModelInput] = []
+    inputs: list[ModelInput] = Field(default=[])
     radiomics_settings: dict[str, Any] | None = Field(default=None, description="Set if it uses radiomics.")
     settings: dict[str, Any] = Field(default={}, description="The family's own: preprocessing, outputs.")
-    performance: dict[str, Any] = {}
-    libraries: dict[str, str] = {}
+    performance: dict[str, Any] = Field(default={})
+    libraries: dict[str, str] = Field(default={})
     checksums: dict[str, str] = Field(default={}, description="SHA-256 of each file, by its name.")
 
     @field_validator("checksums")

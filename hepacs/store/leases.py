@@ -25,7 +25,7 @@ class Claim:
 class Due(NamedTuple):
     job_id: int
     queue: str
-    since: dt.datetime
+    since: dt.datetime | None
 
 
 def _is_claimable() -> ColumnElement[bool]:

@@ -30,6 +30,6 @@ class Sweeper:
         with self._database.read() as session:
             unrung = leases.due(session) - self._rung
         self._rung |= unrung
-        for job in unrung:
-            if not ring(self._app, job.queue):
+        for due in unrung:
+            if not ring(self._app, due.queue):
                 break

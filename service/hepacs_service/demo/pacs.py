@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import pydicom
+from pydicom.uid import UID
 from pynetdicom import AllStoragePresentationContexts, build_context, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
@@ -26,7 +27,7 @@ class StandInPacs:
         self.port: int = server.server_address[1]
 
     def _keep(self, event: evt.Event) -> int:
-        self.received[str(event.request.AffectedSOPInstanceUID)] = event.encoded_dataset()
+        self.received[str(event.file_meta.MediaStorageSOPInstanceUID)] = event.encoded_dataset()
         return 0x0000
 
     def send(
@@ -46,7 +47,7 @@ class StandInPacs:
         refused = []
         for instance in instances:
             dataset = pydicom.dcmread(instance.path, force=True)
-            dataset.file_meta.TransferSyntaxUID = transfer_syntax(instance.header)
+            dataset.file_meta.TransferSyntaxUID = UID(transfer_syntax(instance.header))
             try:
                 answer = association.send_c_store(dataset)
                 if answer.get("Status") != 0x0000:

@@ -116,7 +116,7 @@ class _Handlers:
 
     def answered(self, event: evt.Event) -> None:
         # EVT_RELEASED comes after the answer has gone out, and so races with the connection's close.
-        if isinstance(event.primitive, A_RELEASE):
+        if isinstance(event.primitive, A_RELEASE):  # type: ignore[attr-defined]
             self._end(event.assoc, in_good_order=True)
 
     def closed(self, event: evt.Event) -> None:
