@@ -1,7 +1,7 @@
 """From scikit-learn to ONNX, refused unless both give the same probabilities."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def export_classifier(classifier: Any, rows: Columns, name: str) -> tuple[bytes,
         )
     graph.opset_import.sort(key=lambda opset: opset.domain)
     onnx = graph.SerializeToString()
-    return onnx, _parity(onnx, rows, classifier.predict_proba(rows), name)
+    return onnx, _parity(onnx, rows, lambda: classifier.predict_proba(rows), name)
 
 
 def checked_graph(
@@ -62,12 +62,13 @@ def checked_graph(
     )
     opsets = [helper.make_opsetid(*each) for each in _OPSETS.items()]
     onnx: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
-    _parity(onnx, rows, expected, name)
+    _parity(onnx, rows, lambda: expected, name)
     return onnx
 
 
-def _parity(onnx: bytes, rows: Columns, expected: Any, name: str) -> float:
-    gap = float(np.abs(run_classifier(open_session(onnx), rows) - expected).max())
+def _parity(onnx: bytes, rows: Columns, expected: Callable[[], Any], name: str) -> float:
+    """The graph runs first, so that one which gives no probabilities is refused for that."""
+    gap = float(np.abs(run_classifier(open_session(onnx), rows) - expected()).max())
     if not gap <= PARITY_TOLERANCE:
         raise HepacsError(
             f"The ONNX export of the {name} differs from scikit-learn by {gap:.1e}, so it is refused."
