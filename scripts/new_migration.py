@@ -8,6 +8,7 @@ from pathlib import Path
 
 from alembic.autogenerate import produce_migrations, render_python_code
 from alembic.migration import MigrationContext
+from alembic.operations.ops import UpgradeOps
 
 import hepacs.store
 from hepacs.settings import Settings
@@ -33,12 +34,21 @@ def plain_types(kind: str, item: object, _: object) -> str | bool:
     return "sa.DateTime(timezone=True)" if kind == "type" and isinstance(item, Moment) else False
 
 
-def main(name: str) -> None:
+def missing_migration(database: Database) -> UpgradeOps:
+    """What would bring a migrated database to the tables in the code."""
     for module in pkgutil.iter_modules(hepacs.store.__path__):
         importlib.import_module(f"hepacs.store.{module.name}")
-    with tempfile.TemporaryDirectory() as folder, Database(Settings(data_dir=Path(folder))).read() as session:
-        changes = produce_migrations(MigrationContext.configure(session.connection()), Base.metadata)
-    code = render_python_code(changes.upgrade_ops, render_item=plain_types)
+    # The indexes for searching differ by database, so only their migration describes them.
+    options = {"include_name": lambda name, *_: not (name or "").startswith("search_")}
+    with database.read() as session:
+        context = MigrationContext.configure(session.connection(), opts=options)
+        return produce_migrations(context, Base.metadata).upgrade_ops
+
+
+def main(name: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        changes = missing_migration(Database(Settings(data_dir=Path(folder))))
+    code = render_python_code(changes, render_item=plain_types)
     operations = "\n".join(line for line in code.splitlines() if "# ###" not in line).strip()
     previous = newest_revision()
     revision = f"{int(previous) + 1:04}"

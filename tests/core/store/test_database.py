@@ -1,23 +1,15 @@
-import importlib
-import pkgutil
-
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-import hepacs.store
 from hepacs.errors import HepacsError, InputError
 from hepacs.settings import Settings
-from hepacs.store.base import Base
 from hepacs.store.database import Database
+from scripts.new_migration import missing_migration
 
 
 def test_the_migrations_build_exactly_the_tables_in_the_code(tmp_path, database_url):
-    for module in pkgutil.iter_modules(hepacs.store.__path__):
-        importlib.import_module(f"hepacs.store.{module.name}")
-    with Database(Settings(data_dir=tmp_path, database_url=database_url)).read() as session:
-        assert compare_metadata(MigrationContext.configure(session.connection()), Base.metadata) == []
+    database = Database(Settings(data_dir=tmp_path, database_url=database_url))
+    assert missing_migration(database).as_diffs() == []
 
 
 def test_a_database_from_a_later_release_is_left_alone(tmp_path):

@@ -9,10 +9,10 @@ from kombu.utils.json import dumps
 
 
 class Channel(filesystem.Channel):
-    def _put(self, queue: str, message: Any, **kwargs: Any) -> None:
+    def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:  # type: ignore[override]
         # kombu creates the file under its final name, and a worker that finds it still empty crashes.
         draft = Path(self.data_folder_out) / uuid.uuid4().hex
-        draft.write_text(dumps(message), encoding="utf-8")
+        draft.write_text(dumps(payload), encoding="utf-8")
         draft.rename(draft.with_name(f"{draft.name}.{queue}.msg"))
 
 

@@ -85,7 +85,7 @@ def _enter(session: Session, visit: Visit, job: Job, result: Result, changes: Ch
             holding[name].date if name in holding else changes.date,
             day,
         )
-    given = {name: value for name, value in changes.values.items() if value is not None}
+    given: Values = {name: value for name, value in changes.values.items() if value is not None}
     enter(session, patient, given, person, changes.date, day)
 
 
