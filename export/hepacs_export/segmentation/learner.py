@@ -1,6 +1,8 @@
 """One network with its optimisers and running average, and the step that improves them."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -34,9 +36,18 @@ def segmentation_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return entropy + (1 - liver) + 0.5 * (1 - pooled) + 0.7 * (1 - each)
 
 
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Vanishing gradients are many times slower on a CPU. Left on, this mode crashes SciPy's KDTree."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
 class Learner:
     def __init__(self, network: nn.Module, recipe: Recipe, device: torch.device) -> None:
-        torch.set_flush_denormal(True)  # Vanishing gradients are otherwise many times slower on a CPU.
         self.network = network.to(device, memory_format=torch.channels_last).train()
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self.step = 0
@@ -59,6 +70,7 @@ class Learner:
                 torch.optim.Muon(self._matrices, weight_decay=_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
             )
 
+    @_without_denormals()
     def learn(self, images: Tensor, labels: Tensor) -> float:
         """Take one step, and return the loss before it."""
         images = images.to(self.device, memory_format=torch.channels_last, non_blocking=True)

@@ -10,8 +10,9 @@ from onnx import numpy_helper
 from torch import Tensor, nn
 
 from hepacs.errors import HepacsError
-from hepacs_export.segmentation.fields import Chance
+from hepacs_workers.phantom import liver_phantom
 from hepacs_workers.segmentation.engines import OnnxRuntime
+from hepacs_workers.segmentation.preprocessing import Preprocessing, channel_slices, prepare
 from hepacs_workers.volume import TUMOUR
 
 PARITY = 0.02
@@ -52,10 +53,16 @@ def to_onnx(network: nn.Module) -> tuple[bytes, float]:
 
 
 def check_parity(wrapped: WithProbabilities, model: bytes) -> float:
-    """Compares the two on a batch, and at a size, that the export did not see."""
-    chance = Chance(np.random.default_rng(0), size=160, pixel_mm=1.5)
-    slices = np.stack([0.4 + 0.25 * chance.field(grain)[:, :128] for grain in (15, 60)])
-    slices = slices.clip(0, 1).astype(np.float32)
+    """Compares the two on a batch, and at a size, that the export did not see.
+
+    The slices show a liver and a tumour: on noise, a good network gives zeros however it was exported.
+    """
+    volume, mask = liver_phantom(matrix=128, slices=28)
+    settings = Preprocessing()
+    prepared = prepare(volume, settings)
+    middle = np.count_nonzero(mask.labels == TUMOUR, axis=(1, 2)).argmax()
+    channels = channel_slices(np.array([middle, middle + 2]), prepared.geometry, settings)
+    slices = np.ascontiguousarray(prepared.voxels[channels][..., 64:192, 16:176])
     with torch.no_grad():
         expected = wrapped(torch.from_numpy(slices)).numpy()
     difference = float(np.abs(OnnxRuntime(model, "cpu")(slices) - expected).max())

@@ -36,7 +36,7 @@ class Recipe(Value):
     preprocessing: Preprocessing = Preprocessing()
     crop: int = Field(default=160, ge=64, multiple_of=32, description="Pixels along a training crop's side.")
     batch: int = Field(default=12, ge=2)
-    steps: int = Field(default=20_000, ge=1)
+    steps: int = Field(default=15_000, ge=1)
     optimiser: Literal["muon", "adamw"] = "muon"
     learning_rate: float = Field(default=1e-3, gt=0)
     decay_share: float = Field(default=0.4, gt=0, le=1, description="The last part, where the rate falls.")

@@ -10,7 +10,8 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from hepacs.errors import InputError
-from hepacs_workers.segmentation import check
+from hepacs.evidence import Evidence
+from hepacs_workers.segmentation import Segmenter, check
 from hepacs_workers.segmentation.preprocessing import Preprocessing, prepare
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Volume
 from tests.support.segmenters import LIVER_HU, ball, grid, scene, thresholding_network
@@ -114,3 +115,12 @@ def test_mr_loses_its_scale_and_most_of_its_shading():
     assert inner.max() / inner.min() < 1.25  # It was 2.7.
     louder = prepare(replace(volume, voxels=volume.voxels * 3000), Preprocessing())
     np.testing.assert_allclose(louder.voxels, prepared.voxels, atol=1e-4)
+
+
+def test_evidence_holds_only_for_the_modality_that_earned_it(bundle):
+    settings = bundle.manifest.settings | {"evidence": {"CT": "site"}, "notes": {}}
+    manifest = bundle.manifest.model_copy(update={"evidence": Evidence.SITE, "settings": settings})
+    segmenter = Segmenter(replace(bundle, manifest=manifest), "cpu")
+    blank = Volume(np.zeros((2, 8, 8), np.float32), grid((2, 8, 8)), "CT")
+    assert segmenter.segment(replace(blank, voxels=blank.voxels - 1000)).evidence is Evidence.SITE
+    assert segmenter.segment(replace(blank, modality="MR")).evidence is Evidence.UNVALIDATED

@@ -17,7 +17,7 @@ PLAUSIBLE_LIVER_HU = (-40, 250)
 MOST_TUMOUR_SHARE = 0.85
 CUT_SHARE = 0.3
 """Of the organ's largest cross-section. A clipped dome or tip leaves less than this on the scan's edge."""
-LEAST_CONFIDENCE = 0.6
+LEAST_CONFIDENCE = 0.7
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ class Postprocessing(Value):
     tumour_threshold: float = Field(default=0.5, gt=0, lt=1)
     smallest_lesion_mm: float = Field(default=6.0, description="Anything smaller is left as liver.")
     counted_lesion_mm: float = Field(default=10.0, description="Anything smaller is doubtful.")
-    counted_confidence: float = Field(default=0.75, description="Anything less certain is doubtful.")
+    counted_confidence: float = Field(default=0.83, description="Anything less certain is doubtful.")
 
 
 class SegmenterSettings(Value):

@@ -1,0 +1,116 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from hepacs.bundle import Bundle
+from hepacs.errors import InputError
+from hepacs.evidence import Evidence
+from hepacs_export.commands.evaluate.segmenter import app as evaluate_command
+from hepacs_export.commands.train.segmenter import app as train_command
+from hepacs_export.segmentation import training
+from hepacs_export.segmentation.cases import prepare_case
+from hepacs_export.segmentation.checkpoint import Checkpoint
+from hepacs_export.segmentation.dataset import find_cases
+from hepacs_export.segmentation.fields import Chance
+from hepacs_export.segmentation.learner import Learner
+from hepacs_export.segmentation.networks import build_network
+from hepacs_export.segmentation.recipe import Architecture, Recipe
+from hepacs_export.segmentation.sampling import Batches
+from hepacs_export.segmentation.synthesis import Crop, add_tumours
+from hepacs_workers.phantom import liver_phantom
+from tests.support.segmenters import write_decathlon
+
+TINY = Recipe(crop=64, batch=2, steps=4, optimiser="adamw")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    scans = {name: liver_phantom(seed, matrix=96, slices=14) for seed, name in enumerate("ab")}
+    folder = write_decathlon(
+        tmp_path_factory.mktemp("data"), scans | {"c": scans["a"]}, "case,split\na,train\nb,val\nc,test"
+    )
+    (folder / "imagesTr/c.nii").write_text("Training must never open a test case.")
+    return folder
+
+
+def test_a_site_fine_tunes_the_shipped_model_and_measures_it(data, tmp_path):
+    arguments = [str(data), "--from", "shipped", "--steps", "2", "--batch", "2", "--learning-rate", "1e-5"]
+    CliRunner().invoke(train_command, [*arguments, "--out", str(tmp_path)], catch_exceptions=False)
+    manifest = Bundle.open(tmp_path / "bundle").manifest
+    assert manifest.evidence is Evidence.UNVALIDATED
+    assert {"LiTS", "Scenes"} <= {source.name for source in manifest.training_data}
+    assert json.loads((tmp_path / "history.jsonl").read_text())["CT liver"] > 0.8
+    assert not (tmp_path / ".prepared").exists()
+
+    arguments = [str(data), "--model", str(tmp_path / "bundle"), "--out", str(tmp_path / "report")]
+    CliRunner().invoke(evaluate_command, arguments, catch_exceptions=False)
+    summary = json.loads((tmp_path / "report/evaluation.json").read_text())["summary"]
+    assert summary["CT"]["liver Dice"]["value"] > 0.8
+    with pytest.raises(InputError, match="not tuned on"):
+        CliRunner().invoke(evaluate_command, [*arguments, "--record", "site"], catch_exceptions=False)
+
+
+def test_a_run_that_was_stopped_ends_with_the_same_weights(data, tmp_path, monkeypatch):
+    cases = find_cases([data])[:1]
+    monkeypatch.setattr(Checkpoint, "export", lambda self, folder: self)
+    whole = training.train(cases, TINY, tmp_path / "whole", "random", "cpu")
+
+    learn, steps = Learner.learn, []
+
+    def dying(self, *batch):
+        steps.append(self.step)
+        if len(steps) == 3:
+            raise KeyboardInterrupt
+        return learn(self, *batch)
+
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(Learner, "learn", dying)
+    with pytest.raises(KeyboardInterrupt):
+        training.train(cases, TINY, tmp_path / "stopped", "random", "cpu")
+    resumed = training.train(cases, TINY, tmp_path / "stopped", "random", "cpu")
+
+    assert steps == [0, 1, 2, 2, 3]
+    torch.testing.assert_close(resumed.learner["average"], whole.learner["average"], rtol=0, atol=0)
+    with pytest.raises(InputError, match="not unet"):
+        other = TINY.model_copy(update={"architecture": Architecture.UNET})
+        training.train(cases, other, tmp_path / "stopped", "random", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "optimiser"),
+    [("segformer-resnet", "muon"), ("segformer-b0", "adamw"), ("unet", "adamw"), ("unet++", "adamw")],
+)
+def test_each_architecture_learns(architecture, optimiser):
+    torch.manual_seed(0)
+    recipe = Recipe(architecture=architecture, decoder_width=16, steps=6, optimiser=optimiser)
+    labels = torch.zeros(2, 64, 64, dtype=torch.uint8)
+    labels[:, 10:50, 10:40], labels[:, 20:30, 20:30] = 1, 2
+    images = (labels[:, None] / 2).repeat(1, 3, 1, 1)
+    learner = Learner(build_network(recipe.architecture, 16), recipe, torch.device("cpu"))
+    before = [weight.clone() for weight in learner.network.parameters() if weight.ndim == 4]
+    losses = [learner.learn(images, labels) for _ in range(3)]
+    after = [weight for weight in learner.network.parameters() if weight.ndim == 4]
+    assert losses[-1] < losses[0]
+    assert np.nextafter(0.0, 1.0) > 0  # The floating-point mode is as it was.
+    assert not any(map(torch.equal, before, after))
+
+
+def test_batches_hold_every_class_and_sane_values(data, tmp_path):
+    prepared = prepare_case(find_cases([data])[0], TINY.preprocessing, tmp_path / "case")
+    images, labels = Batches([prepared], TINY.model_copy(update={"batch": 300}))[0]
+    assert 0 <= images.min() < images.max() <= 1.5
+    assert labels.unique().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_drawn_tumour_is_where_its_label_says(seed):
+    liver = np.zeros((3, 64, 64), np.float32)
+    liver[:, 8:56, 8:56] = 1
+    crop = Crop(0.5 * liver, liver.copy(), 0 * liver, gap_mm=4)
+    add_tumours(crop, Chance(np.random.default_rng(seed), 64, 1.5))
+    change = np.abs(crop.image - 0.5 * liver)
+    assert change[crop.tumour > 0.5].mean() > 4 * change[crop.tumour == 0].mean()
+    assert (crop.liver >= crop.tumour).all()
