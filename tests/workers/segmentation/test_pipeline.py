@@ -13,6 +13,7 @@ from hepacs.errors import InputError
 from hepacs.evidence import Evidence
 from hepacs_workers.segmentation import Segmenter, check
 from hepacs_workers.segmentation.preprocessing import Preprocessing, prepare
+from hepacs_workers.segmentation.settings import Postprocessing
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Volume
 from tests.support.segmenters import LIVER_HU, ball, grid, scene, thresholding_network
 
@@ -60,7 +61,11 @@ def test_lesions_are_numbered_by_size_and_small_ones_are_doubtful(exact_segmente
     assert np.array_equal(segmentation.lesion_map > 0, segmentation.mask.labels == TUMOUR)
 
 
-def test_a_small_lesion_that_is_the_very_top_of_the_liver_is_doubtful(exact_segmenter):
+def test_a_small_lesion_that_is_the_very_top_of_the_liver_is_doubtful(exact_segmenter, monkeypatch):
+    any_confidence = {"postprocessing": Postprocessing(counted_confidence=0)}
+    monkeypatch.setattr(
+        exact_segmenter, "settings", exact_segmenter.settings.model_copy(update=any_confidence)
+    )
     tumours = [((-30, 0, 63), 8), ((48, 0, 0), 9)]
     segmentation = exact_segmenter.segment(scene(grid((75, 90, 130), (2.0, 2.0, 2.0)), tumours)[0])
     assert len(segmentation.lesion_confidence) == 2
