@@ -31,7 +31,7 @@ class Hospital:
     """A site, its PACS and everything that can go wrong with them."""
 
     def __init__(self, folder, mode, parts):
-        self.pacs, self.stored = StandInPacs(), {}
+        self.pacs = StandInPacs()
         parts.callback(lambda: self.pacs.close())
         urls = {}
         self.faults = [self.kill_service, self.kill_analysis, self.stall_analysis, self.take_pacs_away]
@@ -88,9 +88,9 @@ class Hospital:
 
     def take_pacs_away(self):
         self.pacs.close()
-        self.stored |= self.pacs.received
         time.sleep(3)
-        self.pacs = StandInPacs(self.pacs.port)
+        # One archive for both, as an association that began during the shutdown may still store into it.
+        self.pacs = StandInPacs(self.pacs.port, self.pacs.received)
 
     def _analysing(self):
         """The pool's processes, once one of them holds a job."""
@@ -134,14 +134,16 @@ def run(folder, mode, series, seed, series_for_each_fault=4):
             hospital.send(images, fault, chance.randint(1, len(images)))
         hospital.site.delivered()
         jobs = {job["study_instance_uid"]: job for job in hospital.site.jobs()}
-        objects = (hospital.stored | hospital.pacs.received).values()
+        objects = hospital.pacs.received.values()
     in_pacs = Counter(pydicom.dcmread(io.BytesIO(content)).StudyInstanceUID for content in objects)
     return caused, Counter(_fate(jobs.get(study), in_pacs[study]) for study in studies)
 
 
 def _fate(job, objects_in_pacs):
-    if job is None or job["status"] != "done" or objects_in_pacs < len(OUTPUTS):
-        return "lost"
+    if job is None:
+        return "lost without a job"
+    if job["status"] != "done" or objects_in_pacs < len(OUTPUTS):
+        return f"lost: {job['status']} ({job['reason']}), with {objects_in_pacs} objects in PACS"
     once = [version["is_current"] for version in job["versions"]] == [True]
     return "exactly once" if once and objects_in_pacs == len(OUTPUTS) else "doubled"
 

@@ -16,8 +16,8 @@ HOST = "127.0.0.1"
 
 
 class StandInPacs:
-    def __init__(self, port: int = 0) -> None:
-        self.received: dict[str, bytes] = {}
+    def __init__(self, port: int = 0, received: dict[str, bytes] | None = None) -> None:
+        self.received = {} if received is None else received
         """Each object as a file's content, by its instance UID."""
         self._entity = application_entity(AE_TITLE)
         self._entity.supported_contexts = [*AllStoragePresentationContexts, build_context(Verification)]
