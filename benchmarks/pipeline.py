@@ -94,7 +94,7 @@ def main(folder):
                 lesion = max((lesion.long_axis_mm for lesion in site.result().lesions), default=0)
                 times = f"{ours:.2f} s, stock {stock:.2f} s, ratio {stock / ours:.1f}"
                 print(f"{label}, lesion {lesion:.0f} mm: {times}\n  {last_stages(site)}")
-            study = padded(ct, read("unenhanced_ct", folder), 1500)
+            study = padded(ct, [image for image in ct if image.AcquisitionNumber == 3], 1500)
             seconds = seconds_to_results(study, pacs, site.port, folder / "study")
             print(f"A study of {len(study)} images: {seconds:.2f} s\n  {last_stages(site)}")
             listener = psutil.Process(service.process.pid)
