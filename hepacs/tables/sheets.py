@@ -76,6 +76,8 @@ def _delimited(content: bytes) -> Sheet:
         raise InputError('it is not UTF-8 text. Save it as "CSV UTF-8" or as xlsx') from None
     if "\0" in text:
         raise InputError('it is not plain text. Save it as "CSV UTF-8" or as xlsx')
+    # A table copied from a chat or a wiki brings its code fence, whose end would pass for a row.
+    text = re.sub(r"(?m)^```\w*[ \t]*(?=[\r\n]|\Z)", "", text)
     if named := re.match(r"sep=([,;\t|])(?=[\r\n])", text):
         separator, text = named[1], text[named.end() :]
     else:

@@ -31,6 +31,7 @@ def read(tmp_path):
         'sep=,\nid, size, seen,\n"007" , "3.5", 31 Jan 2024,\n\n  \n008, "1,210", "Feb 1, 2024",\n',
         "Liver clinic, 2024\n\n# Exported: today\n"
         "id|size|seen\n007|３．５|31/01/24\n008|1 210|01/02/24\nTotal|1213.5|",
+        "```csv\nid,size,seen\n007,3.5,2024-01-31\n008,1210,2024-02-01\n```",
         "Who,Values,\nid,size,seen\n007,3.5,45322\nid,size,seen\n008,1.21e3,20240201\n",
     ],
 )
