@@ -1,11 +1,15 @@
 """What all tables share."""
 
 import datetime as dt
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
-from typing import Any, ClassVar
+from itertools import islice
+from typing import Any, ClassVar, TypeVar
 
 from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Enum, Integer, MetaData, Text, TypeDecorator
 from sqlalchemy.orm import DeclarativeBase
+
+T = TypeVar("T")
 
 
 def now() -> dt.datetime:
@@ -14,6 +18,13 @@ def now() -> dt.datetime:
 
 def after(seconds: float) -> dt.datetime:
     return now() + dt.timedelta(seconds=seconds)
+
+
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    """Few enough at a time for the parameters of one query."""
+    remaining = iter(items)
+    while batch := list(islice(remaining, 2000)):
+        yield batch
 
 
 class Moment(TypeDecorator[dt.datetime]):

@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +12,7 @@ from hepacs.durable import make_folder, write_durably
 from hepacs.errors import InputError
 from hepacs.settings import Queue, Settings
 from hepacs.store import outbox
-from hepacs.store.base import after
+from hepacs.store.base import after, batches
 from hepacs.store.review import Review
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
 
@@ -44,8 +43,7 @@ def inputs_changed(job: Job, status: JobStatus, queue: Queue, delay: float = 0) 
 
 def reissue_for_patients(session: Session, patient_ids: Iterable[str]) -> None:
     """Rerun prediction for these patients' scans. Only a result that then differs is issued."""
-    remaining = iter(sorted(set(patient_ids) - {""}))
-    while batch := list(islice(remaining, 500)):
+    for batch in batches(sorted(set(patient_ids) - {""})):
         query = select(Job).join(Study).where(Study.patient_id.in_(batch)).order_by(Job.id)
         for job in session.scalars(query.with_for_update(of=Job)):
             if job.due_at is not None:

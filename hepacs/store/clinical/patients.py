@@ -1,8 +1,6 @@
 """Finding, merging, correcting and erasing patients."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import TypeVar
+from collections.abc import Iterable
 
 from sqlalchemy import delete, or_, select, text, update
 from sqlalchemy.orm import Session
@@ -10,16 +8,8 @@ from sqlalchemy.orm import Session
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.errors import InputError
 from hepacs.store import jobs
+from hepacs.store.base import batches
 from hepacs.store.clinical.tables import Patient, StoredObservation
-
-T = TypeVar("T")
-
-
-def batches(items: Iterable[T]) -> Iterator[list[T]]:
-    """Few enough at a time for the parameters of one query."""
-    remaining = iter(items)
-    while batch := list(islice(remaining, 2000)):
-        yield batch
 
 
 def lock(session: Session) -> None:

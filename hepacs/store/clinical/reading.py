@@ -12,6 +12,7 @@ from hepacs.clinical import selection
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import Observation, Standing
 from hepacs.clinical.record import ClinicalRecord
+from hepacs.store.base import batches
 from hepacs.store.clinical import patients
 from hepacs.store.clinical.tables import StoredObservation
 
@@ -69,7 +70,7 @@ def observations_of_patient(
 def current_versions(session: Session, owners: Iterable[int]) -> Iterator[tuple[int, int, Observation]]:
     """Each result's row, its patient's row, and its newest version."""
     table = StoredObservation.__table__
-    for batch in patients.batches(owners):
+    for batch in batches(owners):
         query = select(table).where(table.c.patient.in_(batch), table.c.replaced_at.is_(None))
         for row in session.execute(query.order_by(table.c.id)).mappings():
             value = next((row[kind] for kind in ("number", "flag", "text") if row[kind] is not None), None)

@@ -13,7 +13,7 @@ from hepacs.clinical.observation import ClinicalRow, Observation, Versions
 from hepacs.clinical.variable import Timing
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
-from hepacs.store.base import now
+from hepacs.store.base import batches, now
 from hepacs.store.clinical import patients
 from hepacs.store.clinical.reading import current_versions
 from hepacs.store.clinical.tables import Patient, StoredObservation
@@ -83,11 +83,11 @@ def store_rows(
         if differences := {fact[:2] for fact in _facts(old) ^ _facts(versions.newest)}:
             stored.values += len(differences)
             changed.add(patient)
-    for batch in patients.batches(retired):
+    for batch in batches(retired):
         session.execute(
             update(StoredObservation).where(StoredObservation.id.in_(batch)).values(replaced_at=now())
         )
-    for new_rows in patients.batches(added):
+    for new_rows in batches(added):
         session.connection().execute(insert(StoredObservation).values(received_at=now()), new_rows)
     patients.reissue(session, [patient.id for patient in changed])
     stored.patients = len(changed)
@@ -98,7 +98,7 @@ def _known_patients(session: Session, rows: Sequence[ClinicalRow]) -> dict[tuple
     """For each identifier and issuer on record, the patient who holds its data."""
     keys = {row.patient.key for row in rows}
     known = {}
-    for batch in patients.batches({patient_id for patient_id, _ in keys if patient_id.isprintable()}):
+    for batch in batches({patient_id for patient_id, _ in keys if patient_id.isprintable()}):
         for patient in session.scalars(select(Patient).where(Patient.patient_id.in_(batch))).all():
             if (key := (patient.patient_id, patient.issuer)) in keys:
                 known[key] = patients.survivor_of(session, patient)

@@ -8,8 +8,7 @@ from pathlib import Path
 from sqlalchemy import delete, func, select, update
 
 from hepacs.settings import Settings
-from hepacs.store.base import now
-from hepacs.store.clinical.patients import batches
+from hepacs.store.base import batches, now
 from hepacs.store.database import Database
 from hepacs.store.leftovers import remove
 from hepacs.store.tables import Instance, Job, StoredResult, Transfer, TransferState
