@@ -4,28 +4,30 @@ import json
 from pathlib import Path
 from typing import get_args
 
-from hepacs.result import Result, Status
+from hepacs.result import Status
 from hepacs.settings import Output
 from hepacs_workers.analysis import Analysis
 from hepacs_workers.images import write_mask, write_volume
 from hepacs_workers.reports import write_notice, write_outputs
+from hepacs_workers.reports.outputs import write_json
 
 DRAFT_MASK = "draft-mask.nii.gz"
 _ALL_FILES = (*(f"{output}.dcm" for output in get_args(Output)), "notice.dcm", "report.pdf", DRAFT_MASK)
 
 
-def write_files(result: Result, analysis: Analysis, folder: Path) -> None:
+def write_files(analysis: Analysis, folder: Path) -> None:
     """The reports; or else a notice and, for a reader to correct, the mask that raised the doubt."""
     folder.mkdir(parents=True, exist_ok=True)
-    scan = analysis.scan
+    scan, result = analysis.scan, analysis.result
     if scan and result.status is Status.DONE:
         write_outputs(result, scan.stack, scan.volume, scan.segmentation, folder)
         return
     if analysis.header is not None and result.status is not Status.SKIPPED:
         write_notice(result, analysis.header, folder)
+    else:
+        write_json(result, folder)
     if scan:
         write_mask(scan.segmentation.mask, folder / DRAFT_MASK)
-    (folder / "result.json").write_text(result.model_dump_json(indent=1), encoding="utf-8")
 
 
 def replace_files(analysis: Analysis, folder: Path, keep: Path | None) -> None:
@@ -37,7 +39,7 @@ def replace_files(analysis: Analysis, folder: Path, keep: Path | None) -> None:
         if keep and path.exists() and path.samefile(keep):
             path.rename(path.with_name(f"given-{path.name}"))
         path.unlink(missing_ok=True)
-    write_files(analysis.result, analysis, folder)
+    write_files(analysis, folder)
     keep_for_training(analysis, folder / "training", "corrected")
 
 

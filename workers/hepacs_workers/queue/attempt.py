@@ -150,7 +150,7 @@ class Attempt:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _write(self, analysis: Analysis, inputs: Inputs) -> None:
-        write_files(analysis.result, analysis, self._folder)
+        write_files(analysis, self._folder)
         if analysis.scan:
             Kept(self._folder).keep_segmentation(RESULT_MASK, analysis.scan.segmentation)
         keep_recipe(analysis, inputs.request, self._tools, self._folder)

@@ -41,17 +41,17 @@ def write_outputs(
         kinds.SUMMARY: secondary_capture(kinds.SUMMARY, typeset.as_image(), source, result),
     }
     paths = [save(dataset, folder / kind.file_name) for kind, dataset in objects.items()]
-    return [seg_path, *paths, pdf_path, _write_json(result, folder)]
+    return [seg_path, *paths, pdf_path, write_json(result, folder)]
 
 
 def write_notice(result: Result, header: Dataset, folder: Path) -> list[Path]:
     """notice.dcm, which says in the study of the image `header` why there is no report, and result.json."""
     folder.mkdir(parents=True, exist_ok=True)
     notice = secondary_capture(kinds.NOTICE, Page(page.notice(result, header)).as_image(), header, result)
-    return [save(notice, folder / kinds.NOTICE.file_name), _write_json(result, folder)]
+    return [save(notice, folder / kinds.NOTICE.file_name), write_json(result, folder)]
 
 
-def _write_json(result: Result, folder: Path) -> Path:
+def write_json(result: Result, folder: Path) -> Path:
     path = folder / "result.json"
     path.write_text(result.model_dump_json(indent=1) + "\n", encoding="utf-8")
     return path
