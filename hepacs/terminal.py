@@ -1,8 +1,13 @@
-"""Printing for people and for scripts."""
+"""Printing for people and for scripts. Results go to standard output, and all else to standard error."""
 
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
 
 from pydantic_core import to_json
+
+Step = TypeVar("Step")
 
 
 def print_json(value: object) -> None:
@@ -14,6 +19,10 @@ def printable(text: object) -> str:
     return "".join(each if each.isprintable() or each == "\n" else " " for each in str(text))
 
 
+def print_note(text: object) -> None:
+    print(printable(text), file=sys.stderr)
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns that are never cut, so that UIDs can be copied and lines searched."""
     cells = [
@@ -23,3 +32,25 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def progress(doing: str, steps: Iterable[Step], total: int | None = None) -> Iterable[Step]:
+    """The steps, with a bar if there is a terminal. `total` is for steps that have no length."""
+    if not sys.stderr.isatty():
+        return steps
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(steps, doing, total, console=Console(stderr=True), transient=True)
+
+
+@contextmanager
+def spinner(doing: str) -> Iterator[None]:
+    """For work that has no steps to count."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status(doing):
+        yield
