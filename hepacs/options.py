@@ -1,9 +1,15 @@
-"""Command-line options that many commands share."""
+"""What many commands share."""
 
+import getpass
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from hepacs.errors import InputError
+from hepacs.settings import DEFAULT_FILE, Settings, load_settings
+from hepacs.terminal import print_note
 
 ConfigOption = Annotated[
     Path | None,
@@ -17,3 +23,28 @@ ConfigOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JobId = Annotated[int, typer.Argument(metavar="ID", help="As `hepacs jobs list` shows it.")]
+
+
+def site_settings(config: Path | None) -> Settings:
+    """For a command that works on a site, where a forgotten --config would quietly pick an empty one."""
+    settings = load_settings(config)
+    if not (config or DEFAULT_FILE.exists() or settings.model_fields_set & {"data_dir", "database_url"}):
+        print_note(f"There is no --config and no {DEFAULT_FILE} here, so the site is {settings.data_dir}.")
+    return settings
+
+
+def writable(path: Path | None) -> Path | None:
+    """The `callback` of an option that names an output, so that it is refused before the long work."""
+    if path:
+        nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
+        if nearest != path and not nearest.is_dir():
+            raise InputError(f"{path} cannot be written, as {nearest} is not a folder.")
+        if not os.access(nearest, os.W_OK):
+            raise InputError(f"{path} cannot be written: you have no permission for {nearest}.")
+    return path
+
+
+def operator() -> str:
+    """Whoever runs the command, as the audit log names them."""
+    return f"{getpass.getuser()} (command line)"

@@ -7,6 +7,7 @@ never pay for the imaging libraries.
 
 import ast
 import importlib
+import io
 import sys
 from importlib.metadata import entry_points, version
 from pathlib import Path
@@ -16,6 +17,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from hepacs.errors import HepacsError, InputError
+from hepacs.logs import silence_libraries
 
 
 def _summary(source: Path) -> str:
@@ -55,6 +57,7 @@ class _Folder(TyperGroup):
 
 
 def _load(module: str) -> Any:
+    silence_libraries()
     app: typer.Typer = importlib.import_module(module).app
     app.rich_markup_mode = None
     app._add_completion = False
@@ -75,16 +78,28 @@ def main() -> None:
         print(f"hepacs {version('hepacs')}")
         return
     try:
-        command_tree().main(prog_name="hepacs")
+        try:
+            command_tree().main(prog_name="hepacs")
+        finally:
+            sys.stdout.flush()  # Python's own, on the way out, would answer a full disk with a traceback.
     except ModuleNotFoundError as error:
         extra = "postgres" if error.name == "psycopg" else "train"
         _stop(InputError(f'This needs {error.name}. In the hepacs folder, run: pip install ".[{extra}]"'))
     except HepacsError as error:
         _stop(error)
     except OSError as error:
-        _stop(HepacsError(str(error)))
+        sys.stdout = io.StringIO()  # It may be what failed, and must not be flushed again.
+        if isinstance(error, BrokenPipeError):  # as after `| head`, which deserves no message
+            sys.exit(1)
+        _stop(
+            HepacsError(
+                f"{error.filename}: {error.strerror}." if error.filename else error.strerror or str(error)
+            )
+        )
 
 
 def _stop(error: HepacsError) -> None:
-    print(f"hepacs: {error}", file=sys.stderr)
+    from hepacs.terminal import print_note  # `hepacs --help` does without its libraries.
+
+    print_note(f"hepacs: {error}")
     sys.exit(error.exit_status)

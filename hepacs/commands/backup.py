@@ -8,8 +8,7 @@ import typer
 from hepacs.backup.making import back_up
 from hepacs.backup.manifest import MANIFEST
 from hepacs.errors import HepacsError
-from hepacs.options import ConfigOption
-from hepacs.settings import load_settings
+from hepacs.options import ConfigOption, site_settings
 
 app = typer.Typer()
 
@@ -24,7 +23,7 @@ def backup(
 
     Example: hepacs backup /mnt/backups/hepacs-monday
     """
-    manifest = back_up(load_settings(config), folder)
+    manifest = back_up(site_settings(config), folder)
     print(f"Backed up the database and {len(manifest.checksums)} files to {folder}.")
     if manifest.lost:
         raise HepacsError(

@@ -2,13 +2,11 @@
 
 import datetime as dt
 import gc
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from hepacs import wording
 from hepacs.clinical import catalogue, scores
@@ -16,13 +14,12 @@ from hepacs.clinical.observation import ClinicalRow
 from hepacs.clinical.table import names_of, read_contents, summary_of
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
-from hepacs.options import ConfigOption, JsonOption
-from hepacs.settings import load_settings
+from hepacs.options import ConfigOption, JsonOption, site_settings
 from hepacs.store import clinical
 from hepacs.store.clinical import patients
 from hepacs.store.database import Database
 from hepacs.tables.dates import DateOrder
-from hepacs.terminal import print_json, print_table, printable
+from hepacs.terminal import print_json, print_note, print_table, spinner
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -48,27 +45,26 @@ def import_table(
 
     Example: hepacs clinical import labs.xlsx
     """
-    database = Database(load_settings(config))
+    database = Database(site_settings(config))
     gc.disable()  # Rows hold no cycles, and searching them for some takes a fifth of a large import.
-    with Console(stderr=True).status("Reading the table") as progress:
+    with spinner("Reading the table"):
         contents = read_contents(table, date_order)
         rows = [_completed(row, issuer, date) for row in contents.rows] if issuer or date else contents.rows
-        progress.update(f"Storing {len(rows):,} rows")
-        with database.write() as session:
-            stored = clinical.store_rows(session, rows, correct_identity=correct_identity)
-            faults = contents.faults + stored.faults
-            if faults and not skip_bad_rows:
-                hint = "Mend these rows, or see --skip-bad-rows and the other options in --help."
-                raise InputError(printable(f"Nothing was stored. {hint}\n{summary_of(faults)}"))
+    with spinner(f"Storing {len(rows):,} rows"), database.write() as session:
+        stored = clinical.store_rows(session, rows, correct_identity=correct_identity)
+        faults = contents.faults + stored.faults
+        if faults and not skip_bad_rows:
+            hint = "Mend these rows, or see --skip-bad-rows and the other options in --help."
+            raise InputError(f"Nothing was stored. {hint}\n{summary_of(faults)}")
     taken = len(rows) - len(stored.faults)
     if as_json:
         counts = {"rows": taken, "values_changed": stored.values, "patients_changed": stored.patients}
         print_json(counts | {"refused": faults, "ignored": list(contents.ignored)})
         return
     for fault in faults:
-        print(f"Skipped {printable(fault)}", file=sys.stderr)
+        print_note(f"Skipped {fault}")
     if contents.ignored:
-        print(f"Not read, as the names are unknown: {names_of(contents.ignored)}", file=sys.stderr)
+        print_note(f"Not read, as the names are unknown: {names_of(contents.ignored)}")
     print(f"Rows read: {taken}. Values new or changed: {stored.values}. Patients changed: {stored.patients}.")
 
 
@@ -87,7 +83,7 @@ def show(
 
     Example: hepacs clinical show 0012345 --scan-date 2026-03-14
     """
-    settings = load_settings(config)
+    settings = site_settings(config)
     window, local_issuer = settings.clinical.window_days, settings.clinical.local_issuer
     with Database(settings).read() as session:
         patient = patients.named(session, patient_id, issuer, local_issuer)

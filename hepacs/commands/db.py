@@ -2,8 +2,7 @@
 
 import typer
 
-from hepacs.options import ConfigOption
-from hepacs.settings import load_settings
+from hepacs.options import ConfigOption, site_settings
 from hepacs.store.database import Database
 
 app = typer.Typer(no_args_is_help=True)
@@ -22,7 +21,7 @@ def upgrade(config: ConfigOption = None) -> None:
 
     Example: hepacs db upgrade --config hepacs.toml
     """
-    settings = load_settings(config)
+    settings = site_settings(config)
     before, after = Database(settings, as_found=True).revision(), Database(settings).revision()
     if before == after:
         print(f"The database is up to date, at revision {after}.")

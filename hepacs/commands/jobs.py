@@ -1,6 +1,5 @@
 """List, show, retry, cancel and retract jobs."""
 
-import getpass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,16 +8,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import contains_eager
 
 from hepacs import wording
-from hepacs.options import ConfigOption, JsonOption
+from hepacs.options import ConfigOption, JobId, JsonOption, operator, site_settings
 from hepacs.result import Result
-from hepacs.settings import load_settings
 from hepacs.store import audit, jobs, retraction, views
 from hepacs.store.database import Database
 from hepacs.store.tables import Job, JobStatus, Study
-from hepacs.terminal import print_json, print_table, printable
+from hepacs.terminal import print_json, print_note, print_table, printable
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
-JobId = Annotated[int, typer.Argument(metavar="ID", help="As `hepacs jobs list` shows it.")]
 
 
 @app.command("list")
@@ -38,14 +35,14 @@ def list_jobs(
         query = query.where(Job.status == status)
     if patient is not None:
         query = query.where(Study.patient_id == patient)
-    with Database(load_settings(config)).read() as session:
+    with Database(site_settings(config)).read() as session:
         found = [views.summary(job) for job in session.scalars(query.limit(limit or None))]
     if as_json:
         print_json(found)
     else:
         _print_summaries(found)
     if found and len(found) == limit:
-        typer.echo(f"These are the newest {limit}; --limit 0 shows all.", err=True)
+        print_note(f"These are the newest {limit}; --limit 0 shows all.")
 
 
 @app.command()
@@ -54,7 +51,7 @@ def show(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = None
 
     Example: hepacs jobs show 12
     """
-    settings = load_settings(config)
+    settings = site_settings(config)
     with Database(settings).read() as session:
         job = views.details(session, jobs.get(session, job_id))
     if as_json:
@@ -123,7 +120,7 @@ def retry(
 
     Example: hepacs jobs retry 12 --series 1.2.840.113619.2.55.3
     """
-    settings = load_settings(config)
+    settings = site_settings(config)
     with Database(settings).write() as session:
         job = jobs.retry(
             session, job_id, series=series, part=part, offered_mask=offered_mask, keep_first=keep_first
@@ -139,7 +136,7 @@ def cancel(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = No
 
     Example: hepacs jobs cancel 12
     """
-    with Database(load_settings(config)).write() as session:
+    with Database(site_settings(config)).write() as session:
         job = jobs.cancel(session, job_id)
     _print_changed(job_id, job.status, as_json)
 
@@ -150,11 +147,11 @@ def retract(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = N
 
     Example: hepacs jobs retract 12
     """
-    settings = load_settings(config)
+    settings = site_settings(config)
     with Database(settings).write() as session:
         told = retraction.retract(session, job_id, settings)
         job = jobs.get(session, job_id)
-        audit.record(session, f"{getpass.getuser()} (command line)", "retract", [job_id])
+        audit.record(session, operator(), "retract", [job_id])
     if as_json:
         print_json({"id": job_id, "status": job.status, "destinations": told})
     else:

@@ -7,8 +7,7 @@ import typer
 
 from hepacs.backup import restoring
 from hepacs.backup.manifest import Manifest
-from hepacs.options import ConfigOption
-from hepacs.settings import load_settings
+from hepacs.options import ConfigOption, site_settings
 
 app = typer.Typer()
 
@@ -27,7 +26,7 @@ def restore(
         Manifest.of(folder).verify(folder)
         print("The backup is whole.")
         return
-    manifest = restoring.restore(load_settings(config), folder)
+    manifest = restoring.restore(site_settings(config), folder)
     print(
         f"Restored the site as it was at {manifest.made_at.astimezone():%Y-%m-%d %H:%M}. Whatever was erased "
         "or retracted since is back, and whoever was disabled: repeat those before you start the service."

@@ -1,6 +1,5 @@
 """Add and manage the console's users, their passwords and their API tokens."""
 
-import getpass
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +11,11 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hepacs.errors import InputError
-from hepacs.options import ConfigOption, JsonOption
-from hepacs.settings import load_settings
+from hepacs.options import ConfigOption, JsonOption, operator, site_settings
 from hepacs.store import accounts, audit
 from hepacs.store.accounts import Kind, User, UserRole
 from hepacs.store.database import Database
-from hepacs.terminal import print_json, print_table
+from hepacs.terminal import print_json, print_note, print_table
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The name to sign in with.")]
@@ -27,9 +25,9 @@ FromStdin = Annotated[bool, typer.Option("--password-stdin", help="Read the pass
 
 @contextmanager
 def _changing(config: Path | None, action: str, name: str) -> Iterator[Session]:
-    with Database(load_settings(config)).write() as session:
+    with Database(site_settings(config)).write() as session:
         yield session
-        audit.record(session, f"{getpass.getuser()} (command line)", action, detail=name.lower())
+        audit.record(session, operator(), action, detail=name.lower())
 
 
 def _password(from_stdin: bool) -> str:
@@ -41,7 +39,7 @@ def _password(from_stdin: bool) -> str:
 
 
 def _print_link(link: str) -> None:
-    typer.echo(f"This link signs the user in once, within {accounts.LINK_MINUTES} minutes:", err=True)
+    print_note(f"This link signs the user in once, within {accounts.LINK_MINUTES} minutes:")
     print(link)
 
 
@@ -62,8 +60,8 @@ def add(
         user = accounts.add(session, name, role, full_name)
         if password is not None:
             accounts.set_password(session, user, password)
-        link = None if from_stdin else accounts.login_link(session, user, load_settings(config).console.url)
-    typer.echo(f"Added {user.name} as {role}.", err=True)
+        link = None if from_stdin else accounts.login_link(session, user, site_settings(config).console.url)
+    print_note(f"Added {user.name} as {role}.")
     if link:
         _print_link(link)
 
@@ -74,7 +72,7 @@ def list_users(as_json: JsonOption = False, config: ConfigOption = None) -> None
 
     Example: hepacs users list
     """
-    with Database(load_settings(config)).read() as session:
+    with Database(site_settings(config)).read() as session:
         users = [accounts.describe_user(user) for user in session.scalars(select(User).order_by(User.name))]
     if as_json:
         print_json(users)
@@ -131,7 +129,7 @@ def link(name: Name, config: ConfigOption = None) -> None:
     Example: hepacs users link lchen
     """
     with _changing(config, "make login link", name) as session:
-        made = accounts.login_link(session, accounts.get(session, name), load_settings(config).console.url)
+        made = accounts.login_link(session, accounts.get(session, name), site_settings(config).console.url)
     _print_link(made)
 
 

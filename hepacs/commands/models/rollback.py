@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from hepacs.options import ConfigOption
+from hepacs.options import ConfigOption, site_settings
 from hepacs.registry import Registry
-from hepacs.settings import load_settings
 
 app = typer.Typer()
 
@@ -20,7 +19,7 @@ def rollback(
 
     Example: hepacs models rollback segmenter
     """
-    registry = Registry(load_settings(config).models_dir)
+    registry = Registry(site_settings(config).models_dir)
     undone = registry.roll_back(names or [])
     in_use = {bundle.manifest.name: bundle.label for bundle in registry.active()}
     for name in undone:

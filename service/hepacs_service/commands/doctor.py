@@ -2,7 +2,6 @@
 
 import typer
 
-from hepacs.logs import silence_libraries
 from hepacs.options import ConfigOption, JsonOption
 from hepacs.settings import load_settings
 from hepacs.terminal import print_json, printable
@@ -19,7 +18,6 @@ def doctor(as_json: JsonOption = False, config: ConfigOption = None) -> None:
 
     Example: hepacs doctor --config hepacs.toml
     """
-    silence_libraries()
     outcomes = []
     for outcome in examine(load_settings(config)):
         outcomes.append(outcome)

@@ -1,6 +1,5 @@
 """Erase a patient, or one job, from everything that hepacs keeps."""
 
-import getpass
 import sys
 from typing import Annotated
 
@@ -9,14 +8,13 @@ from sqlalchemy.orm import Session
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.errors import InputError
-from hepacs.logs import silence_libraries
-from hepacs.options import ConfigOption, JsonOption
-from hepacs.settings import Settings, load_settings
+from hepacs.options import ConfigOption, JsonOption, operator, site_settings
+from hepacs.settings import Settings
 from hepacs.store import audit, jobs
 from hepacs.store.clinical import patients
 from hepacs.store.database import Database
 from hepacs.store.tables import Job
-from hepacs.terminal import print_json
+from hepacs.terminal import print_json, print_note
 from hepacs_service.housekeeping import erasure
 from hepacs_service.housekeeping.debris import remove_debris
 
@@ -47,8 +45,7 @@ def erase(
         raise InputError("Give either --patient, perhaps with --issuer, or --job.")
     if patient is not None and not (patient.strip() and patient.isprintable()):
         raise InputError("The patient ID is empty or not printable.")
-    silence_libraries()
-    settings = load_settings(config)
+    settings = site_settings(config)
     database = Database(settings)
     try:
         if not yes:
@@ -66,7 +63,7 @@ def erase(
             for each in locked:
                 erasure.erase_job(session, each, settings, force=force)
             values = erasure.erase_patient(session, names, settings) if names else 0
-            actor = f"{getpass.getuser()} (command line)"
+            actor = operator()
             audit.record(session, actor, "erase", job_ids, "patient" if names else "job")
     finally:
         # Also when nothing was found: an earlier erasure may have stopped before its files.
@@ -77,7 +74,7 @@ def erase(
     else:
         print(f"Erased jobs: {_listed(job_ids)}. Erased clinical values: {values}.")
     if is_running:
-        typer.echo("A worker was busy with this. `hepacs serve` deletes whatever it still writes.", err=True)
+        print_note("A worker was busy with this. `hepacs serve` deletes whatever it still writes.")
 
 
 def _targets(

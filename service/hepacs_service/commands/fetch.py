@@ -5,17 +5,14 @@ from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from hepacs.errors import HepacsError, InputError, Skipped
-from hepacs.logs import silence_libraries
-from hepacs.options import ConfigOption, JsonOption
-from hepacs.settings import Peer, Settings, load_settings
+from hepacs.options import ConfigOption, JsonOption, site_settings
+from hepacs.settings import Peer, Settings
 from hepacs.store import jobs
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.tables.dates import read_moment
-from hepacs.terminal import print_json, print_table
+from hepacs.terminal import print_json, print_table, progress
 from hepacs_service.delivery.parcel import BrokenOff, Unreachable
 from hepacs_service.fetching import archives
 from hepacs_service.fetching.fetcher import Fetcher, NoRoom, Way
@@ -58,8 +55,7 @@ def fetch(
 
     Example: hepacs fetch --since 2026-01-01 --until 2026-03-31 --description liver --dry-run
     """
-    silence_libraries()
-    settings = load_settings(config)
+    settings = site_settings(config)
     database = Database(settings)
     study_uid = sender = None
     if job is not None:
@@ -78,12 +74,8 @@ def fetch(
     fetcher = Fetcher(settings, database, source, by)
     matches = archives.find(settings, source, query)
     rows = [asdict(match) | {"job": None, "outcome": "listed", "error": None} for match in matches]
-    stderr = Console(stderr=True)
     try:
-        pairs = list(zip(matches, rows, strict=True))
-        for match, row in track(
-            pairs, "Fetching", console=stderr, transient=True, disable=not stderr.is_terminal
-        ):
+        for match, row in zip(progress("Fetching", matches), rows, strict=True):
             _bring(fetcher, match, row, again=again or job is not None, dry_run=dry_run)
     finally:
         if as_json:

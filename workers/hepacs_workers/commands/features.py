@@ -7,11 +7,11 @@ from typing import Annotated
 import numpy as np
 import typer
 from numpy.typing import NDArray
-from rich.console import Console
 
 from hepacs.errors import InputError
 from hepacs.options import JsonOption
 from hepacs.result import Modality
+from hepacs.terminal import print_note, spinner
 from hepacs_workers.boxes import bounding_box
 from hepacs_workers.images import is_nifti, read_image, read_labels, read_nifti
 from hepacs_workers.radiomics import Engine, default_settings, extract_from_array, read_parameters
@@ -49,9 +49,8 @@ def features(
 
     Example: hepacs features liver.nii.gz mask.nii.gz --label 2 --json
     """
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     settings = read_parameters(params) if params else None
-    with console.status("Computing features"):
+    with spinner("Computing features"):
         if settings and is_nifti(image):
             # PyRadiomics computes in the file's own pixel type, so a parameter file's values depend on it.
             voxels, geometry = read_nifti(image)
@@ -64,9 +63,9 @@ def features(
         result = extract_from_array(voxels, geometry, labels == label, settings, engine)
 
     origin = params.name if params else f"the default {modality} settings"
-    console.print(f"{len(result.values)} features of label {label}, by {result.engine} with {origin}.")
+    print_note(f"{len(result.values)} features of label {label}, by {result.engine} with {origin}.")
     if result.degenerate:
-        console.print(f"Degenerate, as the region has one grey level: {', '.join(result.degenerate)}.")
+        print_note(f"Degenerate, as the region has one grey level: {', '.join(result.degenerate)}.")
     if as_json:
         print(json.dumps(result.values, indent=2))
     else:

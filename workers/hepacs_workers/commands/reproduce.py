@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hepacs.logs import silence_libraries
-from hepacs.options import ConfigOption, JsonOption
-from hepacs.settings import load_settings
+from hepacs.options import ConfigOption, JobId, JsonOption, site_settings
 from hepacs.store.database import Database
 from hepacs.terminal import print_json, print_table
 from hepacs_workers.queue.reproduction import reproduce as make_again
@@ -18,7 +16,7 @@ _MOST_SHOWN = 30
 
 @app.command()
 def reproduce(
-    job_id: Annotated[int, typer.Argument(metavar="ID", help="As `hepacs jobs list` shows it.")],
+    job_id: JobId,
     version: Annotated[int | None, typer.Option(min=1, help="Default: the latest report.")] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
@@ -29,8 +27,7 @@ def reproduce(
 
     Example: hepacs reproduce 12 --version 1
     """
-    silence_libraries()
-    settings = load_settings(config)
+    settings = site_settings(config)
     found = make_again(settings, Database(settings), job_id, version)
     name = f"Job {job_id}, version {found.version}, made by hepacs {found.made_by}"
     if as_json:

@@ -1,7 +1,6 @@
 """Analyse a study in a folder, with no services."""
 
 import datetime as dt
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -14,11 +13,10 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import record_for_scan
 from hepacs.clinical.table import read_clinical_table
 from hepacs.errors import InputError
-from hepacs.logs import silence_libraries
-from hepacs.options import ConfigOption
+from hepacs.options import ConfigOption, writable
 from hepacs.result import Status
 from hepacs.settings import load_settings
-from hepacs.terminal import printable
+from hepacs.terminal import print_note, printable
 from hepacs_workers.analysis import Request, analyse
 from hepacs_workers.dicom.instances import files_in
 from hepacs_workers.outputs import replace_files
@@ -30,7 +28,9 @@ app = typer.Typer()
 @app.command()
 def run(
     dicom_dir: Annotated[Path, typer.Argument(exists=True, metavar="DICOM_DIR", help="One study.")],
-    out: Annotated[Path, typer.Option(file_okay=False, metavar="DIR", help="Where the reports go.")],
+    out: Annotated[
+        Path, typer.Option(file_okay=False, callback=writable, metavar="DIR", help="Where the reports go.")
+    ],
     clinical: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, metavar="TABLE", help="CSV or xlsx.")
     ] = None,
@@ -48,7 +48,6 @@ def run(
 
     Example: hepacs run scans/A1 --out results/A1 --clinical labs.csv
     """
-    silence_libraries()
     settings = load_settings(config)
     rows = read_clinical_table(clinical) if clinical else None
 
@@ -65,9 +64,9 @@ def run(
     replace_files(analysis, out, keep=mask)
     result = analysis.result
     if result.status is Status.FAILED:
-        raise InputError(printable(result.reason))
+        raise InputError(result.reason)
     for problem in analysis.unreadable:
-        print(printable(f"Passed over: {problem}."), file=sys.stderr)
+        print_note(f"Passed over: {problem}.")
     print(printable(wording.as_text(result)))
     if result.source is None:
         for each in result.series:

@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from hepacs.options import ConfigOption
+from hepacs.options import ConfigOption, site_settings
 from hepacs.registry import Registry
-from hepacs.settings import load_settings
 from hepacs_workers.fitness import check_fitness
 
 app = typer.Typer()
@@ -23,7 +22,7 @@ def activate(
 
     Example: hepacs models activate trained/
     """
-    registry = Registry(load_settings(config).models_dir)
+    registry = Registry(site_settings(config).models_dir)
     found = [bundle for text in bundles for bundle in registry.resolve(text)]
     for bundle in found:
         check_fitness(bundle)
