@@ -12,7 +12,13 @@ from hepacs_workers.reports import write_notice, write_outputs
 from hepacs_workers.reports.outputs import write_json
 
 DRAFT_MASK = "draft-mask.nii.gz"
-_ALL_FILES = (*(f"{output}.dcm" for output in get_args(Output)), "notice.dcm", "report.pdf", DRAFT_MASK)
+RESULT_FILES = (
+    *(f"{output}.dcm" for output in get_args(Output)),
+    "result.json",
+    "notice.dcm",
+    "report.pdf",
+    DRAFT_MASK,
+)
 
 
 def write_files(analysis: Analysis, folder: Path) -> None:
@@ -35,7 +41,7 @@ def replace_files(analysis: Analysis, folder: Path, keep: Path | None) -> None:
 
     `keep` is the mask that was given, which may lie in that very folder.
     """
-    for path in (folder / name for name in _ALL_FILES):
+    for path in (folder / name for name in RESULT_FILES):
         if keep and path.exists() and path.samefile(keep):
             path.rename(path.with_name(f"given-{path.name}"))
         path.unlink(missing_ok=True)

@@ -8,11 +8,11 @@ from pynetdicom import AllStoragePresentationContexts, build_context, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from hepacs.errors import HepacsError
+from hepacs_service.demo.ports import HOST
 from hepacs_service.wire import application_entity, tune_connection
 from hepacs_workers.dicom.instances import Instance, sop_class, transfer_syntax
 
 AE_TITLE = "PACS"
-HOST = "127.0.0.1"
 
 
 class StandInPacs:

@@ -1,7 +1,6 @@
 """A throwaway installation: `hepacs serve` on a temporary folder, with the stand-in PACS as its peer."""
 
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -12,33 +11,41 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from hepacs.errors import HepacsError
+from sqlalchemy import select
+
+from hepacs.errors import HepacsError, InputError
 from hepacs.settings import Settings, load_settings
 from hepacs.store import accounts
 from hepacs.store.database import Database
-from hepacs_service.demo.pacs import AE_TITLE, HOST, StandInPacs
+from hepacs.store.tables import DeliveryStatus, Job
+from hepacs.terminal import spinner
+from hepacs_service.demo.pacs import AE_TITLE, StandInPacs
+from hepacs_service.demo.ports import HOST, free_port, is_listening
+from hepacs_workers.dicom.instances import read_instances
 
 T = TypeVar("T")
 
-_SETTINGS = """\
+
+def _settings_text(pacs_port: int, arterial_only: bool) -> str:
+    return f"""\
 data_dir = "data"
 
 [listener]
-port = {port}
+port = {free_port()}
 min_free_disk_mb = 100
 
 [console]
-port = {console_port}
+port = {free_port()}
 
 [intake]
 quiet_seconds = 1
 patience_seconds = 5
 
 [[peers]]
-ae_title = "{pacs}"
-host = "{host}"
+ae_title = "{AE_TITLE}"
+host = "{HOST}"
 port = {pacs_port}
-arterial_only = {arterial_only}
+arterial_only = {str(arterial_only).lower()}
 """
 
 
@@ -61,20 +68,31 @@ class Site:
             time.sleep(0.1)
         return value
 
+    def send(self, files: list[Path]) -> list[str]:
+        """Have the PACS send the files. Gives a sentence for each that was not stored."""
+        instances, problems = read_instances(files)
+        if not any(instance.is_image for instance in instances):
+            raise InputError(". ".join(["There is no CT or MR image to send", *problems[:1]]) + ".")
+        port = self.settings.listener.port
+        with spinner(f"PACS sends {len(instances):,} objects by C-STORE"):
+            self.wait_for(lambda: is_listening(port))
+            return problems + self.pacs.send(instances, port)
+
+    def finished_jobs(self) -> list[int] | None:
+        """None while one is still being analysed or delivered."""
+        with self.database.read() as session:
+            jobs = session.scalars(select(Job).order_by(Job.id)).all()
+            if not jobs:
+                raise HepacsError("None of the files was stored, so there is nothing to analyse.")
+            states = {each.status for job in jobs for result in job.results for each in result.deliveries}
+            is_busy = any(job.due_at for job in jobs) or DeliveryStatus.PENDING in states
+            return None if is_busy else [job.id for job in jobs]
+
     def login_link(self, page: str) -> str:
         """Signs in to the console once, as an admin who exists only here."""
         with self.database.write() as session:
             user = accounts.add(session, "demo", accounts.UserRole.ADMIN, "Demo User")
             return f"{accounts.login_link(session, user, self.settings.console.url)}&next={page}"
-
-    def is_listening(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex((HOST, self.settings.listener.port)) == 0
-
-
-def _free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 @contextmanager
@@ -84,9 +102,7 @@ def throwaway_site(*, arterial_only: bool) -> Iterator[Site]:
         del os.environ[name]
     with tempfile.TemporaryDirectory(prefix="hepacs-demo-") as folder, closing(StandInPacs()) as pacs:
         config = Path(folder, "hepacs.toml")
-        values = {"pacs": AE_TITLE, "host": HOST, "pacs_port": pacs.port, "port": _free_port()}
-        values["console_port"] = _free_port()
-        config.write_text(_SETTINGS.format(arterial_only=str(arterial_only).lower(), **values))
+        config.write_text(_settings_text(pacs.port, arterial_only))
         settings = load_settings(config)
         database = Database(settings)
         command = [sys.executable, "-m", "hepacs", "serve", "--config", str(config)]
