@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from hepacs import wording
 from hepacs.clinical.record import ClinicalRecord
@@ -20,7 +18,7 @@ from hepacs.registry import Registry
 from hepacs.result import Result, Status
 from hepacs.settings import load_settings
 from hepacs.tables import read_table
-from hepacs.terminal import print_json
+from hepacs.terminal import print_json, progress
 from hepacs_workers.prediction import predict
 
 app = typer.Typer()
@@ -52,9 +50,8 @@ def predict_table(
     rows = read_clinical_table(table)
     if not rows:
         raise InputError(f"{table.name} has headings but no patients.")
-    console, software = Console(stderr=True), version("hepacs")
-    shown = track(rows, "Predicting", console=console, transient=True, disable=not console.is_terminal)
-    results = [_result(record_of_row(row), registry, software) for row in shown]
+    software = version("hepacs")
+    results = [_result(record_of_row(row), registry, software) for row in progress("Predicting", rows)]
     if as_json:
         print(json.dumps([result.model_dump(mode="json") for result in results], indent=1))
         return

@@ -8,7 +8,7 @@ from typing import TextIO
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from hepacs.bundle import Bundle
 from hepacs.errors import InputError
@@ -17,7 +17,7 @@ from hepacs.result import Value
 from hepacs.tables import Table, numbers, write_csv
 from hepacs_workers.prediction.calibration import Calibration
 from hepacs_workers.prediction.scaling import ColumnScale, Floats, Scaling
-from hepacs_workers.prediction.table_model import Columns, open_session, run_classifier
+from hepacs_workers.prediction.table_model import Columns, open_session, run_classifier, settings_of
 
 FAMILY = "automl"
 GRAPH = "model.onnx"
@@ -103,16 +103,9 @@ class Answers:
 
     def write(self, file: TextIO) -> None:
         """The table, with five more columns."""
-        headings = [
-            *self.table.headings,
-            f"probability that {self.question}",
-            "lower",
-            "upper",
-            "evidence",
-            "note",
-        ]
+        added = [f"probability that {self.question}", "lower", "upper", "evidence", "note"]
         rows = zip(self.table.rows, self.rows(), strict=True)
-        write_csv(file, headings, ([*row.cells, *answer.values()] for row, answer in rows))
+        write_csv(file, self.table.headings + added, ([*row.cells, *answer.values()] for row, answer in rows))
 
 
 class AnyTableModel:
@@ -121,10 +114,7 @@ class AnyTableModel:
             raise InputError(
                 f"{bundle.label} is not of the family {FAMILY}. Activate it, and give no --model."
             )
-        try:
-            self.settings = AnyTableSettings.model_validate(bundle.manifest.settings)
-        except ValidationError as error:
-            raise InputError(f"Bundle {bundle.label}: this release cannot read its settings.") from error
+        self.settings = settings_of(bundle, AnyTableSettings)
         self.bundle = bundle
 
     @staticmethod

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from hepacs.result import Value
+from hepacs.evidence import Evidence
+from hepacs.result import Finding, Value
 
 
 def vote_logit(vote: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -28,3 +29,20 @@ class Calibration(Value):
         variance = self.intercept_variance + 2 * x * self.covariance + x**2 * self.slope_variance
         reach = np.sqrt(1.96**2 * variance + self.cohort_spread**2)
         return expit((self.intercept + self.slope * x)[:, None] + reach[:, None] * [0, -1, 1])
+
+
+def probability_finding(
+    family: str, name: str, label: str, figures: NDArray[np.float64], evidence: Evidence
+) -> Finding:
+    """`figures` are one row of `Calibration.apply`."""
+    value, lower, upper = figures.round(3).tolist()
+    return Finding(
+        family=family,
+        name=name,
+        label=label,
+        value=value,
+        unit="1",
+        lower=lower,
+        upper=upper,
+        evidence=evidence,
+    )

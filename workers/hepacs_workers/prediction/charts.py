@@ -6,6 +6,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from hepacs import wording
+from hepacs_workers.prediction.scaling import Floats
 
 INK, FAINT, ACCENT, WARM = "#46555f", "#d5dbe1", "#0b7285", "#c2410c"
 _COLOURS = (ACCENT, WARM, "#6741d9", "#2b8a3e", "#a61e4d", "#8a6d00", "#1864ab", "#495057")
@@ -46,7 +47,7 @@ class Canvas:
         return ElementTree.tostring(self._root, encoding="unicode")
 
 
-def survival_chart(title: str, curves: Mapping[str, Mapping[int, Sequence[float]]]) -> Chart:
+def survival_chart(title: str, curves: Mapping[str, Mapping[int, Floats]]) -> Chart:
     """Each curve has an estimate and its two ends by month. The first is drawn bold, with its interval."""
     canvas, last = Canvas(title, 250), max(month for curve in curves.values() for month in curve)
 

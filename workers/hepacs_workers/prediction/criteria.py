@@ -29,14 +29,12 @@ def recommend_by_criteria(case: Case) -> Recommendation:
         grounds = "No unclear border and no satellite foci were seen. A reader has yet to settle all three."
     else:
         unknown = [criterion for criterion in criteria if criterion.answer == "unknown"]
-        choice, grounds = (
-            Choice.INDETERMINATE,
-            f"No criterion is known to be met. Unknown: {_listed(unknown)}.",
-        )
+        choice = Choice.INDETERMINATE
+        grounds = f"No criterion is known to be met. Unknown: {_listed(unknown)}."
 
     if confirmed or not unread:
         return Recommendation(choice=choice, evidence=Evidence.PUBLISHED, grounds=grounds, criteria=criteria)
-    from_image = case.scan is not None and any(criterion.source == "image" for criterion in criteria)
+    from_image = any(criterion.source == "image" for criterion in criteria)
     mask = [case.scan.mask_evidence] if case.scan and from_image else []
     return Recommendation(
         choice=choice,

@@ -3,6 +3,7 @@
 from hepacs import codes, wording
 from hepacs.evidence import Evidence
 from hepacs.result import Choice, Finding, Prediction, Recommendation
+from hepacs_workers.prediction.calibration import probability_finding
 from hepacs_workers.prediction.criteria import recommend_by_criteria
 from hepacs_workers.prediction.selection import Chosen, Selector
 from hepacs_workers.prediction.table_model import TableModel
@@ -27,10 +28,8 @@ def _by_model(selector: Selector, chosen: Chosen, by_criteria: Recommendation) -
         f"DeepDMLR: this site's surgeons mostly chose {'AR' if anatomical else 'NAR'} for like patients."
     )
     doubts = []
-    if selector.case.evidence(Evidence.SITE, *chosen.model.inputs) in (
-        Evidence.UNVALIDATED,
-        Evidence.SIMULATED,
-    ):
+    mask_evidence = selector.case.evidence(Evidence.SITE, *chosen.model.inputs)
+    if mask_evidence in (Evidence.UNVALIDATED, Evidence.SIMULATED):
         doubts.append("a confirmed outline of the lesion")
     if lower < 0.5 < upper:
         grounds += " The other operation is within its interval."
@@ -51,20 +50,11 @@ def _by_model(selector: Selector, chosen: Chosen, by_criteria: Recommendation) -
 
 def _second_opinion(chosen: Chosen) -> list[Finding]:
     """A reader's findings settle the choice, so the model's view stands apart, under its own evidence."""
-    probability, lower, upper = chosen.model.run(DECISION, chosen.row)[0].round(3).tolist()
+    figures = chosen.model.run(DECISION, chosen.row)[0]
     weightiest = "; ".join(map(wording.contribution, chosen.model.contributions(DECISION, chosen.row)))
     evidence = chosen.use.evidence
     return [
-        Finding(
-            family=FAMILY,
-            name="probability_ar",
-            label=codes.PROBABILITY_AR.meaning,
-            value=probability,
-            unit="1",
-            lower=lower,
-            upper=upper,
-            evidence=evidence,
-        ),
+        probability_finding(FAMILY, "probability_ar", codes.PROBABILITY_AR.meaning, figures, evidence),
         Finding(
             family=FAMILY, name="moved_by", label="DeepDMLR was moved by", value=weightiest, evidence=evidence
         ),

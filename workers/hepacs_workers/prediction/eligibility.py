@@ -62,6 +62,15 @@ def check_eligibility(case: Case) -> Eligibility:
     return Eligibility(exclusions, unchecked)
 
 
+def why_not_covered(case: Case) -> str | None:
+    """Why a result must give this patient no recommendation, and no figure of survival from any model."""
+    if case.scan and not case.scan.lesions:
+        doubtful = "only doubtful lesions were found, and they count once a reader confirms them"
+        return doubtful if case.scan.measurements.lesions else "no lesion found"
+    exclusions = check_eligibility(case).exclusions
+    return f"outside what the models cover: {'; '.join(exclusions)}" if exclusions else None
+
+
 def _stage_excludes(case: Case) -> bool:
     """Stage C means invasion or metastasis, unless performance status alone accounts for it."""
     stage = case.record.text("bclc") if case.record.span("bclc").at_least(3) else None

@@ -3,19 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-from scipy.optimize import isotonic_regression
-
 from hepacs import wording
-from hepacs.evidence import Evidence
 from hepacs.registry import Registry
 from hepacs.result import Finding, Prediction, Withheld
+from hepacs_workers.prediction.calibration import probability_finding
 from hepacs_workers.prediction.case import Case
 from hepacs_workers.prediction.charts import Chart
-from hepacs_workers.prediction.eligibility import check_eligibility
+from hepacs_workers.prediction.eligibility import why_not_covered
 from hepacs_workers.prediction.scaling import Floats
 from hepacs_workers.prediction.selection import Chosen, Selector
 from hepacs_workers.prediction.table_model import Columns, TableModel
+from hepacs_workers.prediction.targets import never_rising
 
 
 @dataclass(frozen=True)
@@ -29,20 +27,24 @@ class TableFamily:
     charts: Callable[[Case, Chosen], list[Chart]]
     objection: Callable[[Case], str | None] = lambda case: None
     """Why none of its models can answer for a patient."""
+    without_prognosis: tuple[str, ...] = ()
+    """The names of its findings that say nothing of how the patient will fare."""
 
     def contribute(self, case: Case, registry: Registry) -> Prediction:
         if not registry.active(self.name) or not _may_be_hcc(case):
             return Prediction()
         part, chosen = self._answer(case, registry)
-        # Only a site's own model gives a figure to a patient whom the resection models leave out.
-        is_public = chosen and chosen.model.bundle.manifest.evidence is Evidence.PUBLIC_DATA
-        if is_public and check_eligibility(case).exclusions:
-            statements = [finding for finding in part.findings if isinstance(finding.value, str)]
-            return part.model_copy(update={"findings": statements})
-        return part
+        if not (chosen and (reason := why_not_covered(case))):
+            return part
+        # Whatever its own cohort held: a result that withholds survival must not give it by another name.
+        kept = [finding for finding in part.findings if finding.name in self.without_prognosis]
+        withheld = Withheld(what=f"survival after the {self.what}" if kept else self.what, reason=reason)
+        return Prediction(
+            findings=kept, withheld=[*part.withheld, withheld], models=part.models if kept else []
+        )
 
     def explain(self, case: Case, registry: Registry) -> tuple[Prediction, list[Chart]]:
-        """For somebody who asks this family in particular."""
+        """For somebody who asks this family in particular. It is no result, so only its own cohort limits it."""
         if not _may_be_hcc(case):
             return Prediction(withheld=[Withheld(what=self.what, reason="no HCC, or no lesion found")]), []
         part, chosen = self._answer(case, registry)
@@ -53,8 +55,7 @@ class TableFamily:
         evidence = chosen.use.evidence
         if isinstance(value, str):
             return Finding(family=self.name, name=name, label=label, value=value, evidence=evidence)
-        figure = dict(zip(("value", "lower", "upper"), value.round(3).tolist(), strict=True))
-        return Finding(family=self.name, name=name, label=label, unit="1", evidence=evidence, **figure)
+        return probability_finding(self.name, name, label, value, evidence)
 
     def _answer(self, case: Case, registry: Registry) -> tuple[Prediction, Chosen | None]:
         if reason := self.objection(case):
@@ -66,17 +67,13 @@ class TableFamily:
         condition = None if case.record.flag("hcc") else "It holds only if this is HCC"
         note = ". ".join(filter(None, [self.note, condition, chosen.use.note]))
         use = chosen.use.model_copy(update={"note": note})
-        return Prediction(
-            findings=self.findings(case, chosen), withheld=selector.withheld, models=[use]
-        ), chosen
+        part = Prediction(findings=self.findings(case, chosen), withheld=selector.withheld, models=[use])
+        return part, chosen
 
 
 def survival_curve(model: TableModel, heads: list[str], columns: Columns) -> Floats:
     """By time, row, and the estimate with its two ends. `heads` give the risk of death, earliest first."""
-    survival = 1 - model.run_all(heads, columns)[..., [0, 2, 1]]
-    for row, end in zip(*np.nonzero((np.diff(survival, axis=0) > 0).any(axis=0)), strict=True):
-        survival[:, row, end] = isotonic_regression(survival[:, row, end], increasing=False).x
-    return survival
+    return never_rising(1 - model.run_all(heads, columns)[..., [0, 2, 1]])
 
 
 def span_of_time(months: int) -> str:

@@ -50,9 +50,8 @@ class Scaling:
         quantiles = _quantiles(exact)
         knee = _quantiles(np.where(quantiles == 0, np.nan, np.abs(quantiles)).T)[:, len(_QUANTILES) // 4]
         knee[knee == 0] = 1
-        compressed = cls(names, knee, np.zeros(len(names)), np.ones(len(names)), quantiles)._compress(
-            low, high
-        )
+        unstandardised = cls(names, knee, np.zeros(len(names)), np.ones(len(names)), quantiles)
+        compressed = unstandardised._compress(low, high)
         deviation = compressed.std(axis=0)
         return cls(names, knee, compressed.mean(axis=0), np.where(deviation > 1e-9, deviation, 1), quantiles)
 

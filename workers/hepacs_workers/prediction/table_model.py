@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +20,10 @@ from hepacs_workers.prediction.population import kind_among
 from hepacs_workers.prediction.scaling import ColumnScale, Floats, Scaling
 
 Columns = NDArray[np.float32]
+Settings = TypeVar("Settings", bound=Value)
 
 SIMULATED = "trained on generated outcomes, so never used for a real patient"
+_NAMED_INPUTS = 3
 
 
 class Head(Value):
@@ -61,6 +63,22 @@ def label_of(name: str) -> str:
     return VARIABLES[name].label if name in VARIABLES else name
 
 
+def unit_of(name: str) -> str:
+    return VARIABLES[name].unit if name in VARIABLES else ""
+
+
+def described(names: Sequence[str]) -> str:
+    """Inputs as a short phrase, with all radiomic features as one item."""
+    return ", ".join(dict.fromkeys(label_of(name) if name in VARIABLES else "radiomics" for name in names))
+
+
+def settings_of(bundle: Bundle, kind: type[Settings]) -> Settings:
+    try:
+        return kind.model_validate(bundle.manifest.settings)
+    except ValidationError as error:
+        raise InputError(f"Bundle {bundle.label}: this release cannot read its settings.") from error
+
+
 def open_session(onnx: bytes) -> Any:
     import onnxruntime  # Slow to import, and many patients need no model.
 
@@ -80,10 +98,7 @@ def run_classifier(session: Any, columns: Columns) -> Columns:
 
 class TableModel:
     def __init__(self, bundle: Bundle) -> None:
-        try:
-            self.settings = TableSettings.model_validate(bundle.manifest.settings)
-        except ValidationError as error:
-            raise InputError(f"Bundle {bundle.label}: this release cannot read its settings.") from error
+        self.settings = settings_of(bundle, TableSettings)
         self.bundle = bundle
         self.scaling = Scaling.from_columns(self.settings.scaling)
         self.inputs = list(self.settings.scaling)
@@ -130,7 +145,7 @@ class TableModel:
         low, high = np.array([(span.low, span.high) for span in spans if span]).T[:, None]
         if (far := np.flatnonzero(self.scaling.far_outside(low, high))).size:
             case.use(*(self.inputs[column] for column in far))
-            raise InputError("; ".join(self._out_of_range(column) for column in far[:3]))
+            raise InputError("; ".join(self._out_of_range(column) for column in far[:_NAMED_INPUTS]))
         return self.scaling.apply(low, high)
 
     def load(self) -> None:
@@ -161,7 +176,7 @@ class TableModel:
         values: Columns = self._sessions[self._files[head]].run([name], inputs)[0]
         return values
 
-    def contributions(self, head: str, row: Columns, most: int = 3) -> list[Contribution]:
+    def contributions(self, head: str, row: Columns) -> list[Contribution]:
         """The inputs that move the probability most from what it would be with their training mean."""
         positions = self._positions[head]
         rows = np.repeat(row, len(positions) + 1, axis=0)
@@ -170,7 +185,7 @@ class TableModel:
         effects = probabilities[-1] - probabilities[:-1]
         return [
             Contribution(name=label_of(self.inputs[positions[index]]), effect=round(effects[index], 3))
-            for index in np.argsort(-np.abs(effects))[:most]
+            for index in np.argsort(-np.abs(effects))[:_NAMED_INPUTS]
         ]
 
     def evidence(self, case: Case) -> Evidence:
@@ -179,16 +194,5 @@ class TableModel:
     def _out_of_range(self, column: int) -> str:
         name = self.inputs[column]
         ends = " to ".join(wording.number(end) for end in self.scaling.quantiles[column, [0, -1]])
-        return (
-            f"{label_of(name)} lies far outside the range seen in training ({ends} {unit_of(name)}".strip()
-            + ")"
-        )
-
-
-def unit_of(name: str) -> str:
-    return VARIABLES[name].unit if name in VARIABLES else ""
-
-
-def described(names: Sequence[str]) -> str:
-    """Inputs as a short phrase, with all radiomic features as one item."""
-    return ", ".join(dict.fromkeys(label_of(name) if name in VARIABLES else "radiomics" for name in names))
+        seen = f"{ends} {unit_of(name)}".strip()
+        return f"{label_of(name)} lies far outside the range seen in training ({seen})"

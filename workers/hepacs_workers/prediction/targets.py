@@ -52,9 +52,16 @@ def keep_in_order(horizons: Sequence[Horizon], survival: Floats) -> Floats:
     by_time = sorted(range(len(horizons)), key=lambda row: horizons[row].months)
     for curve in {(horizon.endpoint, horizon.operation) for horizon in horizons}:
         rows = [row for row in by_time if (horizons[row].endpoint, horizons[row].operation) == curve]
-        for column in np.flatnonzero((np.diff(ordered[rows], axis=0) > 0).any(axis=0)):
-            ordered[rows, column] = isotonic_regression(ordered[rows, column], increasing=False).x
+        ordered[rows] = never_rising(ordered[rows])
     for row, horizon in enumerate(horizons):
         caps = [index for index, other in enumerate(horizons) if horizon.is_capped_by(other)]
         ordered[row] = ordered[[row, *caps]].min(axis=0)
     return ordered
+
+
+def never_rising(survival: Floats) -> Floats:
+    """The nearest figures that do not rise along the first axis, which is time."""
+    curves = survival.reshape(len(survival), -1).copy()
+    for column in np.flatnonzero((np.diff(curves, axis=0) > 0).any(axis=0)):
+        curves[:, column] = isotonic_regression(curves[:, column], increasing=False).x
+    return curves.reshape(survival.shape)

@@ -8,7 +8,9 @@ from hepacs.result import Finding, Prediction, Withheld
 from hepacs.tables import Row, Table
 from hepacs.tables.dates import SPREADSHEET_EPOCH
 from hepacs_workers.prediction.any_table import FAMILY, AnyTableModel, Column
+from hepacs_workers.prediction.calibration import probability_finding
 from hepacs_workers.prediction.case import Case
+from hepacs_workers.prediction.eligibility import why_not_covered
 from hepacs_workers.prediction.table_model import SIMULATED, described
 
 _NOTE = "It holds for patients like those of its table, and is no diagnosis"
@@ -34,6 +36,9 @@ def _finding(case: Case, bundle: Bundle) -> Finding | None:
         return None
     if bundle.manifest.evidence is Evidence.SIMULATED and not case.generated:
         raise InputError(SIMULATED)
+    # Its label may well be death or recurrence, under any name.
+    if reason := why_not_covered(case):
+        raise InputError(reason)
     if missing := [name for name in variables if name not in case.record.values]:
         raise InputError(f"not known: {described(missing)}")
     row = Row(1, [_cell(column, case) for column in columns])
@@ -42,17 +47,9 @@ def _finding(case: Case, bundle: Bundle) -> Finding | None:
     case.use(*variables)
     if answers.doubts[0]:
         raise InputError(answers.doubts[0])
-    value, lower, upper = answers.figures[0].round(3).tolist()
-    return Finding(
-        family=FAMILY,
-        name=bundle.manifest.name,
-        label=f"Probability that {model.settings.question}",
-        value=value,
-        unit="1",
-        lower=lower,
-        upper=upper,
-        evidence=case.evidence(bundle.manifest.evidence, *variables),
-    )
+    label = f"Probability that {model.settings.question}"
+    evidence = case.evidence(bundle.manifest.evidence, *variables)
+    return probability_finding(FAMILY, bundle.manifest.name, label, answers.figures[0], evidence)
 
 
 def _cell(column: Column, case: Case) -> str:

@@ -76,9 +76,7 @@ def _charts(case: Case, chosen: Chosen) -> list[Chart]:
         f"What moves the {span_of_time(outlook.horizons[-1])} risk of death from an average patient's (SHAP)"
     )
     return [
-        survival_chart(
-            "Survival after resection", {"This patient": {m: row.tolist() for m, row in curve.items()}}
-        ),
+        survival_chart("Survival after resection", {"This patient": curve}),
         effects_chart(moved, _effects(chosen, outlook)),
     ]
 

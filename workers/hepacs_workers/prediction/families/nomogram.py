@@ -136,6 +136,6 @@ FAMILY: TableFamily = TableFamily(
     "It describes patients who had a resection",
     _findings,
     lambda case, chosen: [draw(chosen.model, _factors(chosen))],
-    lambda case: f"the patient has {AFP_UNDECIDED}" if afp_is_undecided(case) else None,
+    objection=lambda case: f"the patient has {AFP_UNDECIDED}" if afp_is_undecided(case) else None,
 )
 contribute = FAMILY.contribute

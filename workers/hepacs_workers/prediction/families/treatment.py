@@ -84,7 +84,7 @@ def _options(case: Case, chosen: Chosen) -> tuple[dict[str, float], dict[str, di
     ranked = sorted(zip(hierarchy.treatments, chances.tolist(), strict=True), key=lambda each: -each[1])
     usual = {treatment: share for treatment, share in ranked if share >= _RARE}
     curves = {}
-    for treatment in [*usual, *[TRANSPLANT] * _may_be_transplanted(case)]:
+    for treatment in [*usual, TRANSPLANT] if _may_be_transplanted(case) else usual:
         if months := hierarchy.horizons.get(treatment):
             curve = survival_curve(model, survival_heads(treatment, months), chosen.row)[:, 0]
             curves[treatment] = dict(zip(months, curve, strict=True))
@@ -107,7 +107,7 @@ def _findings(case: Case, chosen: Chosen) -> list[Finding]:
         found.append(FAMILY.finding(chosen, survival_heads(treatment, [months])[0], label, curve[months]))
     if (stage := case.record.span("bclc")).low == stage.high:
         name = list(GUIDELINE)[int(stage.low)]
-        advice = " or ".join(map(name_of, GUIDELINE[name])) + _STAGE_B * (name == "B")
+        advice = " or ".join(map(name_of, GUIDELINE[name])) + (_STAGE_B if name == "B" else "")
         found.append(_rule(case, "bclc", f"BCLC 2022 guideline for stage {name}", advice))
     if _may_be_transplanted(case):
         found.append(_rule(case, "milan", "Transplant", "an option to consider, within the Milan criteria"))
@@ -121,12 +121,8 @@ def _rule(case: Case, variable: str, label: str, statement: str) -> Finding:
 
 
 def _charts(case: Case, chosen: Chosen) -> list[Chart]:
-    curves = {
-        wording.sentence(name_of(treatment)).rstrip("."): {
-            months: row.tolist() for months, row in curve.items()
-        }
-        for treatment, curve in _options(case, chosen)[1].items()
-    }
+    _, by_treatment = _options(case, chosen)
+    curves = {wording.sentence(name_of(name)).rstrip("."): curve for name, curve in by_treatment.items()}
     return [survival_chart("Survival of like patients, by the treatment given", curves)] if curves else []
 
 
@@ -136,5 +132,6 @@ FAMILY: TableFamily = TableFamily(
     "It describes what one cohort was given and how they fared, not the best treatment or its effect",
     _findings,
     _charts,
+    without_prognosis=("given", "bclc", "milan"),
 )
 contribute = FAMILY.contribute
