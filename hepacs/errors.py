@@ -13,6 +13,17 @@ class InputError(HepacsError):
     exit_status = 2
 
 
+class FieldErrors(InputError):
+    """Entries that were refused. `faults` has the cause for each, by the name of its field."""
+
+    def __init__(self, faults: dict[str, str]) -> None:
+        super().__init__(faults)
+        self.faults = faults
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name}: {cause}." for name, cause in self.faults.items())
+
+
 class NeedsReview(HepacsError):
     """A result might be wrong, so a person has to look first."""
 

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hepacs.backup import dumps
-from hepacs.backup.manifest import DATA, DUMP, MANIFEST, Manifest, checksum, with_progress
+from hepacs.backup.manifest import DATA, DUMP, MANIFEST, Manifest, checksum
 from hepacs.durable import sync_tree, write_durably
 from hepacs.errors import InputError
 from hepacs.settings import Settings
@@ -20,6 +20,7 @@ from hepacs.store.base import now
 from hepacs.store.database import Database
 from hepacs.store.outbox import VERIFIED
 from hepacs.store.tables import Instance, Job, StoredResult
+from hepacs.terminal import progress
 
 
 class _Named(NamedTuple):
@@ -32,13 +33,9 @@ class _Named(NamedTuple):
 
     @classmethod
     def by(cls, session: Session) -> "_Named":
-        folders = select(StoredResult.folder)
+        files, folders = select(Instance.path).where(Instance.path.is_not(None)), select(StoredResult.folder)
         return cls(
-            {
-                path
-                for path in session.scalars(select(Instance.path).where(Instance.path.is_not(None)))
-                if path
-            },
+            set(filter(None, session.scalars(files))),
             set(session.scalars(folders)),
             set(session.scalars(folders.where(StoredResult.signed_at.is_(None)))),
             set(session.scalars(select(Job.id))),
@@ -68,9 +65,7 @@ def back_up(settings: Settings, target: Path) -> Manifest:
             database=database.engine.dialect.name,
             revision=revision,
             dump_checksum=checksum(target / DUMP),
-            checksums={
-                str(each.relative_to(data)): checksum(each) for each in with_progress(copies, "Checking")
-            },
+            checksums={str(each.relative_to(data)): checksum(each) for each in progress("Checking", copies)},
             lost=sorted(name for name in named.files | named.result_folders if not (data / name).exists()),
         )
         sync_tree(target)
@@ -94,7 +89,7 @@ def _copy_one_state(settings: Settings, database: Database, target: Path) -> _Na
         with dumps.dumped(database, target / DUMP) as session:
             named = _Named.by(session)
         stamps = {path: _stamp(path) for path in _files(named, settings)}
-        for path in with_progress([*(copied | stamps)], "Copying"):
+        for path in progress("Copying", copied | stamps):
             if copied.get(path) != stamps.get(path):
                 _mirror(path, target / DATA / path.relative_to(settings.data_dir), wanted=path in stamps)
         copied = stamps

@@ -2,22 +2,18 @@
 
 import datetime as dt
 import hashlib
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from pydantic import ValidationError, field_validator
-from rich.console import Console
-from rich.progress import track
 
 from hepacs.errors import InputError
 from hepacs.result import Value
+from hepacs.terminal import progress
 
 MANIFEST = "backup.json"
 DUMP = "database"
 DATA = "data"
-
-T = TypeVar("T")
 
 
 class Manifest(Value):
@@ -55,7 +51,7 @@ class Manifest(Value):
         }
         bad = [
             name
-            for name in with_progress(expected, "Checking")
+            for name in progress("Checking", expected)
             if not (backup / name).is_file() or checksum(backup / name) != expected[name]
         ]
         if bad:
@@ -67,8 +63,3 @@ class Manifest(Value):
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def with_progress(steps: Iterable[T], doing: str) -> Iterable[T]:
-    console = Console(stderr=True)
-    return track(steps, doing, console=console, transient=True, disable=not console.is_terminal)

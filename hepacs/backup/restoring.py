@@ -4,11 +4,12 @@ import shutil
 from pathlib import Path
 
 from hepacs.backup import dumps
-from hepacs.backup.manifest import DATA, DUMP, Manifest, with_progress
+from hepacs.backup.manifest import DATA, DUMP, Manifest
 from hepacs.durable import make_folder, sync
 from hepacs.errors import InputError
 from hepacs.settings import Settings
 from hepacs.store.database import Database, newest_revision
+from hepacs.terminal import progress
 
 
 def restore(settings: Settings, backup: Path) -> Manifest:
@@ -26,7 +27,7 @@ def restore(settings: Settings, backup: Path) -> Manifest:
     manifest.verify(backup)
     try:
         make_folder(root)
-        for name in with_progress(manifest.checksums, "Copying"):
+        for name in progress("Copying", manifest.checksums):
             make_folder((root / name).parent)
             shutil.copy2(backup / DATA / name, root / name)
             sync(root / name)

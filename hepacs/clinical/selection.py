@@ -5,16 +5,16 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow, Observation, Versions
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.table import SOURCE as TABLE
-from hepacs.clinical.variable import Timing
+from hepacs.clinical.variable import DEFAULT_WINDOW_DAYS, Timing
 from hepacs.clinical.vocabulary import VARIABLES
 
 HEADER = "DICOM header"
-DEFAULT_WINDOW_DAYS = 30
 READING_DAYS = 90
 """How long after a scan a reader's finding is still taken to be about it."""
 
@@ -34,25 +34,20 @@ def record_for_scan(
 
     Raises NeedsReview if the table has another birth date or sex under the patient's ID.
     """
-    own = rows_of(rows, patient)
+    # Whoever gives a table with no issuers for a scan vouches for the scan's issuer.
+    own = [row for row in rows if patient.matches(row.patient, patient.issuer or row.patient.issuer)]
     if not own:
         logger.warning("No row of the clinical table has the patient ID of this scan, so none is used.")
-    versions, completed = Versions(), patient
+    versions = Versions()
     for row in own:
-        completed = completed.completed_by(row.patient)
         for observation in row.observations:
             versions.add(observation)
-    traits = traits_of(completed, scan_date, TABLE) + traits_of(patient, scan_date, HEADER)
+    traits = traits_at_scan(patient, (row.patient for row in own), scan_date, TABLE)
     record = select(list(versions.newest), patient, scan_date, window_days, traits)
     if record.unused:
         reasons = "; ".join(f"{name}, as {reason}" for name, reason in record.unused.items())
         logger.warning("Not used from the clinical table: %s.", reasons)
     return record
-
-
-def rows_of(rows: Iterable[ClinicalRow], patient: PatientIdentity) -> list[ClinicalRow]:
-    """The patient's rows. Whoever gives a table with no issuers for a scan vouches for the scan's issuer."""
-    return [row for row in rows if patient.matches(row.patient, patient.issuer or row.patient.issuer)]
 
 
 def record_of_row(row: ClinicalRow) -> ClinicalRecord:
@@ -102,9 +97,8 @@ def select(
     if earlier := next((each for each in scan.treatments if scan_date and _treated(each) < scan_date), None):
         day = dt.datetime.fromisoformat(str(earlier.value))
         chosen["prior_therapy"] = Observation("prior_therapy", True, earlier.source, taken=day)
-    record = ClinicalRecord(
-        patient.patient_id or None, {n: each.as_input() for n, each in chosen.items()}, unused
-    )
+    values = {name: each.as_input() for name, each in chosen.items()}
+    record = ClinicalRecord(patient.patient_id or None, values, unused)
     return record.filled_with(each.as_input() for each in traits)
 
 
@@ -117,6 +111,14 @@ def traits_of(patient: PatientIdentity, day: dt.date | None, source: str) -> lis
         if 0 < age <= VARIABLES["age"].plausible[1]:
             found.append(Observation("age", float(age), source))
     return found
+
+
+def traits_at_scan(
+    patient: PatientIdentity, on_record: Iterable[PatientIdentity], scan_date: dt.date | None, source: str
+) -> list[Observation]:
+    """Those that `source` has on record, and then the scan's own. Raises NeedsReview if they conflict."""
+    completed = reduce(PatientIdentity.completed_by, on_record, patient)
+    return traits_of(completed, scan_date, source) + traits_of(patient, scan_date, HEADER)
 
 
 def _by_variable(observations: Iterable[Observation]) -> dict[str, list[Observation]]:

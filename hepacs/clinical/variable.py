@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 Comparator = Literal["", "<", "<=", ">", ">="]
+DEFAULT_WINDOW_DAYS = 30
 
 
 class Kind(StrEnum):

@@ -84,11 +84,11 @@ def show(
     Example: hepacs clinical show 0012345 --scan-date 2026-03-14
     """
     settings = site_settings(config)
-    window, local_issuer = settings.clinical.window_days, settings.clinical.local_issuer
+    local_issuer = settings.clinical.local_issuer
     with Database(settings).read() as session:
         patient = patients.named(session, patient_id, issuer, local_issuer)
         if scan_date:
-            record = clinical.stored_record(session, patient, scan_date.date(), window, local_issuer)
+            record = clinical.stored_record(session, patient, scan_date.date(), settings.clinical)
             record = scores.with_scores(record)
             values, unused = list(record.values.values()), record.unused
         else:

@@ -2,13 +2,9 @@
 
 from typing import Literal, Self
 
-from pydantic import (
-    Field,
-    HttpUrl,
-    IPvAnyNetwork,
-    model_validator,
-)
+from pydantic import Field, HttpUrl, IPvAnyNetwork, model_validator
 
+from hepacs.clinical.variable import DEFAULT_WINDOW_DAYS
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.settings.base import Port, Section, WebServer
 
@@ -16,7 +12,9 @@ from hepacs.settings.base import Port, Section, WebServer
 class Clinical(Section):
     """How clinical data is matched to a scan."""
 
-    window_days: int = Field(default=30, ge=0, description="How far from the scan a lab value may be.")
+    window_days: int = Field(
+        default=DEFAULT_WINDOW_DAYS, ge=0, description="How far from the scan a lab value may be."
+    )
     local_issuer: str = Field(default="", description="The issuer of patient IDs that name none.")
     codes: dict[str, str] = Field(
         default={}, description='The variable for each of the lab\'s own codes; "" ignores a code.'

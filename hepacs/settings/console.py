@@ -2,13 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import (
-    Field,
-    HttpUrl,
-    IPvAnyNetwork,
-    SecretStr,
-    model_validator,
-)
+from pydantic import Field, HttpUrl, IPvAnyNetwork, SecretStr, model_validator
 
 from hepacs.settings.base import Location, Port, Section, from_file, is_loopback
 

@@ -1,13 +1,8 @@
 """Settings of the DICOM network."""
 
-import typing
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
-from pydantic import (
-    Field,
-    IPvAnyNetwork,
-    model_validator,
-)
+from pydantic import Field, IPvAnyNetwork, model_validator
 
 from hepacs.settings.base import AeTitle, Location, Port, Section, WebServer
 
@@ -53,7 +48,7 @@ class Peer(Section):
     arterial_only: bool = Field(default=False, description="Its routing has already chosen the phase.")
     trusted_for_corrections: bool = Field(default=False, description="Its SEGs replace hepacs's mask.")
     deliver: bool = Field(default=True, description="Results go to this peer.")
-    outputs: list[Output] = Field(default=list(typing.get_args(Output)), description="Which ones it gets.")
+    outputs: list[Output] = Field(default=list(get_args(Output)), description="Which ones it gets.")
     after_sign_off: bool = Field(default=False, description="It gets a result only once that is signed.")
     notices: bool = Field(default=False, description="It gets a notice of a failure or a need for review.")
     tls: bool = Field(default=False, description="Associations with it, in and out, must use TLS.")

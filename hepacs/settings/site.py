@@ -3,11 +3,7 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import (
-    Field,
-    SecretStr,
-    model_validator,
-)
+from pydantic import Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from hepacs.settings.base import Location, from_file

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 from sqlalchemy import ForeignKey, delete, select
 from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
-from hepacs.errors import InputError
+from hepacs.errors import FieldErrors, InputError
 from hepacs.store.base import Base, after, now
-from hepacs.store.clinical import FieldErrors
 
 if TYPE_CHECKING:
     from argon2 import PasswordHasher

@@ -75,7 +75,7 @@ class StoredArchive:
             raise LeftOut("the job was cancelled")
         result, clinical = standing(job.current), self.settings.clinical
         date = result.source.date if result.source else scan.date
-        record = stored_record(self.session, scan.patient, date, clinical.window_days, clinical.local_issuer)
+        record = stored_record(self.session, scan.patient, date, clinical)
         # The images, and their headers, may be long gone.
         return result, record.filled_with(each for each in result.inputs if each.source == HEADER)
 

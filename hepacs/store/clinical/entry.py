@@ -11,16 +11,8 @@ from hepacs.clinical.observation import ClinicalRow, Observation, Standing
 from hepacs.clinical.values import observations_of, read_sent_value
 from hepacs.clinical.variable import Timing, Variable
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.errors import InputError
+from hepacs.errors import FieldErrors, InputError
 from hepacs.store.clinical.writing import store_rows
-
-
-class FieldErrors(InputError):
-    """Entries that were refused. `faults` has the cause for each, by the name of its variable."""
-
-    def __init__(self, faults: dict[str, str]) -> None:
-        super().__init__("\n".join(f"{name}: {cause}." for name, cause in faults.items()))
-        self.faults = faults
 
 
 def record_typed(

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from sqlalchemy import delete, or_, select, text, update
 from sqlalchemy.orm import Session
 
+from hepacs.clinical.header import identity_from_text
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.errors import InputError
 from hepacs.store import jobs
 from hepacs.store.base import batches
 from hepacs.store.clinical.tables import Patient, StoredObservation
+from hepacs.store.tables import Study
 
 
 def lock(session: Session) -> None:
@@ -25,6 +27,10 @@ def survivor_of(session: Session, patient: Patient) -> Patient:
 def identity_of(session: Session, patient: Patient) -> PatientIdentity:
     survivor = survivor_of(session, patient)
     return PatientIdentity(patient.patient_id, patient.issuer, survivor.birth_date, survivor.sex)
+
+
+def of_study(study: Study) -> PatientIdentity:
+    return identity_from_text(study.patient_id, study.issuer, study.birth_date, study.sex)
 
 
 def with_identifier(session: Session, patient_id: str) -> list[Patient]:

@@ -2,13 +2,13 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import ColumnElement, false, insert, or_, select, true, update
 from sqlalchemy.orm import Session
 
-from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow, Observation, Versions
 from hepacs.clinical.variable import Timing
 from hepacs.clinical.vocabulary import VARIABLES
@@ -42,13 +42,8 @@ def store_rows(
     With `whole_of_source`, the rows are all that this source has of their patients: the rest is withdrawn.
     """
     patients.lock(session)
-    stored = Stored()
-    known = _known_patients(session, rows)
-    before: dict[int, dict[Observation, int]] = defaultdict(dict)
-    for row_id, owner, observation in current_versions(session, {each.id for each in known.values()}):
-        before[owner][observation] = row_id
-    arriving: dict[Patient, list[Observation]] = {}
-    changed: set[Patient] = set()
+    stored, changed = Stored(), set[Patient]()
+    known, arriving = _known_patients(session, rows), defaultdict[Patient, list[Observation]](list)
     tomorrow = dt.date.today() + dt.timedelta(days=1)
     for row in rows:
         try:
@@ -57,41 +52,63 @@ def store_rows(
                 row.patient.check_storable()
                 if not (row.observations or row.patient.birth_date or row.patient.sex):
                     continue
-                patient = known[row.patient.key] = Patient(
-                    patient_id=row.patient.patient_id, issuer=row.patient.issuer
-                )
-                session.add(patient)
+                patient = Patient(patient_id=row.patient.patient_id, issuer=row.patient.issuer)
+                session.add(known.setdefault(row.patient.key, patient))
             if row.patient.birth_date or row.patient.sex:
+                trait = row.patient.conflict_with(patients.identity_of(session, patient))
                 # Where no values are on record, there are none to mix up.
-                if patient in arriving or (before.get(patient.id) and not correct_identity):
-                    _check_traits(row, patient)
+                if trait and (
+                    patient in arriving or (not correct_identity and _has_values(session, patient))
+                ):
+                    raise InputError(f"another {trait} is on record for this patient ID")
                 if patients.take_traits(patient, row.patient):
                     changed.add(patient)
-            arriving.setdefault(patient, []).extend(row.observations)
+            arriving[patient] += row.observations
         except InputError as error:
             stored.faults.append(f"{row.place}: {error}.")
     session.flush()
+    changes = _store_versions(session, {each.id: arriving[each] for each in arriving}, whole_of_source)
+    reissued = {patient.id for patient in changed} | changes.keys()
+    patients.reissue(session, reissued)
+    stored.values, stored.patients = sum(changes.values()), len(reissued)
+    return stored
 
-    retired, added = [], []
-    for patient, observations in arriving.items():
-        old = before[patient.id]
+
+def _store_versions(
+    session: Session, arriving: Mapping[int, list[Observation]], whole_of_source: str | None
+) -> dict[int, int]:
+    """Put each patient's observations in place of their earlier versions. Counts the changes, where any."""
+    before: dict[int, dict[Observation, int]] = defaultdict(dict)
+    wanted = true() if whole_of_source else _may_be_versions(list(chain(*arriving.values())))
+    for row_id, owner, observation in current_versions(session, arriving, wanted):
+        before[owner][observation] = row_id
+    retired, added, changes = [], [], {}
+    for owner, observations in arriving.items():
+        old = before[owner]
         versions = Versions(each for each in old if each.source != whole_of_source)
         for observation in observations:
             versions.add(observation)
         retired += [row_id for observation, row_id in old.items() if observation not in versions.newest]
-        added += [_as_row(patient.id, each) for each in versions.newest if each not in old]
+        added += [_as_row(owner, each) for each in versions.newest if each not in old]
         if differences := {fact[:2] for fact in _facts(old) ^ _facts(versions.newest)}:
-            stored.values += len(differences)
-            changed.add(patient)
+            changes[owner] = len(differences)
     for batch in batches(retired):
         session.execute(
             update(StoredObservation).where(StoredObservation.id.in_(batch)).values(replaced_at=now())
         )
     for new_rows in batches(added):
         session.connection().execute(insert(StoredObservation).values(received_at=now()), new_rows)
-    patients.reissue(session, [patient.id for patient in changed])
-    stored.patients = len(changed)
-    return stored
+    return changes
+
+
+def _may_be_versions(observations: list[Observation]) -> ColumnElement[bool]:
+    """Versions share a time or a reference, so a message need not read its patient's whole history."""
+    times = [each.taken for each in observations if each.taken]
+    return or_(
+        StoredObservation.taken.is_(None),
+        StoredObservation.taken.between(min(times), max(times)) if times else false(),
+        StoredObservation.reference.in_({each.reference for each in observations} - {""}),
+    )
 
 
 def _known_patients(session: Session, rows: Sequence[ClinicalRow]) -> dict[tuple[str, str], Patient]:
@@ -115,10 +132,11 @@ def _check_dates(observations: list[Observation], latest: dt.date) -> None:
             raise InputError("the date is in the future")
 
 
-def _check_traits(row: ClinicalRow, patient: Patient) -> None:
-    on_record = PatientIdentity(patient.patient_id, patient.issuer, patient.birth_date, patient.sex)
-    if trait := row.patient.conflict_with(on_record):
-        raise InputError(f"another {trait} is on record for this patient ID")
+def _has_values(session: Session, patient: Patient) -> bool:
+    return (
+        session.scalar(select(StoredObservation.id).filter_by(patient=patient.id, replaced_at=None).limit(1))
+        is not None
+    )
 
 
 def _facts(observations: Iterable[Observation]) -> set[tuple[object, ...]]:

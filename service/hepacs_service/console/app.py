@@ -17,10 +17,9 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from hepacs.errors import HepacsError, InputError, NeedsReview
+from hepacs.errors import FieldErrors, HepacsError, InputError, NeedsReview
 from hepacs.logs import describe
 from hepacs.settings import Settings
-from hepacs.store.clinical import FieldErrors
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.wording import sentence
 from hepacs_service.console import sections

@@ -3,17 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from hepacs.errors import InputError
+from hepacs.errors import FieldErrors, InputError
 from hepacs.result import Result
-from hepacs.store.clinical import FieldErrors
-
-
-class Strict(BaseModel):
-    """A misspelt field must not pass as a change that was made."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+from hepacs_service.console.entries import Strict
 
 
 @dataclass(frozen=True)

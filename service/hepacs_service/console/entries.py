@@ -1,18 +1,19 @@
-"""Clinical values typed into a form or sent by a script."""
+"""What is typed into a form or sent by a script, clinical values above all."""
 
 import datetime as dt
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated
 
-from pydantic import Field, StrictBool
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from sqlalchemy.orm import Session
 
-from hepacs.clinical.header import identity_from_text
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.variable import Timing
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.store.clinical import FieldErrors, record_typed
+from hepacs.errors import FieldErrors
+from hepacs.result import Result
+from hepacs.store.clinical import record_typed
 from hepacs.store.tables import Study
 
 Values = Annotated[
@@ -24,8 +25,14 @@ Values = Annotated[
 ]
 
 
-def patient_of(study: Study) -> PatientIdentity:
-    return identity_from_text(study.patient_id, study.issuer, study.birth_date, study.sex)
+class Strict(BaseModel):
+    """A misspelt field must not pass as a change that was made."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def scan_date_of(study: Study, result: Result | None) -> dt.date | None:
+    return result.source.date if result and result.source else study.date
 
 
 def enter(

@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session, undefer
 from hepacs import wording
 from hepacs.result import Choice, Result, Status
 from hepacs.store import views
+from hepacs.store.clinical import patients
 from hepacs.store.search import Filter
 from hepacs.store.tables import Job, JobStatus, StoredResult
-from hepacs_service.console.entries import patient_of
 
 
 class Gist(BaseModel):
@@ -66,7 +66,7 @@ def listed(session: Session, jobs: Sequence[Job]) -> list[ListedJob]:
             **views.summary(job),
             is_busy=job.due_at is not None,
             patient_name=job.study.patient_name,
-            birth_date=(patient := patient_of(job.study)).birth_date,
+            birth_date=(patient := patients.of_study(job.study)).birth_date,
             sex=patient.sex,
             result=gists.get(job.id),
         )

@@ -9,7 +9,7 @@ from pydantic import Field
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.result import Modality
 from hepacs.store.search import Day
-from hepacs_service.console.decisions import Strict
+from hepacs_service.console.entries import Strict
 
 
 class ScanFacts(Strict):

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from sqlalchemy import func, select
 
-from hepacs.clinical.header import identity_from_text
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow
 from hepacs.errors import HepacsError
@@ -81,8 +80,7 @@ class Poller:
         with self._database.read() as session:
             if (job := session.get(Job, job_id)) is None:
                 return
-            study = job.study
-            patient = identity_from_text(study.patient_id, study.issuer, study.birth_date, study.sex)
+            patient = patients.of_study(job.study)
             # What is stored from the server is replaced as a whole, so merged IDs are searched for together.
             merged = patients.same_person(session, patient, self._settings.clinical.local_issuer)
             issuers = {each.patient_id: each.issuer for each in merged} | dict([patient.key])

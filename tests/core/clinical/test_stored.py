@@ -8,8 +8,8 @@ from sqlalchemy import func, select
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow, Observation, Standing
-from hepacs.errors import InputError, NeedsReview
-from hepacs.settings import Settings
+from hepacs.errors import FieldErrors, InputError, NeedsReview
+from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
 from hepacs.store.clinical.tables import Patient, StoredObservation
 from hepacs.store.database import Database
@@ -41,7 +41,7 @@ def store(database, patient, *observations, **options):
 
 def record(database, patient, day=SCAN_DATE, local_issuer=""):
     with database.read() as session:
-        return clinical.stored_record(session, patient, day, 30, local_issuer)
+        return clinical.stored_record(session, patient, day, Clinical(local_issuer=local_issuer))
 
 
 def test_one_reissue_for_a_batch_and_none_for_the_same_again(database):
@@ -145,7 +145,7 @@ def test_typed_values(database):
     assert record(database, A, SCAN_DATE + dt.timedelta(days=1)).unused == {
         "expected_margin": "it was read from another scan"
     }
-    with pytest.raises(clinical.FieldErrors) as raised:
+    with pytest.raises(FieldErrors) as raised:
         enter({"cirrhosis": "yes", "albumin": "400", "inr": "1", "colour": "red"})
     assert set(raised.value.faults) == {"albumin", "inr", "colour"}
     assert record(database, A).flag("cirrhosis") is None

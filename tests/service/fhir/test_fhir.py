@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from hepacs.errors import HepacsError, NeedsReview
 from hepacs.result import Result
-from hepacs.settings import Settings
+from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
 from hepacs.store.database import Database
 from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
@@ -61,7 +61,7 @@ def poll(settings, database):
 
 def values(database, patient=PATIENT):
     with database.read() as session:
-        record = clinical.stored_record(session, patient, SCAN_DATE)
+        record = clinical.stored_record(session, patient, SCAN_DATE, Clinical())
     return {name: f"{v.comparator}{v.value}" for name, v in record.values.items() if v.source == "FHIR"}
 
 

@@ -44,7 +44,8 @@ class Lab:
 
     def values(self, patient_id="007", **traits):
         with self.database.read() as session:
-            record = clinical.stored_record(session, PatientIdentity(patient_id, "HERE", **traits), SCAN_DATE)
+            patient = PatientIdentity(patient_id, "HERE", **traits)
+            record = clinical.stored_record(session, patient, SCAN_DATE, self.settings.clinical)
         found = {name: f"{each.comparator}{each.value}" for name, each in record.values.items()}
         return {name: text for name, text in found.items() if name not in ("age", "sex")}
 

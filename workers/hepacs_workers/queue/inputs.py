@@ -47,8 +47,8 @@ def read_inputs(session: Session, job: Job, settings: Settings, database: Databa
 
     def clinical(header: Dataset, scan_date: dt.date | None) -> ClinicalRecord:
         with database.read() as reading:
-            window, issuer = settings.clinical.window_days, settings.clinical.local_issuer
-            return with_header(stored_record(reading, identity_of(header), scan_date, window, issuer), header)
+            record = stored_record(reading, identity_of(header), scan_date, settings.clinical)
+        return with_header(record, header)
 
     named = chosen or (review if review.series_instance_uid else _corrected_series(job, masks) or review)
     request = Request(

@@ -7,12 +7,12 @@ from fastapi import APIRouter, HTTPException, Response
 from pydantic import Field
 from sqlalchemy import delete
 
+from hepacs.errors import FieldErrors
 from hepacs.store import accounts
 from hepacs.store.accounts import Credential, Kind, User, UserRole
-from hepacs.store.clinical import FieldErrors
 from hepacs.store.search import Line
 from hepacs_service.console.access import API, Viewer, Visit, cookie_name, start_session
-from hepacs_service.console.decisions import Strict
+from hepacs_service.console.entries import Strict
 from hepacs_service.console.public.login import BY_LINK, Password, checked_user
 from hepacs_service.console.state import Link
 

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import HTMLResponse
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from hepacs.errors import InputError
 from hepacs.store.accounts import UserRole
 from hepacs_service.console.access import API, Clinician, Visit
+from hepacs_service.console.entries import Strict
 from hepacs_service.console.rendering import fragment
 from hepacs_service.console.searches import Search
 from hepacs_service.console.state import Link
@@ -25,7 +26,7 @@ _SHOWN_ROWS = 20
 Text = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
 
 
-class Table(BaseModel):
+class Table(Strict):
     upload: str = Field(description="An upload with one file, CSV or xlsx.")
 
 

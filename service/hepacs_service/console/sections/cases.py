@@ -12,15 +12,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hepacs import wording
-from hepacs.clinical.selection import follow_up_of
 from hepacs.clinical.vocabulary import GROUPS, RESECTION_BASELINE, VARIABLES
 from hepacs.errors import NeedsReview
 from hepacs.result import ClinicalInput, Result
-from hepacs.settings import Settings
-from hepacs.store.clinical import observations_of_patient, patients, stored_record
+from hepacs.settings import Clinical, Settings
+from hepacs.store.clinical import patients, stored_follow_up, stored_record
 from hepacs.store.tables import UPLOADED, Job, StoredResult, Study
 from hepacs_service.console.access import API, Viewer, Visit, job_or_404
-from hepacs_service.console.entries import patient_of
+from hepacs_service.console.entries import scan_date_of
 from hepacs_service.console.listing import ListedJob, listed
 from hepacs_service.console.viewing import Look, Slices
 
@@ -88,24 +87,23 @@ def viewer_url(study: Study, settings: Settings) -> str | None:
 
 def _other_scans(session: Session, job: Job, local_issuer: str) -> list[ListedJob]:
     """Under any identifier that is known to be this patient's."""
-    patient = patient_of(job.study)
+    patient = patients.of_study(job.study)
     merged = patients.same_person(session, patient, local_issuer)
     names = [patient, *(patients.identity_of(session, each) for each in merged)]
     query = select(Job).join(Study).where(Study.patient_id.in_({name.patient_id for name in names}))
     candidates = session.scalars(query.where(Job.id != job.id).order_by(Job.id.desc()).limit(_MOST_SCANS))
     own = [
         other
-        for other, identity in ((each, patient_of(each.study)) for each in candidates)
+        for other, identity in ((each, patients.of_study(each.study)) for each in candidates)
         if any(name.matches(identity, local_issuer) for name in names) and not patient.conflict_with(identity)
     ]
     return listed(session, sorted(own, key=lambda other: other.study.date or dt.date.min, reverse=True))
 
 
-def _clinical(session: Session, study: Study, result: Result | None, settings: Settings) -> dict[str, Any]:
-    patient, issuer = patient_of(study), settings.clinical.local_issuer
-    day = result.source.date if result and result.source else study.date
+def _clinical(session: Session, study: Study, result: Result | None, settings: Clinical) -> dict[str, Any]:
+    patient = patients.of_study(study)
     try:
-        record = stored_record(session, patient, day, settings.clinical.window_days, issuer)
+        record = stored_record(session, patient, scan_date_of(study, result), settings)
     except NeedsReview as conflict:
         return {
             "values": {},
@@ -114,13 +112,14 @@ def _clinical(session: Session, study: Study, result: Result | None, settings: S
             "follow_up": {},
             "identity_conflict": str(conflict),
         }
-    derived = [*result.inputs, *result.findings] if result else []
-    known = {*record.values, *(each.name for each in derived)}  # type: ignore[attr-defined]
+    known = set(record.values)
+    if result:
+        known |= {each.name for each in result.inputs} | {each.name for each in result.findings}
     return {
         "values": record.values,
         "unused": record.unused,
         "missing": [name for name in RESECTION_BASELINE if name not in known],
-        "follow_up": follow_up_of(observations_of_patient(session, patient, issuer)).values,
+        "follow_up": stored_follow_up(session, patient, settings.local_issuer).values,
         "identity_conflict": None,
     }
 
@@ -142,7 +141,7 @@ def get_case(visit: Viewer, job_id: int, result_id: int | None = None) -> Case:
             versions=[_version(each) for each in reversed(job.results)],
             other_scans=_other_scans(session, job, settings.clinical.local_issuer),
             viewer_url=viewer_url(job.study, settings),
-            **_clinical(session, job.study, result, settings),
+            **_clinical(session, job.study, result, settings.clinical),
         )
     shown = f"version {case.shown.version}" if case.shown else ""
     visit.audit_view("view case", [job_id, *(other.id for other in case.other_scans)], shown)
@@ -155,10 +154,10 @@ def case_page(visit: Viewer, job_id: int, result_id: int | None = None) -> Respo
     return visit.page("case.html", case=case, GROUPS=GROUPS, VARIABLES=VARIABLES, BASELINE=RESECTION_BASELINE)
 
 
-def _viewed(visit: Visit, job_id: int, result_id: int, action: str, detail: str = "") -> StoredResult:
+def _with_images_viewed(visit: Visit, job_id: int, result_id: int) -> StoredResult:
     with visit.database.read() as session:
         stored = _result_or_404(job_or_404(session, job_id), result_id)
-    visit.audit_view(action, [job_id], detail)
+    visit.audit_view("view images", [job_id])
     return stored
 
 
@@ -184,7 +183,7 @@ def get_file(visit: Viewer, job_id: int, result_id: int, name: str) -> Response:
 @router.get(f"{_RESULT}/slices")
 def describe_slices(visit: Viewer, job_id: int, result_id: int) -> Slices:
     """How many slices the analysed series has, and the windows that suit it."""
-    stored = _viewed(visit, job_id, result_id, "view images")
+    stored = _with_images_viewed(visit, job_id, result_id)
     slices: Slices = visit.console.pictures.call("slices.describe", stored.id, stored.folder)
     return slices
 
@@ -194,7 +193,7 @@ def get_slice(
     visit: Viewer, job_id: int, result_id: int, number: int, look: Annotated[Look, Query()]
 ) -> Response:
     """One slice with the mask over it, as a PNG."""
-    stored = _viewed(visit, job_id, result_id, "view images")
+    stored = _with_images_viewed(visit, job_id, result_id)
     picture = visit.console.pictures.call("slices.picture", stored.id, stored.folder, number, look)
     if picture is None:
         raise HTTPException(404, f"There is no slice {number}.")
@@ -204,7 +203,7 @@ def get_slice(
 @router.get(f"{_RESULT}/key-slices", response_class=FileResponse)
 def get_key_slices(visit: Viewer, job_id: int, result_id: int) -> Response:
     """The report's three pictures side by side, as a small JPEG."""
-    stored = _viewed(visit, job_id, result_id, "view images")
+    stored = _with_images_viewed(visit, job_id, result_id)
     kept = visit.settings.job_dir(job_id) / "stages" / f"key-slices-{stored.id}.jpg"
     if not kept.exists():
         visit.console.pictures.call("slices.keep_key_slices", stored.id, kept)

@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.scores.formulas import FORMULAS
@@ -15,7 +15,7 @@ from hepacs.registry import Registry
 from hepacs.result import ClinicalInput, Result
 from hepacs.store.accounts import UserRole
 from hepacs_service.console.access import API, Clinician, job_or_404
-from hepacs_service.console.entries import Values, refuse_values
+from hepacs_service.console.entries import Strict, Values, refuse_values
 from hepacs_service.console.rendering import fragment
 from hepacs_service.console.state import Link
 
@@ -60,7 +60,7 @@ _CONTEXT = (
 )
 
 
-class Question(BaseModel):
+class Question(Strict):
     values: Values = Field(default={})
     job_id: int | None = Field(
         default=None, description="Start from this job's result: its scan and its inputs."

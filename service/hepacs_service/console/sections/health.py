@@ -13,7 +13,7 @@ from hepacs.store.accounts import UserRole
 from hepacs_service.calling import echo
 from hepacs_service.console import vitals
 from hepacs_service.console.access import API, Admin
-from hepacs_service.console.decisions import Strict
+from hepacs_service.console.entries import Strict
 from hepacs_service.console.state import Console, Link
 
 router = APIRouter(tags=["Health"])

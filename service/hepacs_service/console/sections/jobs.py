@@ -16,7 +16,7 @@ from hepacs.store.search import JobFilter, Line
 from hepacs.store.tables import Job, JobStatus, Role
 from hepacs.tables import write_csv
 from hepacs_service.console.access import API, Admin, Clinician, Viewer, job_or_404
-from hepacs_service.console.decisions import Strict
+from hepacs_service.console.entries import Strict
 from hepacs_service.console.listing import JobPage, listed, page_of
 from hepacs_service.console.sections.cases import viewer_url
 from hepacs_service.console.state import Link

@@ -8,17 +8,16 @@ from sqlalchemy.orm import Session
 
 from hepacs import wording
 from hepacs.clinical.record import ClinicalRecord
-from hepacs.clinical.selection import follow_up_of
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
 from hepacs.result import Result
 from hepacs.store import jobs, retraction
-from hepacs.store.clinical import observations_of_patient, patients, stored_record
+from hepacs.store.clinical import patients, stored_follow_up, stored_record
 from hepacs.store.search import Day
 from hepacs.store.tables import Job, JobStatus
 from hepacs_service.console.access import API, Clinician, Visit, job_or_404
-from hepacs_service.console.decisions import MaskDecisions, MaskEdit, Strict
-from hepacs_service.console.entries import Values, enter, patient_of, refuse_values, undone
+from hepacs_service.console.decisions import MaskDecisions, MaskEdit
+from hepacs_service.console.entries import Strict, Values, enter, refuse_values, scan_date_of, undone
 from hepacs_service.console.rendering import fragment
 
 router = APIRouter(prefix=f"{API}/cases/{{job_id}}", tags=["Cases"])
@@ -63,28 +62,18 @@ def _checked(
 
 
 def _record(session: Session, visit: Visit, job: Job, result: Result) -> ClinicalRecord:
-    clinical, day = visit.settings.clinical, _scan_date(job, result)
-    return stored_record(session, patient_of(job.study), day, clinical.window_days, clinical.local_issuer)
-
-
-def _scan_date(job: Job, result: Result) -> dt.date | None:
-    return result.source.date if result.source else job.study.date
+    patient, day = patients.of_study(job.study), scan_date_of(job.study, result)
+    return stored_record(session, patient, day, visit.settings.clinical)
 
 
 def _enter(session: Session, visit: Visit, job: Job, result: Result, changes: Changes) -> None:
-    patient, person, day = patient_of(job.study), visit.user.full_name, _scan_date(job, result)
+    patient, person, day = patients.of_study(job.study), visit.user.full_name, scan_date_of(job.study, result)
     withdrawn = [name for name, value in changes.values.items() if value is None]
     holding = _record(session, visit, job, result).values if withdrawn else {}
     for name in withdrawn:
         # It is found by its own date, whatever the date of the other values.
-        enter(
-            session,
-            patient,
-            {name: None},
-            person,
-            holding[name].date if name in holding else changes.date,
-            day,
-        )
+        taken = holding[name].date if name in holding else changes.date
+        enter(session, patient, {name: None}, person, taken, day)
     given: Values = {name: value for name, value in changes.values.items() if value is not None}
     enter(session, patient, given, person, changes.date, day)
 
@@ -132,9 +121,9 @@ def save_changes(visit: Clinician, job_id: int, changes: Changes) -> dict[str, s
 def record_follow_up(visit: Clinician, job_id: int, follow_up: FollowUp) -> dict[str, str]:
     """Record the operation that was done, a recurrence, a death or the last contact."""
     with visit.database.write() as session:
-        patient = patient_of(job_or_404(session, job_id).study)
+        patient = patients.of_study(job_or_404(session, job_id).study)
         enter(session, patient, follow_up.values, visit.user.full_name, follow_up=True)
-        known = follow_up_of(observations_of_patient(session, patient, visit.settings.clinical.local_issuer))
+        known = stored_follow_up(session, patient, visit.settings.clinical.local_issuer)
         dates = {name: str(each.value) for name, each in known.values.items() if name.endswith("_date")}
         refuse_values(_impossible(dates, set(follow_up.values)))
         visit.audit(session, "record follow-up", [job_id], ", ".join(follow_up.values))

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.vocabulary import RESECTION_BASELINE, VARIABLES
-from hepacs.errors import HepacsError, InputError
+from hepacs.errors import FieldErrors, HepacsError, InputError
 from hepacs.store.accounts import UserRole
-from hepacs.store.clinical import FieldErrors, erase_patient
+from hepacs.store.clinical import erase_patient
 from hepacs_service.console.access import API, Clinician, Visit
 from hepacs_service.console.entries import Values, enter, undone
 from hepacs_service.console.staging import MOST_FILES

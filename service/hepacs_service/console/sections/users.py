@@ -10,7 +10,7 @@ from hepacs.store import accounts
 from hepacs.store.accounts import User, UserRole
 from hepacs.store.search import Line
 from hepacs_service.console.access import API, Admin
-from hepacs_service.console.decisions import Strict
+from hepacs_service.console.entries import Strict
 from hepacs_service.console.state import Link
 
 router = APIRouter(tags=["Users"])
