@@ -128,7 +128,7 @@ def test_markup_and_control_characters_in_a_header_stay_text(tmp_path):
 @example("\u0e31\u0301\u094d\u2028")
 def test_no_text_stops_the_page(small, text):
     content = page.notice(small.saying(reason=f"x{text}").result, small.stack.middle.instance.header)
-    assert typesetting.Page(content).as_pdf().startswith(b"%PDF")
+    assert typesetting.typeset(content).startswith(b"%PDF")
 
 
 def test_an_mr_is_windowed_on_its_liver(small):

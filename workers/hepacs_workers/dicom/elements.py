@@ -16,7 +16,7 @@ from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
 from pydicom.tag import BaseTag, Tag
 
-_BINARY = {"US": "H", "SS": "h", "UL": "I", "SL": "i", "FL": "f", "FD": "d"}
+BINARY_FORMATS = {"US": "H", "SS": "h", "UL": "I", "SL": "i", "FL": "f", "FD": "d"}
 _CLOCK = re.compile(r"(\d\d):?(\d\d)(?::?(\d\d(?:\.\d*)?))?")
 
 
@@ -27,7 +27,7 @@ def _definition(keyword: str) -> tuple[BaseTag, str]:
 
 @lru_cache(maxsize=4096)
 def _split(value: bytes, vr: str, little_endian: bool) -> tuple[str, ...]:
-    if code := _BINARY.get(vr):
+    if code := BINARY_FORMATS.get(vr):
         layout = f"{'<' if little_endian else '>'}{len(value) // struct.calcsize(code)}{code}"
         return tuple(map(str, struct.unpack_from(layout, value)))
     return tuple(part.strip(" \0") for part in value.decode("latin-1").split("\\"))

@@ -1,76 +1,74 @@
-"""highdicom's content items, in the few shapes that our structured reports need.
-
-The reports are put together from these rather than with highdicom's document classes, which copy the whole
-tree, and refuse source images that lack optional attributes.
-"""
+"""The content items of a structured report (PS3.3 C.17.3), in the few shapes that ours need."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
-from highdicom import sr
 from pydicom.dataset import Dataset
 
 from hepacs.codes import Code
 from hepacs.result import Diameter
 from hepacs_workers.dicom.frames import Frame
 from hepacs_workers.reports import concepts
-from hepacs_workers.reports.header import class_and_instance, plain
-
-Item = sr.ContentItem
+from hepacs_workers.reports.encoding import Elements, Item, coded, item
+from hepacs_workers.reports.header import plain, reference
 
 CONTAINS = "CONTAINS"
 MODIFIER = "HAS CONCEPT MOD"
 CONTEXT = "HAS OBS CONTEXT"
 
 
-def coded(code: Code) -> sr.CodedConcept:
-    return sr.CodedConcept(code.value, code.scheme, code.meaning.replace("\\", "/")[:64])
-
-
 def text(name: Code, value: str, relationship: str = CONTAINS) -> Item:
-    return sr.TextContentItem(coded(name), plain(value), relationship)
+    return _node(relationship, "TEXT", name, TextValue=plain(value))
 
 
 def code(name: Code, value: Code, relationship: str = CONTAINS, children: Iterable[Item] = ()) -> Item:
-    return _with(children, sr.CodeContentItem(coded(name), coded(value), relationship))
+    return _node(relationship, "CODE", name, children, ConceptCodeSequence=[coded(value)])
 
 
 def uid(name: Code, value: str, relationship: str = CONTAINS) -> Item:
-    return sr.UIDRefContentItem(coded(name), value, relationship)
+    return _node(relationship, "UIDREF", name, UID=value)
 
 
 def number(
     name: Code, value: float, unit: Code, children: Iterable[Item] = (), shown: int | None = None
 ) -> Item:
     """Viewers print Numeric Value, which is `shown` if given. Floating Point Value is never rounded."""
-    item = sr.NumContentItem(coded(name), float(value), coded(unit), relationship_type=CONTAINS)
-    item.MeasuredValueSequence[0].NumericValue = f"{value:.7g}" if shown is None else str(shown)
-    return _with(children, item)
+    measured = item(
+        NumericValue=f"{value:.7g}" if shown is None else shown,
+        FloatingPointValue=value,
+        MeasurementUnitsCodeSequence=[coded(unit)],
+    )
+    return _node(CONTAINS, "NUM", name, children, MeasuredValueSequence=[measured])
 
 
 def container(name: Code, children: Iterable[Item], template: str | None = None) -> Item:
-    return _with(children, sr.ContainerContentItem(coded(name), False, template, CONTAINS))
+    return item(RelationshipType=CONTAINS, **root(name, children, template))
 
 
-def root(title: Code, children: Iterable[Item], template: str) -> Item:
-    return _with(children, sr.ContainerContentItem(coded(title), False, template))
+def root(title: Code, children: Iterable[Item], template: str | None) -> Elements:
+    """A container that has no parent, and whose elements are those of the document itself."""
+    return {
+        "ValueType": "CONTAINER",
+        "ConceptNameCodeSequence": [coded(title)],
+        "ContinuityOfContent": "SEPARATE",
+        "ContentTemplateSequence": template and [item(MappingResource="DCMR", TemplateIdentifier=template)],
+        "ContentSequence": list(children) or None,
+    }
 
 
 def segment(seg: Dataset, segment_number: int) -> Item:
-    name = coded(concepts.REFERENCED_SEGMENT)
-    return sr.ImageContentItem(name, *class_and_instance(seg), None, segment_number, CONTAINS)
+    target = reference(seg, ReferencedSegmentNumber=segment_number)
+    return _node(CONTAINS, "IMAGE", concepts.REFERENCED_SEGMENT, ReferencedSOPSequence=[target])
 
 
 def instance(header: Dataset, frame_number: int | None = None, relationship: str = CONTAINS) -> Item:
-    """A reference to an object. The templates give these no name, but highdicom asks for one."""
-    name, target = coded(concepts.SOURCE_OF_MEASUREMENT), class_and_instance(header)
-    item: Item
-    if "Rows" in header:
-        item = sr.ImageContentItem(name, *target, frame_number, None, relationship)
-    else:
-        item = sr.CompositeContentItem(name, *target, relationship)
-    del item.ConceptNameCodeSequence
-    return item
+    """A reference to an object, to which the templates give no name."""
+    return item(
+        RelationshipType=relationship,
+        ValueType="IMAGE" if "Rows" in header else "COMPOSITE",
+        ReferencedSOPSequence=[reference(header, ReferencedFrameNumber=frame_number)],
+    )
 
 
 def drawn_on(frame: Frame, mark: Diameter) -> Item:
@@ -79,13 +77,19 @@ def drawn_on(frame: Frame, mark: Diameter) -> Item:
     points = np.array([mark.start, mark.end]) + 0.5
     shape = "POLYLINE"
     if not mark.axial or mark.start == mark.end:
-        shape, points = "POINT", points.mean(axis=0, keepdims=True)
-    name = coded(concepts.SOURCE_OF_MEASUREMENT)
-    drawing = sr.ScoordContentItem(name, shape, points, relationship_type="INFERRED FROM")
-    return _with([instance(frame.instance.header, frame.frame_number, "SELECTED FROM")], drawing)
+        shape, points = "POINT", points.mean(axis=0)
+    image = instance(frame.instance.header, frame.frame_number, "SELECTED FROM")
+    drawing = {"GraphicType": shape, "GraphicData": points.ravel().tolist()}
+    return _node("INFERRED FROM", "SCOORD", concepts.SOURCE_OF_MEASUREMENT, [image], **drawing)
 
 
-def _with(children: Iterable[Item], item: Item) -> Item:
-    if listed := list(children):
-        item.add_new("ContentSequence", "SQ", listed)
-    return item
+def _node(
+    relationship: str, value_type: str, name: Code, children: Iterable[Item] = (), /, **value: Any
+) -> Item:
+    return item(
+        RelationshipType=relationship,
+        ValueType=value_type,
+        ConceptNameCodeSequence=[coded(name)],
+        ContentSequence=list(children) or None,
+        **value,
+    )

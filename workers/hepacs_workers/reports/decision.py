@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from pydicom.dataset import Dataset
 from pydicom.uid import generate_uid
 
 from hepacs import codes, wording
@@ -12,14 +11,13 @@ from hepacs.evidence import Evidence
 from hepacs.result import Finding, Result
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, content, kinds, tid1500
-from hepacs_workers.reports.content import MODIFIER, Item
+from hepacs_workers.reports.content import MODIFIER
+from hepacs_workers.reports.encoding import Elements, Item
 from hepacs_workers.reports.measurements import marked_size
 from hepacs_workers.reports.segments import Segment
 
 
-def decision_report(
-    result: Result, stack: Stack, segments: Sequence[Segment], evidence: list[Dataset]
-) -> Dataset:
+def decision_report(result: Result, stack: Stack, segments: Sequence[Segment], evidence: Item) -> Elements:
     """The figures stand in one group about the index lesion, or about the liver where there is none."""
     subject = next((each for each in segments if each.lesion and each.lesion.is_index), segments[0])
     children = [

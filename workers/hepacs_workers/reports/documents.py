@@ -1,53 +1,52 @@
 """A typeset page as DICOM objects."""
 
-from PIL import Image
+from pathlib import Path
+
 from pydicom.dataset import Dataset
 
 from hepacs import codes, wording
 from hepacs.result import DISCLAIMER, Result
 from hepacs_workers.reports import kinds
-from hepacs_workers.reports.content import coded
-from hepacs_workers.reports.header import item, new_output, plain
+from hepacs_workers.reports.encoding import coded, save
+from hepacs_workers.reports.header import new_output, plain
+from hepacs_workers.reports.typesetting import rendered
 
 
-def encapsulated_pdf(pdf: bytes, source: Dataset, result: Result) -> Dataset:
-    dataset = new_output(kinds.REPORT, source, result)
-    dataset.update(
-        item(
-            ConversionType="WSD",
-            AcquisitionDateTime="",
-            BurnedInAnnotation="YES",
-            DocumentTitle=f"{codes.REPORT.meaning}. {DISCLAIMER}",
-            ConceptNameCodeSequence=[coded(codes.REPORT)],
-            VerificationFlag="UNVERIFIED",
-            MIMETypeOfEncapsulatedDocument="application/pdf",
-            EncapsulatedDocument=pdf + bytes(len(pdf) % 2),
-            EncapsulatedDocumentLength=len(pdf),
-        )
-    )
-    return dataset
+def write_encapsulated_pdf(pdf: bytes, source: Dataset, result: Result, folder: Path) -> Path:
+    document = new_output(kinds.REPORT, source, result) | {
+        "ConversionType": "WSD",
+        "AcquisitionDateTime": "",
+        "BurnedInAnnotation": "YES",
+        "DocumentTitle": f"{codes.REPORT.meaning}. {DISCLAIMER}",
+        "ConceptNameCodeSequence": [coded(codes.REPORT)],
+        "VerificationFlag": "UNVERIFIED",
+        "MIMETypeOfEncapsulatedDocument": "application/pdf",
+        "EncapsulatedDocument": pdf,
+        "EncapsulatedDocumentLength": len(pdf),
+    }
+    return save(document, folder / kinds.REPORT.file_name)
 
 
-def secondary_capture(kind: kinds.Kind, page: Image.Image, source: Dataset, result: Result) -> Dataset:
-    dataset = new_output(kind, source, result)
-    dataset.update(
-        item(
-            ImageType=["DERIVED", "SECONDARY"],
-            ConversionType="WSD",
-            BodyPartExamined="LIVER",
-            PatientOrientation="",
-            BurnedInAnnotation="YES",
-            ImageComments=f"{plain(wording.opening(result))[:2000]} {DISCLAIMER}",
-            Rows=page.height,
-            Columns=page.width,
-            SamplesPerPixel=3,
-            PhotometricInterpretation="RGB",
-            PlanarConfiguration=0,
-            PixelRepresentation=0,
-            BitsAllocated=8,
-            BitsStored=8,
-            HighBit=7,
-        )
-    )
-    dataset.add_new("PixelData", "OB", page.tobytes())
-    return dataset
+def write_secondary_capture(
+    kind: kinds.Kind, pdf: bytes, source: Dataset, result: Result, folder: Path
+) -> Path:
+    pixels = rendered(pdf)
+    rows, columns, samples = pixels.shape
+    image = new_output(kind, source, result) | {
+        "ImageType": ["DERIVED", "SECONDARY"],
+        "ConversionType": "WSD",
+        "BodyPartExamined": "LIVER",
+        "PatientOrientation": "",
+        "BurnedInAnnotation": "YES",
+        "ImageComments": f"{plain(wording.opening(result))[:2000]} {DISCLAIMER}",
+        "Rows": rows,
+        "Columns": columns,
+        "SamplesPerPixel": samples,
+        "PhotometricInterpretation": "RGB",
+        "PlanarConfiguration": 0,
+        "PixelRepresentation": 0,
+        "BitsAllocated": 8,
+        "BitsStored": 8,
+        "HighBit": 7,
+    }
+    return save(image, folder / kind.file_name, [pixels.tobytes(), bytes(pixels.size % 2)])

@@ -2,23 +2,20 @@
 
 import datetime as dt
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-from pydicom import config
-from pydicom.datadict import dictionary_VR
-from pydicom.dataelem import DataElement
-from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.uid import UID, ExplicitVRLittleEndian
+from pydicom.dataset import Dataset
 
 from hepacs import identity
 from hepacs.errors import InputError
 from hepacs.result import Result
-from hepacs_workers.dicom.elements import prose, string
+from hepacs_workers.dicom.elements import items, prose, string
 from hepacs_workers.dicom.instances import sop_class
+from hepacs_workers.dicom.splitting import grouped
+from hepacs_workers.reports.encoding import Elements, Item, item
 from hepacs_workers.reports.kinds import KINDS, Kind
 
 FIRST_SERIES_NUMBER = 9000
@@ -39,84 +36,63 @@ def software_version() -> str:
     return version("hepacs")
 
 
-def item(**attributes: Any) -> Dataset:
-    """A dataset with these attributes. pydicom's checks are off, since their warnings quote the value."""
-    dataset = Dataset()
-    for keyword, value in attributes.items():
-        dataset.add(DataElement(keyword, dictionary_VR(keyword), value, validation_mode=config.IGNORE))
-    return dataset
-
-
 def plain(text: str) -> str:
     """Without control characters, which DICOM forbids in text and no font can print."""
     return _CONTROL.sub(" ", text)
 
 
-def new_output(kind: Kind, source: Dataset, result: Result) -> Dataset:
+def new_output(kind: Kind, source: Dataset, result: Result) -> Elements:
     """The start of one of a result's objects, in the study of the image `source`."""
-    dataset = new_object(kind, source, result.created_at)
-    dataset.SeriesNumber += 10 * result.version
+    elements = new_object(kind, source, result.created_at)
     made = f"v{result.version} {result.created_at:%Y-%m-%d}"
-    dataset.SeriesDescription = f"hepacs {kind.title} {made}, {UNVERIFIED}, research use"
-    return dataset
+    return elements | {
+        "SeriesNumber": elements["SeriesNumber"] + 10 * result.version,
+        "SeriesDescription": f"hepacs {kind.title} {made}, {UNVERIFIED}, research use",
+    }
 
 
-def new_object(kind: Kind, source: Dataset, made_at: dt.datetime) -> Dataset:
-    dataset = item(
-        SpecificCharacterSet="ISO_IR 192",
-        SOPClassUID=kind.sop_class,
-        Modality=kind.modality,
-        SeriesNumber=FIRST_SERIES_NUMBER + KINDS.index(kind) + 1,
-        SeriesDescription=f"hepacs {kind.title} {made_at:%Y-%m-%d}",
-        InstanceNumber=1,
-        Manufacturer=identity.MANUFACTURER,
-        ManufacturerModelName=identity.MODEL_NAME,
-        DeviceSerialNumber="1",
-        SoftwareVersions=software_version(),
+def new_object(kind: Kind, source: Dataset, made_at: dt.datetime) -> Elements:
+    return {
+        "SpecificCharacterSet": "ISO_IR 192",
+        "SOPClassUID": kind.sop_class,
+        "Modality": kind.modality,
+        "SeriesNumber": FIRST_SERIES_NUMBER + KINDS.index(kind) + 1,
+        "SeriesDescription": f"hepacs {kind.title} {made_at:%Y-%m-%d}",
+        "InstanceNumber": 1,
+        "Manufacturer": identity.MANUFACTURER,
+        "ManufacturerModelName": identity.MODEL_NAME,
+        "DeviceSerialNumber": "1",
+        "SoftwareVersions": software_version(),
         **_patient_and_study(source),
+        **new_series(made_at),
+    }
+
+
+def new_series(made_at: dt.datetime) -> Elements:
+    """What makes an object a new instance in a new series."""
+    return {
+        "SOPInstanceUID": identity.new_uid(),
+        "SeriesInstanceUID": identity.new_uid(),
+        **dict.fromkeys(("SeriesDate", "ContentDate", "InstanceCreationDate"), f"{made_at:%Y%m%d}"),
+        **dict.fromkeys(("SeriesTime", "ContentTime", "InstanceCreationTime"), f"{made_at:%H%M%S}"),
+    }
+
+
+def reference(header: Dataset, **further: Any) -> Item:
+    return item(
+        ReferencedSOPClassUID=sop_class(header),
+        ReferencedSOPInstanceUID=string(header, "SOPInstanceUID"),
+        **further,
     )
-    start_series(dataset, made_at)
-    return dataset
 
 
-def start_series(dataset: Dataset, made_at: dt.datetime) -> None:
-    """Make `dataset` a new instance in a new series."""
-    dataset.SOPInstanceUID = identity.new_uid()
-    dataset.SeriesInstanceUID = identity.new_uid()
-    dataset.SeriesDate = dataset.ContentDate = dataset.InstanceCreationDate = f"{made_at:%Y%m%d}"
-    dataset.SeriesTime = dataset.ContentTime = dataset.InstanceCreationTime = f"{made_at:%H%M%S}"
-
-
-def class_and_instance(header: Dataset) -> tuple[str, str]:
-    return sop_class(header), string(header, "SOPInstanceUID")
-
-
-def reference(header: Dataset) -> Dataset:
-    class_uid, instance_uid = class_and_instance(header)
-    return item(ReferencedSOPClassUID=class_uid, ReferencedSOPInstanceUID=instance_uid)
-
-
-def study_references(headers: Iterable[Dataset]) -> list[Dataset]:
+def study_references(headers: Sequence[Dataset]) -> Item:
     """Instances of one study, series by series, as a structured report lists its evidence."""
-    study = ""
-    series: dict[str, list[Dataset]] = {}
-    for header in headers:
-        study = study or string(header, "StudyInstanceUID")
-        series.setdefault(string(header, "SeriesInstanceUID"), []).append(reference(header))
-    listed = [item(SeriesInstanceUID=uid, ReferencedSOPSequence=members) for uid, members in series.items()]
-    return [item(StudyInstanceUID=study, ReferencedSeriesSequence=listed)]
-
-
-def save(dataset: Dataset, path: Path, tail: Iterable[bytes] = ()) -> Path:
-    """Write a Part 10 file. `tail` is elements already encoded, whose tags follow all of the dataset's."""
-    dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    dataset.file_meta.ImplementationClassUID = UID(identity.IMPLEMENTATION_CLASS_UID)
-    dataset.file_meta.ImplementationVersionName = f"HEPACS {software_version()}"[:16]
-    with path.open("wb") as file:
-        dataset.save_as(file, enforce_file_format=True)
-        file.writelines(tail)
-    return path
+    series = [
+        item(SeriesInstanceUID=uid, ReferencedSOPSequence=[reference(header) for header in members])
+        for uid, members in grouped(headers, lambda header: string(header, "SeriesInstanceUID")).items()
+    ]
+    return item(StudyInstanceUID=string(headers[0], "StudyInstanceUID"), ReferencedSeriesSequence=series)
 
 
 def date_of(source: Dataset, keyword: str) -> dt.date | None:
@@ -131,12 +107,12 @@ def sex_of(source: Dataset) -> str:
     return _SEXES.get(string(source, "PatientSex").upper(), "")
 
 
-def _patient_and_study(source: Dataset) -> dict[str, Any]:
+def _patient_and_study(source: Dataset) -> Elements:
     study = string(source, "StudyInstanceUID")
     if not study:
         raise InputError("the image has no Study Instance UID, so a report has no study to go into")
     time = string(source, "StudyTime").replace(":", "")
-    values: dict[str, Any] = {
+    values: Elements = {
         "StudyInstanceUID": study,
         "StudyTime": time if _TIME.fullmatch(time) else "",
         "PatientSex": sex_of(source),
@@ -147,7 +123,7 @@ def _patient_and_study(source: Dataset) -> dict[str, Any]:
     values |= {keyword: prose(source, keyword) for keyword in _IDENTIFYING}
     values |= {keyword: text[:64] for keyword in _COPIED_IF_PRESENT if (text := prose(source, keyword))}
     for keyword in _ISSUERS:
-        for issuer in source.get(keyword) or []:
+        for issuer in items(source, keyword):
             if parts := {part: text for part in _ISSUER_PARTS if (text := prose(issuer, part))}:
                 values[keyword] = [item(**parts)]
     return values

@@ -8,13 +8,14 @@ from hepacs import codes, wording
 from hepacs.result import Lesion, Result
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, content, kinds, tid1500
-from hepacs_workers.reports.content import MODIFIER, Item
+from hepacs_workers.reports.content import MODIFIER
+from hepacs_workers.reports.encoding import Elements, Item
 from hepacs_workers.reports.segments import Segment
 
 
 def measurements_report(
-    result: Result, stack: Stack, segments: Sequence[Segment], seg: Dataset, evidence: list[Dataset]
-) -> Dataset:
+    result: Result, stack: Stack, segments: Sequence[Segment], seg: Dataset, evidence: Item
+) -> Elements:
     # A viewer opens a report on its first group.
     index_first = sorted(segments, key=lambda segment: not (segment.lesion and segment.lesion.is_index))
     groups = [_group(segment, result, stack, seg) for segment in index_first]

@@ -8,13 +8,14 @@ from hepacs.result import Result
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import kinds, page
 from hepacs_workers.reports.decision import decision_report
-from hepacs_workers.reports.documents import encapsulated_pdf, secondary_capture
-from hepacs_workers.reports.header import save, study_references
+from hepacs_workers.reports.documents import write_encapsulated_pdf, write_secondary_capture
+from hepacs_workers.reports.encoding import save
+from hepacs_workers.reports.header import study_references
 from hepacs_workers.reports.measurements import measurements_report
 from hepacs_workers.reports.pictures import key_pictures
 from hepacs_workers.reports.seg import source_headers, write_seg
 from hepacs_workers.reports.segments import segments_of
-from hepacs_workers.reports.typesetting import Page
+from hepacs_workers.reports.typesetting import typeset
 from hepacs_workers.volume import Segmentation, Volume
 
 
@@ -31,24 +32,25 @@ def write_outputs(
     seg_path, pdf_path = folder / kinds.SEG.file_name, folder / "report.pdf"
     seg = write_seg(result, stack, segmentation, segments, seg_path)
     evidence = study_references([*source_headers(stack), seg])
-    typeset = Page(page.report(result, stack, key_pictures(volume, segmentation, result)))
-    pdf = typeset.as_pdf()
+    measurements = measurements_report(result, stack, segments, seg, evidence)
+    pdf = typeset(page.report(result, stack, key_pictures(volume, segmentation, result)))
     pdf_path.write_bytes(pdf)
-    objects = {
-        kinds.MEASUREMENTS: measurements_report(result, stack, segments, seg, evidence),
-        kinds.DECISION: decision_report(result, stack, segments, evidence),
-        kinds.REPORT: encapsulated_pdf(pdf, source, result),
-        kinds.SUMMARY: secondary_capture(kinds.SUMMARY, typeset.as_image(), source, result),
-    }
-    paths = [save(dataset, folder / kind.file_name) for kind, dataset in objects.items()]
-    return [seg_path, *paths, pdf_path, write_json(result, folder)]
+    return [
+        seg_path,
+        save(measurements, folder / kinds.MEASUREMENTS.file_name),
+        save(decision_report(result, stack, segments, evidence), folder / kinds.DECISION.file_name),
+        write_encapsulated_pdf(pdf, source, result, folder),
+        write_secondary_capture(kinds.SUMMARY, pdf, source, result, folder),
+        pdf_path,
+        write_json(result, folder),
+    ]
 
 
 def write_notice(result: Result, header: Dataset, folder: Path) -> list[Path]:
     """notice.dcm, which says in the study of the image `header` why there is no report, and result.json."""
     folder.mkdir(parents=True, exist_ok=True)
-    notice = secondary_capture(kinds.NOTICE, Page(page.notice(result, header)).as_image(), header, result)
-    return [save(notice, folder / kinds.NOTICE.file_name), write_json(result, folder)]
+    pdf = typeset(page.notice(result, header))
+    return [write_secondary_capture(kinds.NOTICE, pdf, header, result, folder), write_json(result, folder)]
 
 
 def write_json(result: Result, folder: Path) -> Path:

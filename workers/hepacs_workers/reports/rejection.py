@@ -9,7 +9,8 @@ from pydicom.dataset import Dataset
 from hepacs.errors import InputError
 from hepacs.identity import is_own_output
 from hepacs_workers.reports import concepts, content, kinds
-from hepacs_workers.reports.header import new_object, save, study_references
+from hepacs_workers.reports.encoding import save
+from hepacs_workers.reports.header import new_object, study_references
 from hepacs_workers.reports.tid1500 import device_observer
 
 
@@ -20,9 +21,11 @@ def write_rejection_note(headers: Sequence[Dataset], target: Path) -> Path:
     # An archive may delete what a note names, so a scanner's image must never get into one.
     if not all(map(is_own_output, headers)):
         raise InputError("only objects that hepacs wrote can be retracted")
-    note = new_object(kinds.REJECTION, headers[0], dt.datetime.now().astimezone())
     children = [*device_observer(), *map(content.instance, headers)]
-    note.update(content.root(concepts.REJECTED_FOR_SAFETY, children, "2010"))
-    note.ReferencedPerformedProcedureStepSequence = []
-    note.CurrentRequestedProcedureEvidenceSequence = study_references(headers)
+    note = {
+        **new_object(kinds.REJECTION, headers[0], dt.datetime.now().astimezone()),
+        **content.root(concepts.REJECTED_FOR_SAFETY, children, "2010"),
+        "ReferencedPerformedProcedureStepSequence": [],
+        "CurrentRequestedProcedureEvidenceSequence": [study_references(headers)],
+    }
     return save(note, target)

@@ -4,21 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from highdicom import AlgorithmIdentificationSequence
-from highdicom.color import CIELabColor
-from highdicom.seg import SegmentDescription
 from pydicom.dataset import Dataset
-from pydicom.tag import Tag
 from pydicom.uid import generate_uid
 
 from hepacs import identity
-from hepacs.result import DISCLAIMER, Result
+from hepacs.result import DISCLAIMER, ModelUse, Result
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, kinds, seg_frames
-from hepacs_workers.reports.content import coded
-from hepacs_workers.reports.header import item, new_output, reference, save
-from hepacs_workers.reports.segments import Segment
+from hepacs_workers.reports.encoding import Elements, Item, coded, item, save
+from hepacs_workers.reports.header import new_output, reference
+from hepacs_workers.reports.segments import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR, Segment
 from hepacs_workers.volume import Segmentation
+
+# The segments' colours as DICOM holds them (PS3.3 C.10.7.1.1).
+_CIELAB = {
+    LIVER_COLOUR: [45761, 29808, 23959],
+    LESION_COLOUR: [41360, 46713, 48762],
+    DOUBTFUL_COLOUR: [58401, 29471, 52288],
+}
 
 
 def source_headers(stack: Stack) -> list[Dataset]:
@@ -29,7 +32,7 @@ def source_headers(stack: Stack) -> list[Dataset]:
 def write_seg(
     result: Result, stack: Stack, segmentation: Segmentation, segments: Sequence[Segment], path: Path
 ) -> Dataset:
-    """Gives the header of the file, for the reports to refer to."""
+    """Gives the UIDs of the file as a header, for the reports to refer to."""
     _, rows, columns = stack.geometry.shape
     frames = seg_frames.frames_to_write(segments, stack.geometry.shape)
     pixels = seg_frames.packed_pixels(frames, segmentation)
@@ -39,64 +42,71 @@ def write_seg(
         entropy_srcs=[stack.series_uid]
     )
     lossy = any(frame.string("LossyImageCompression") == "01" for frame in stack.frames)
-    dataset = new_output(kinds.SEG, stack.middle.instance.header, result)
-    dataset.update(
-        item(
-            ImageType=["DERIVED", "PRIMARY"],
-            ImageComments=DISCLAIMER,
-            DerivationDescription=identity.mask_stamp(pixels),
-            ContentLabel="HEPACS",
-            ContentDescription="Liver and lesions, unverified, for research use",
-            ContentCreatorName="",
-            FrameOfReferenceUID=frame_of_reference,
-            PositionReferenceIndicator="",
-            ReferencedSeriesSequence=[
-                item(SeriesInstanceUID=stack.series_uid, ReferencedInstanceSequence=sources)
-            ],
-            SegmentationType="BINARY",
-            SegmentsOverlap="YES" if len(segments) > 1 else "NO",
-            SegmentSequence=[_describe(segment, segmentation) for segment in segments],
-            SharedFunctionalGroupsSequence=[_shared_groups(stack)],
-            NumberOfFrames=len(frames),
-            Rows=rows,
-            Columns=columns,
-            SamplesPerPixel=1,
-            PhotometricInterpretation="MONOCHROME2",
-            PixelRepresentation=0,
-            BitsAllocated=1,
-            BitsStored=1,
-            HighBit=0,
-            LossyImageCompression="01" if lossy else "00",
-            **_dimensions(),
-        )
+    seg = new_output(kinds.SEG, stack.middle.instance.header, result) | {
+        "ImageType": ["DERIVED", "PRIMARY"],
+        "ImageComments": DISCLAIMER,
+        "DerivationDescription": identity.mask_stamp(pixels),
+        "ContentLabel": "HEPACS",
+        "ContentDescription": "Liver and lesions, unverified, for research use",
+        "ContentCreatorName": "",
+        "FrameOfReferenceUID": frame_of_reference,
+        "PositionReferenceIndicator": "",
+        "ReferencedSeriesSequence": [
+            item(SeriesInstanceUID=stack.series_uid, ReferencedInstanceSequence=sources)
+        ],
+        "SegmentationType": "BINARY",
+        "SegmentsOverlap": "YES" if len(segments) > 1 else "NO",
+        "SegmentSequence": [_describe(segment, segmentation.model) for segment in segments],
+        "SharedFunctionalGroupsSequence": [_shared_groups(stack)],
+        "PerFrameFunctionalGroupsSequence": seg_frames.functional_groups(frames, stack),
+        "NumberOfFrames": len(frames),
+        "Rows": rows,
+        "Columns": columns,
+        "SamplesPerPixel": 1,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "PixelRepresentation": 0,
+        "BitsAllocated": 1,
+        "BitsStored": 1,
+        "HighBit": 0,
+        "LossyImageCompression": "01" if lossy else "00",
+        **_dimensions(),
+    }
+    save(seg, path, pixels)
+    header = Dataset()
+    header.update(
+        {keyword: seg[keyword] for keyword in ("SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")}
     )
-    save(dataset, path, seg_frames.encoded_tail(frames, stack, pixels))
-    return dataset
+    return header
 
 
-def _describe(segment: Segment, segmentation: Segmentation) -> Dataset:
-    model = segmentation.model
-    family = coded(concepts.ARTIFICIAL_INTELLIGENCE)
-    description = SegmentDescription(
-        segment_number=segment.number,
-        segment_label=segment.label,
-        segmented_property_category=coded(
-            concepts.ABNORMAL_STRUCTURE if segment.lesion else concepts.ANATOMICAL_STRUCTURE
-        ),
-        segmented_property_type=coded(segment.finding),
-        algorithm_type="AUTOMATIC" if model else "MANUAL",
-        algorithm_identification=(
-            AlgorithmIdentificationSequence(f"hepacs {model.name}"[:64], family, model.version[:64])
-            if model
-            else None
-        ),
-        tracking_id=segment.label,
-        tracking_uid=segment.tracking_uid,
-        anatomic_regions=[coded(concepts.LIVER)] if segment.lesion else None,
-        display_color=CIELabColor.from_rgb(*segment.colour),
+def _describe(segment: Segment, model: ModelUse | None) -> Item:
+    category = concepts.ABNORMAL_STRUCTURE if segment.lesion else concepts.ANATOMICAL_STRUCTURE
+    return item(
+        SegmentNumber=segment.number,
+        SegmentLabel=segment.label,
+        SegmentDescription=_in_words(segment),
+        SegmentedPropertyCategoryCodeSequence=[coded(category)],
+        SegmentedPropertyTypeCodeSequence=[coded(segment.finding)],
+        AnatomicRegionSequence=[coded(concepts.LIVER)] if segment.lesion else None,
+        TrackingID=segment.label,
+        TrackingUID=segment.tracking_uid,
+        RecommendedDisplayCIELabValue=_CIELAB[segment.colour],
+        **_algorithm(model),
     )
-    description.SegmentDescription = _in_words(segment)
-    return description
+
+
+def _algorithm(model: ModelUse | None) -> Elements:
+    if model is None:
+        return {"SegmentAlgorithmType": "MANUAL"}
+    name = f"hepacs {model.name}"[:64]
+    family = [coded(concepts.ARTIFICIAL_INTELLIGENCE)]
+    return {
+        "SegmentAlgorithmType": "AUTOMATIC",
+        "SegmentAlgorithmName": name,
+        "SegmentationAlgorithmIdentificationSequence": [
+            item(AlgorithmFamilyCodeSequence=family, AlgorithmName=name, AlgorithmVersion=model.version[:64])
+        ],
+    }
 
 
 def _in_words(segment: Segment) -> str:
@@ -105,7 +115,7 @@ def _in_words(segment: Segment) -> str:
     return f"{segment.label}, not counted" if segment.lesion.doubtful else segment.label
 
 
-def _shared_groups(stack: Stack) -> Dataset:
+def _shared_groups(stack: Stack) -> Item:
     axes = stack.geometry.affine[:3, :3]
     column_step, row_step, _ = stack.geometry.spacing
     across, down = axes[:, 0] / column_step, axes[:, 1] / row_step
@@ -120,13 +130,13 @@ def _shared_groups(stack: Stack) -> Dataset:
     return item(PixelMeasuresSequence=[measures], PlaneOrientationSequence=[orientation])
 
 
-def _dimensions() -> dict[str, list[Dataset]]:
+def _dimensions() -> Elements:
     organization = generate_uid(None)
     indices = [
         item(
             DimensionOrganizationUID=organization,
-            DimensionIndexPointer=Tag(keyword),
-            FunctionalGroupPointer=Tag(group),
+            DimensionIndexPointer=keyword,
+            FunctionalGroupPointer=group,
             DimensionDescriptionLabel=keyword,
         )
         for keyword, group in (

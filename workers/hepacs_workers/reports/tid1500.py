@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from pydicom.dataset import Dataset
-
 from hepacs import codes, identity
 from hepacs.result import DISCLAIMER, Result
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, content
-from hepacs_workers.reports.content import CONTEXT, MODIFIER, Item
-from hepacs_workers.reports.header import item, new_output, software_version
+from hepacs_workers.reports.content import CONTEXT, MODIFIER
+from hepacs_workers.reports.encoding import Elements, Item, item
+from hepacs_workers.reports.header import new_output, software_version
 from hepacs_workers.reports.kinds import Kind
 from hepacs_workers.reports.segments import Segment
 
@@ -18,11 +17,11 @@ def measurement_report(
     kind: Kind,
     result: Result,
     stack: Stack,
-    evidence: list[Dataset],
+    evidence: Item,
     marked: Sequence[Segment],
     groups: Iterable[Item],
     evaluations: Iterable[Item],
-) -> Dataset:
+) -> Elements:
     """`marked` are the segments on whose slices the groups draw."""
     frames = [stack.frames[index] for index in sorted({segment.mark.slice_index for segment in marked})]
     images = [content.instance(frame.instance.header, frame.frame_number) for frame in frames]
@@ -47,20 +46,17 @@ def measurement_report(
         CodingSchemeUID=codes.SCHEME_UID,
         CodingSchemeName=codes.SCHEME_NAME,
     )
-    dataset = new_output(kind, stack.middle.instance.header, result)
-    dataset.update(content.root(concepts.MEASUREMENT_REPORT, children, "1500"))
-    dataset.update(
-        item(
-            CompletionFlag="COMPLETE",
-            VerificationFlag="UNVERIFIED",
-            PreliminaryFlag="PRELIMINARY",
-            ReferencedPerformedProcedureStepSequence=[],
-            PerformedProcedureCodeSequence=[],
-            CurrentRequestedProcedureEvidenceSequence=evidence,
-            CodingSchemeIdentificationSequence=[scheme],
-        )
-    )
-    return dataset
+    return {
+        **new_output(kind, stack.middle.instance.header, result),
+        **content.root(concepts.MEASUREMENT_REPORT, children, "1500"),
+        "CompletionFlag": "COMPLETE",
+        "VerificationFlag": "UNVERIFIED",
+        "PreliminaryFlag": "PRELIMINARY",
+        "ReferencedPerformedProcedureStepSequence": [],
+        "PerformedProcedureCodeSequence": [],
+        "CurrentRequestedProcedureEvidenceSequence": [evidence],
+        "CodingSchemeIdentificationSequence": [scheme],
+    }
 
 
 def device_observer() -> list[Item]:

@@ -1,17 +1,19 @@
-"""Setting a page with Typst, once, for both the PDF and the picture of it."""
+"""Setting a page as a PDF with Typst, and taking a picture of that."""
 
-import io
 import json
 import re
 import tempfile
+import threading
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, Final, cast
+from typing import Any, Final
 
 import noto_cjk_sans_jp_regular
+import numpy as np
 import pymupdf_fonts
+import pypdfium2
 import typst
-from PIL import Image
+from numpy.typing import NDArray
 
 from hepacs_workers.reports.header import plain
 
@@ -23,25 +25,27 @@ _PDF_A: Final = "a-2b"
 _PROBE = b'#set text(font: "FiraGO")\n#sys.inputs.text *#sys.inputs.text*'
 _NOT_ASCII = re.compile(r"[^ -~]")
 _TEMPLATE = Path(__file__).with_name("page.typ")
+_PDFIUM = threading.Lock()
+"""It may never run in two threads at once, even on different documents."""
 
 
-class Page:
+def typeset(content: dict[str, Any]) -> bytes:
     """page.typ with its content, which reaches Typst as JSON and so is never read as markup."""
+    given = json.dumps(_plain(content), ensure_ascii=False)
+    printable = _NOT_ASCII.sub(lambda found: found[0] if _has_glyph(found[0]) else "\0", given)
+    inputs = {"content": re.sub("\0+", UNPRINTABLE, printable)}
+    if printable != given:
+        inputs["unprintable"] = UNPRINTABLE
+    return typst.compile(_TEMPLATE, font_paths=_fonts(), sys_inputs=inputs, pdf_standards=[_PDF_A])
 
-    def __init__(self, content: dict[str, Any]) -> None:
-        given = json.dumps(_plain(content), ensure_ascii=False)
-        printable = _NOT_ASCII.sub(lambda found: found[0] if _has_glyph(found[0]) else "\0", given)
-        inputs = {"content": re.sub("\0+", UNPRINTABLE, printable)}
-        if printable != given:
-            inputs["unprintable"] = UNPRINTABLE
-        self._compiler = typst.Compiler(_TEMPLATE, font_paths=_fonts(), sys_inputs=inputs)
 
-    def as_pdf(self) -> bytes:
-        return cast(bytes, self._compiler.compile(format="pdf", pdf_standards=[_PDF_A]))
-
-    def as_image(self) -> Image.Image:
-        png = cast(bytes, self._compiler.compile(format="png", ppi=PIXELS_PER_INCH))
-        return Image.open(io.BytesIO(png)).convert("RGB")
+def rendered(pdf: bytes) -> NDArray[np.uint8]:
+    """The page in RGB. PDFium draws it in a quarter of the time that Typst needs for a PNG."""
+    with _PDFIUM, pypdfium2.PdfDocument(pdf) as document:
+        bitmap = document[0].render(scale=PIXELS_PER_INCH / 72, rev_byteorder=True)
+        pixels = bitmap.to_numpy()
+        bitmap.close()  # while the lock is held; the pixels are Python's own, and stay
+    return np.asarray(pixels)
 
 
 def _plain(content: Any) -> Any:

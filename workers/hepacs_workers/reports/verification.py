@@ -1,18 +1,21 @@
 """A copy of decision.dcm that a named person has verified."""
 
 import datetime as dt
+import io
 from pathlib import Path
 
 import pydicom
 from pydicom.dataset import Dataset
 from pydicom.errors import InvalidDicomError
+from pydicom.filereader import read_dataset
 from pydicom.uid import generate_uid
 
 from hepacs import identity
 from hepacs.errors import InputError
 from hepacs.result import DISCLAIMER
 from hepacs.wording import UNVERIFIED_IN_BRIEF
-from hepacs_workers.reports.header import UNVERIFIED, item, save, start_series, study_references
+from hepacs_workers.reports.encoding import item
+from hepacs_workers.reports.header import UNVERIFIED, new_series, study_references
 
 _LONGEST_NAME = 64
 
@@ -27,19 +30,21 @@ def write_verified_copy(
     person, organization = _plain(person, "person's name"), _plain(organization, "organization")
     verified_at = verified_at or dt.datetime.now().astimezone()
     report = _read_unverified(decision)
-    report.PredecessorDocumentsSequence = study_references([report])
-    start_series(report, verified_at)
-    report.SeriesDescription = report.SeriesDescription.replace(UNVERIFIED, "verified")
-    report.VerificationFlag = "VERIFIED"
-    report.PreliminaryFlag = "FINAL"
-    report.VerifyingObserverSequence = [
-        item(
-            VerifyingObserverName=person if "^" in person else f"{person}^",
-            VerifyingObserverIdentificationCodeSequence=[],
-            VerifyingOrganization=organization,
-            VerificationDateTime=f"{verified_at:%Y%m%d%H%M%S%z}",
-        )
-    ]
+    observer = item(
+        VerifyingObserverName=person if "^" in person else f"{person}^",
+        VerifyingObserverIdentificationCodeSequence=[],
+        VerifyingOrganization=organization,
+        VerificationDateTime=f"{verified_at:%Y%m%d%H%M%S%z}",
+    )
+    changes = item(
+        **new_series(verified_at),
+        SeriesDescription=report.SeriesDescription.replace(UNVERIFIED, "verified"),
+        VerificationFlag="VERIFIED",
+        PreliminaryFlag="FINAL",
+        VerifyingObserverSequence=[observer],
+        PredecessorDocumentsSequence=[study_references([report])],
+    )
+    report.update(read_dataset(io.BytesIO(changes), is_implicit_VR=False, is_little_endian=True))
     verified = f"Machine output verified by {person.replace('^', ' ').strip()}"
     for element in report.iterall():
         if element.keyword == "TextValue" and element.value in (DISCLAIMER, UNVERIFIED_IN_BRIEF):
@@ -47,7 +52,8 @@ def write_verified_copy(
         elif element.keyword == "UID" and element.value != identity.DEVICE_UID:
             # The tracking UID: under the old one, OHIF would draw the unverified text beside this.
             element.value = generate_uid(None)
-    return save(report, target)
+    report.save_as(target, enforce_file_format=True)
+    return target
 
 
 def _plain(text: str, what: str) -> str:
