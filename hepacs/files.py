@@ -1,0 +1,21 @@
+"""The names of the files in a result's folder."""
+
+from typing import get_args
+
+from hepacs.settings import Output
+
+
+def dicom_file(name: str) -> str:
+    return f"{name}.dcm"
+
+
+DECISION = dicom_file("decision")
+VERIFIED = dicom_file("verified")
+"""The decision once more, as a reader signed it."""
+NOTICE = dicom_file("notice")
+PDF = "report.pdf"
+RESULT_JSON = "result.json"
+DRAFT_MASK = "draft-mask.nii.gz"
+
+RESULT_FILES = (*map(dicom_file, get_args(Output)), NOTICE, PDF, DRAFT_MASK, RESULT_JSON)
+"""All that an analysis may write."""
