@@ -1,5 +1,6 @@
 """The service: all its parts, started in order and drained in reverse."""
 
+import gc
 import logging
 import signal
 import subprocess
@@ -34,8 +35,8 @@ class EmbeddedWorker:
         self._process = self._start()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        # In its own session it gets one signal, from us, and not Ctrl-C's as well.
-        return subprocess.Popen(self._command, start_new_session=True)
+        # In its own process group it gets one signal, from us, and not Ctrl-C's as well.
+        return subprocess.Popen(self._command, process_group=0)
 
     def keep_alive(self) -> None:
         status = self._process.poll()
@@ -73,6 +74,9 @@ def serve(settings: Settings, config: Path | None) -> None:
         parts.enter_context(listening(settings, Inbox(settings, database), wake))
         parts.enter_context(hl7.listening(settings, database))
         parts.enter_context(fhir.polling(settings, database))
+        # Each full collection would otherwise stop every thread for 100 ms, to look through the libraries.
+        gc.collect()
+        gc.freeze()
         while not stopping.wait(0.5):
             if worker:
                 worker.keep_alive()
