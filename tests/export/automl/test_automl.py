@@ -100,6 +100,11 @@ def test_an_active_model_of_clinical_variables_joins_the_result_in_its_own_units
     assert "not known: Albumin" in str(reasons(predict(record(afp=30, sex="male"), registry)))
 
 
+def test_outside_the_resection_models_it_joins_no_result_as_its_label_may_be_an_outcome(registry):
+    prediction = predict(record(afp=30, albumin=41, sex="male", metastasis="yes"), registry)
+    assert not prediction.models and "automl-diagnosis: outside what the models cover" in reasons(prediction)
+
+
 def test_a_column_whose_unit_is_in_doubt_is_tied_to_no_variable(tmp_path):
     columns = marker_columns(120)
     columns["Albumin"] = columns.pop("Albumin [g/dL]")

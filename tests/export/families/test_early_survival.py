@@ -70,6 +70,12 @@ def test_disease_beyond_the_early_stage_gets_no_figure(registry):
     )
 
 
+def test_outside_the_resection_models_a_result_has_no_survival_and_no_risk_group(registry):
+    prediction = predict(record(**PATIENT, monocytes=0.4, icg_r15=20), registry)
+    assert not findings(registry, monocytes=0.4, icg_r15=20) and not prediction.models
+    assert "early-survival model: outside what the models cover: ICG R15" in reasons(prediction)
+
+
 def test_other_patients_are_measured_and_the_forest_selects_where_the_six_are_not_all_there(
     registry, tmp_path
 ):

@@ -69,6 +69,12 @@ def test_afp_counts_only_as_over_400_or_not(registry):
     assert "does not tell" in str(reasons(predict(record(**PATIENT | {"afp": ">300"}), registry)))
 
 
+def test_with_vascular_invasion_only_somebody_who_asks_gets_the_risk_and_the_points(registry):
+    invaded = record(**PATIENT | {"macrovascular_invasion": "yes"})
+    assert not [each for each in predict(invaded, registry).findings if each.family == "nomogram"]
+    assert len(FAMILY.explain(Case(invaded), registry)[0].findings) == 2
+
+
 def test_the_points_give_the_models_own_probability(registry):
     model = TableModel.of(registry.find("nomogram-radiomics"))
     nomogram = Nomogram.model_validate(model.settings.details)

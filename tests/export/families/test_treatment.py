@@ -9,7 +9,6 @@ from hepacs import wording
 from hepacs.bundle import Bundle
 from hepacs.errors import InputError, NeedsReview
 from hepacs.evidence import Evidence
-from hepacs.registry import Registry
 from hepacs_export.evaluation.survival import FollowUp, KaplanMeier
 from hepacs_export.families.forest import times_of_death
 from hepacs_export.families.public import NEWCASTLE, SYSUCC, public_cohort
@@ -98,16 +97,12 @@ def test_a_size_from_a_weak_mask_weakens_every_figure(registry):
     assert {each.evidence for each in found if each.family == "treatment"} == {Evidence.UNVALIDATED}
 
 
-@pytest.mark.parametrize("evidence", [Evidence.PUBLIC_DATA, Evidence.SIMULATED])
-def test_only_a_sites_own_bundle_gives_figures_outside_the_resection_models(
-    trained, registry, tmp_path, evidence
-):
-    own, other = Bundle.open(trained / "treatment"), Registry(tmp_path)
-    other.activate([own])
-    installed = tmp_path / "treatment" / own.manifest.version
-    Bundle.seal(installed, own.manifest.model_copy(update={"evidence": evidence}))
-    assert "OS-resection-36" in findings(registry, icg_r15=20)
-    assert set(findings(other, icg_r15=20)) == ({"given"} if evidence is Evidence.PUBLIC_DATA else set())
+def test_outside_the_resection_models_a_result_has_the_treatments_but_no_survival(registry):
+    outside = record(**PATIENT | STAGED, icg_r15=20)
+    assert "OS-resection-36" in findings(registry, **STAGED)
+    assert set(findings(registry, **STAGED, icg_r15=20)) == {"given", "bclc", "milan"}
+    assert "treatment model: outside what the models cover: ICG R15" in reasons(predict(outside, registry))
+    assert "OS-resection-36" in [each.name for each in FAMILY.explain(Case(outside), registry)[0].findings]
 
 
 def test_the_chart_has_the_commonest_treatment_first_and_its_alternative(registry):

@@ -38,13 +38,13 @@ class TableFamily:
             return part
         # Whatever its own cohort held: a result that withholds survival must not give it by another name.
         kept = [finding for finding in part.findings if finding.name in self.without_prognosis]
-        withheld = Withheld(what=f"survival after the {self.what}" if kept else self.what, reason=reason)
+        withheld = Withheld(what=f"prognosis by the {self.name} model", reason=reason)
         return Prediction(
             findings=kept, withheld=[*part.withheld, withheld], models=part.models if kept else []
         )
 
     def explain(self, case: Case, registry: Registry) -> tuple[Prediction, list[Chart]]:
-        """For somebody who asks this family in particular. It is no result, so only its own cohort limits it."""
+        """For somebody who asks this family in particular. No result holds it, so its own cohort decides."""
         if not _may_be_hcc(case):
             return Prediction(withheld=[Withheld(what=self.what, reason="no HCC, or no lesion found")]), []
         part, chosen = self._answer(case, registry)
