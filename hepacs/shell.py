@@ -31,7 +31,9 @@ class _Folder(TyperGroup):
     """The commands that lie in the same-named folders of several packages."""
 
     def __init__(self, name: str, summary: str, packages: dict[str, Path]) -> None:
-        super().__init__(name=name, help=summary, no_args_is_help=True, rich_markup_mode=None)
+        super().__init__(
+            name=name, help=summary, short_help=summary, no_args_is_help=True, rich_markup_mode=None
+        )
         self._modules: dict[str, str] = {}
         groups: dict[str, dict[str, Path]] = {}
         for package, folder in packages.items():
@@ -39,7 +41,7 @@ class _Folder(TyperGroup):
                 command, module = path.stem.replace("_", "-"), f"{package}.{path.stem}"
                 if path.suffix == ".py":
                     self._modules[command] = module
-                    self.add_command(TyperCommand(command, help=_summary(path)))
+                    self.add_command(TyperCommand(command, short_help=_summary(path)))
                 elif (path / "__init__.py").exists():
                     groups.setdefault(command, {})[module] = path
         for command, folders in groups.items():
@@ -61,7 +63,12 @@ def _load(module: str) -> Any:
     app: typer.Typer = importlib.import_module(module).app
     app.rich_markup_mode = None
     app._add_completion = False
-    return typer.main.get_command(app)
+    command = typer.main.get_command(app)
+    for each in (command, *getattr(command, "commands", {}).values()):
+        # Otherwise a summary is cut short, and an example is broken into lines that cannot be pasted.
+        each.short_help = (each.help or "").partition("\n")[0]
+        each.help = (each.help or "").replace("Example:", "\b\nExample:")
+    return command
 
 
 def command_tree() -> TyperGroup:
@@ -70,7 +77,9 @@ def command_tree() -> TyperGroup:
         for point in entry_points(group="hepacs.commands")
     }
     summary = "Liver scans in, segmentation and resection support out. Start with `hepacs demo`."
-    return _Folder("hepacs", summary, packages)
+    tree = _Folder("hepacs", summary, packages)
+    tree.epilog = "Each command's --help has an example. `hepacs --version` names the release."
+    return tree
 
 
 def main() -> None:
@@ -79,23 +88,22 @@ def main() -> None:
         return
     try:
         try:
-            command_tree().main(prog_name="hepacs")
+            command_tree().main(prog_name="hepacs", help_option_names=["-h", "--help"])
         finally:
-            sys.stdout.flush()  # Python's own, on the way out, would answer a full disk with a traceback.
+            print(end="", flush=True)  # Python's own flush, on the way out, would fail with a traceback.
     except ModuleNotFoundError as error:
         extra = "postgres" if error.name == "psycopg" else "train"
         _stop(InputError(f'This needs {error.name}. In the hepacs folder, run: pip install ".[{extra}]"'))
     except HepacsError as error:
         _stop(error)
+    except UnicodeEncodeError as error:
+        _stop(InputError(f"Some text is not valid {error.encoding}. Set the terminal and LANG to UTF-8."))
     except OSError as error:
         sys.stdout = io.StringIO()  # It may be what failed, and must not be flushed again.
         if isinstance(error, BrokenPipeError):  # as after `| head`, which deserves no message
             sys.exit(1)
-        _stop(
-            HepacsError(
-                f"{error.filename}: {error.strerror}." if error.filename else error.strerror or str(error)
-            )
-        )
+        cause = error.strerror or str(error)
+        _stop(HepacsError(f"{error.filename}: {cause}" if error.filename else cause))
 
 
 def _stop(error: HepacsError) -> None:

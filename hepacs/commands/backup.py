@@ -8,14 +8,15 @@ import typer
 from hepacs.backup.making import back_up
 from hepacs.backup.manifest import MANIFEST
 from hepacs.errors import HepacsError
-from hepacs.options import ConfigOption, site_settings
+from hepacs.options import ConfigOption, site_settings, writable
 
 app = typer.Typer()
 
 
 @app.command()
 def backup(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")], config: ConfigOption = None
+    folder: Annotated[Path, typer.Argument(callback=writable, metavar="DIR", help="A new folder.")],
+    config: ConfigOption = None,
 ) -> None:
     """Copy the database as it is at one moment, with its images, results, corrections and models.
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from hepacs.errors import InputError
+from hepacs.options import writable
 from hepacs.settings import DEFAULT_FILE
 from hepacs.settings.template import commented_file
 
@@ -13,7 +14,11 @@ app = typer.Typer()
 
 
 @app.command()
-def init(file: Annotated[Path, typer.Argument(dir_okay=False, help="A new file.")] = DEFAULT_FILE) -> None:
+def init(
+    file: Annotated[
+        Path, typer.Argument(dir_okay=False, callback=writable, help="A new file.")
+    ] = DEFAULT_FILE,
+) -> None:
     """Write every setting with its meaning and its default, commented out. No file is ever overwritten.
 
     Example: hepacs init /etc/hepacs/hepacs.toml

@@ -22,7 +22,7 @@ app = typer.Typer(help=__doc__, no_args_is_help=True)
 def list_jobs(
     status: Annotated[JobStatus | None, typer.Option(case_sensitive=False, help="Only these jobs.")] = None,
     patient: Annotated[str | None, typer.Option(metavar="ID", help="Only this patient's.")] = None,
-    limit: Annotated[int, typer.Option(min=0, help="The most to show; 0 for all.")] = 1000,
+    limit: Annotated[int, typer.Option(min=0, max=10**9, help="The most to show; 0 for all.")] = 1000,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
