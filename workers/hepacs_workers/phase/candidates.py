@@ -14,7 +14,7 @@ from hepacs_workers.phase.aorta import Aorta, find_aorta
 from hepacs_workers.phase.enhancement import Enhancement, Stage, measure
 from hepacs_workers.phase.survey import corners_of, is_axial, mask_on, survey
 from hepacs_workers.phase.timing import Moment, moments
-from hepacs_workers.volume import Geometry, Segmentation, Volume
+from hepacs_workers.volume import Geometry, Mask, Segmentation, Volume
 
 _MAX_TRIES = 3
 """Segmentations spent on finding the liver in one frame of reference."""
@@ -37,12 +37,12 @@ class Candidate:
     def stage(self) -> Stage | None:
         return self.enhancement.stage if self.enhancement else None
 
-    def measure_with(self, segmentation: Segmentation) -> None:
+    def measure_with(self, mask: Mask) -> None:
         if self.view and self.aorta:
-            labels = mask_on(segmentation.mask, self.view.geometry)
+            labels = mask_on(mask, self.view.geometry)
             self.enhancement = measure(self.view, self.aorta, labels)
             shown_ml = np.count_nonzero(labels) * self.view.geometry.voxel_ml
-            self.liver_share = self.liver_share or shown_ml / max(_liver_ml(segmentation), _MIN_LIVER_ML)
+            self.liver_share = self.liver_share or shown_ml / max(_liver_ml(mask), _MIN_LIVER_ML)
 
 
 class Examiner:
@@ -61,7 +61,7 @@ class Examiner:
 
     def measure_again(self, candidate: Candidate) -> None:
         try:
-            candidate.measure_with(self.segmented(candidate.stack)[1])
+            candidate.measure_with(self.segmented(candidate.stack)[1].mask)
             candidate.has_own_liver = True
         except InputError as error:
             candidate.defect = str(error)
@@ -80,7 +80,7 @@ class Examiner:
                 for candidate in group:
                     candidate.measure_with(liver)
 
-    def _find_liver(self, group: list[Candidate]) -> Segmentation | None:
+    def _find_liver(self, group: list[Candidate]) -> Mask | None:
         """Tries the likeliest arterial stack, and another only if it may show more of the liver."""
         best = None
         tried: list[tuple[float, float]] = []
@@ -89,14 +89,16 @@ class Examiner:
             if any(low > start - 30 and high < end + 30 for start, end in tried):
                 continue
             try:
-                _, segmentation = self.segmented(candidate.stack)
+                mask = self.segmented(candidate.stack)[1].mask
             except InputError as error:
                 candidate.defect = str(error)
                 continue
             tried.append((low, high))
-            if _liver_ml(segmentation) > (_liver_ml(best) if best else _MIN_LIVER_ML):
-                best = segmentation
-            whole = best is segmentation and not segmentation.mask.labels[[0, -1]].any()
+            if _liver_ml(mask) > (_liver_ml(best) if best else _MIN_LIVER_ML):
+                best = mask
+                for each in group:
+                    each.has_own_liver = each is candidate
+            whole = best is mask and not mask.labels[[0, -1]].any()
             if whole or len(tried) == _MAX_TRIES:
                 break
         return best
@@ -148,5 +150,5 @@ def _span(geometry: Geometry) -> tuple[float, float]:
     return heights.min(), heights.max()
 
 
-def _liver_ml(segmentation: Segmentation) -> float:
-    return np.count_nonzero(segmentation.mask.labels) * segmentation.mask.geometry.voxel_ml
+def _liver_ml(mask: Mask) -> float:
+    return np.count_nonzero(mask.labels) * mask.geometry.voxel_ml

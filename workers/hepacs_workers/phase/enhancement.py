@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from hepacs.result import Modality
+from hepacs_workers.boxes import bounding_box, corner, grown
 from hepacs_workers.phase.aorta import Aorta
 from hepacs_workers.phase.survey import PIXEL_MM
 from hepacs_workers.volume import LIVER, Volume
@@ -122,10 +123,12 @@ class Enhancement:
 def measure(view: Volume, aorta: Aorta, labels: NDArray[np.uint8]) -> Enhancement | None:
     """From a survey and the liver's labels on it. None if it shows too little of the liver."""
     core = _core(labels)
-    if core.sum() * view.geometry.voxel_ml < _MIN_CORE_ML:
+    box = bounding_box(core)
+    if not box or np.count_nonzero(core) * view.geometry.voxel_ml < _MIN_CORE_ML:
         return None
-    slices, rows, columns = np.nonzero(core)
-    values = ndimage.gaussian_filter(view.voxels, (0, 0.8, 0.8), truncate=3)[core]
+    box = grown(box, (0, 2, 2), core.shape)  # as far as the smoothing reaches
+    slices, rows, columns = np.nonzero(core[box]) + corner(box)[:, None]
+    values = ndimage.gaussian_filter(view.voxels[box], (0, 0.8, 0.8), radius=2)[core[box]]
     usual = _parenchyma(view.voxels, core)[slices, rows // 4, columns // 4]
     # Coils shade an MR image, so the aorta is held against the liver nearest to it.
     distance = np.hypot(rows - aorta.rows[slices], columns - aorta.columns[slices])
@@ -158,7 +161,7 @@ def _core(labels: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """The liver away from its edge and tumours, so that a breath between phases moves nothing into it."""
     width = 2 * round(_MARGIN_MM / PIXEL_MM) + 1
     core = labels == LIVER
-    for box in ndimage.find_objects(core.view(np.uint8)):
+    if box := bounding_box(core):
         core[box] = ndimage.minimum_filter(core[box], (3, width, width), mode="constant")
     return core
 

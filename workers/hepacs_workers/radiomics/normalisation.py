@@ -5,21 +5,33 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from hepacs.errors import InputError
+from hepacs_workers.radiomics.compiled import kernel
 from hepacs_workers.radiomics.settings import Options
 
 
 def mean_and_deviation(voxels: NDArray) -> tuple[float, float]:
-    total = squares = 0.0
     # About a value of the image, or a large offset would swamp the variance.
     pivot = float(voxels[tuple(size // 2 for size in voxels.shape)])
-    for plane in voxels:
-        values = np.subtract(plane, pivot, dtype=np.float64).ravel()
-        total += values.sum()
-        squares += values @ values
+    sums = np.zeros((2, voxels.shape[2]))
+    _add_by_column(np.ascontiguousarray(voxels), pivot, sums[0], sums[1])
+    total, squares = sums.sum(axis=1)
     variance = (squares - total * total / voxels.size) / max(voxels.size - 1, 1)
     if not variance > 0:
         raise InputError("The image cannot be normalised: it is blank, or has values that are not finite.")
     return pivot + total / voxels.size, float(np.sqrt(variance))
+
+
+@kernel
+def _add_by_column(
+    voxels: NDArray, pivot: float, totals: NDArray[np.float64], squares: NDArray[np.float64]
+) -> None:
+    """A sum for each column lets the loop vectorise, as one sum in a fixed order would not."""
+    for plane in range(voxels.shape[0]):
+        for row in range(voxels.shape[1]):
+            for column in range(voxels.shape[2]):
+                value = voxels[plane, row, column] - pivot
+                totals[column] += value
+                squares[column] += value * value
 
 
 def scaled(scores: NDArray[np.float64], options: Options) -> NDArray[np.float64]:

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from hepacs import wording
 from hepacs.result import Lesion, Result
-from hepacs_workers.boxes import bounding_box
+from hepacs_workers.boxes import bounding_box, grown
 from hepacs_workers.reports.segments import LIVER_COLOUR, Colour, by_importance, colour_of, widest_slice
 from hepacs_workers.reports.views import View
 from hepacs_workers.volume import Segmentation, Volume
@@ -40,11 +40,12 @@ def key_pictures(volume: Volume, segmentation: Segmentation, result: Result) -> 
     views = [
         View(volume.geometry, axis, index, centre, extent.max() + _MARGIN_MM, SIDE) for axis, index, _ in cuts
     ]
-    greys = [view.project(view.plane(volume.voxels), outside=float(volume.voxels[0].min())) for view in views]
     window = _CT_WINDOW if volume.modality == "CT" else _mr_window(volume, labels, views[0])
     pictures = []
-    for view, grey, (axis, index, subject) in zip(views, greys, cuts, strict=True):
-        image = _draw(view, grey, window, segmentation, result)
+    for view, (axis, index, subject) in zip(views, cuts, strict=True):
+        image = _in_grey(view, volume, window)
+        _draw_findings(image, view, segmentation, result)
+        _draw_bearings(image, view)
         pictures.append(Picture(image, f"{subject}, {view.name}", None if axis else index))
     return pictures
 
@@ -86,26 +87,26 @@ def _mr_window(volume: Volume, labels: NDArray[np.uint8], view: View) -> tuple[f
     return low, low + max(1.4 * (bright - low), 1e-6)
 
 
-def _draw(
-    view: View,
-    grey: NDArray[np.float32],
-    window: tuple[float, float],
-    segmentation: Segmentation,
-    result: Result,
-) -> Image.Image:
+def _in_grey(view: View, volume: Volume, window: tuple[float, float]) -> Image.Image:
     low, high = window
-    image = Image.fromarray(np.clip((grey - low) * (255 / (high - low)), 0, 255).astype(np.uint8)).convert(
-        "RGB"
-    )
-    _outline(image, view.project(view.plane(segmentation.mask.labels) != 0) > 0.5, LIVER_COLOUR)
-    lesion_plane = view.plane(segmentation.lesion_map)
-    present = set(np.unique(lesion_plane).tolist())
-    pen = ImageDraw.Draw(image)
+    values = view.project(view.plane(volume.voxels), outside=float(volume.voxels[0].min()))
+    grey = np.clip((values - low) * (255 / (high - low)), 0, 255)
+    return Image.fromarray(grey.astype(np.uint8)).convert("RGB")
+
+
+def _draw_findings(image: Image.Image, view: View, segmentation: Segmentation, result: Result) -> None:
+    _outline(image, view.covered_by(view.plane(segmentation.mask.labels) != 0, 0.5), LIVER_COLOUR)
+    lesion_plane = np.ascontiguousarray(view.plane(segmentation.lesion_map))
     for lesion in result.lesions:
-        if lesion.number in present:
-            inside = view.project(lesion_plane == lesion.number) > 0.4
+        if (region := lesion_plane == lesion.number).any():
+            inside = view.covered_by(region, 0.4)
             _outline(image, inside, colour_of(lesion))
-            _annotate(pen, view, lesion, inside)
+            _annotate(ImageDraw.Draw(image), view, lesion, inside)
+
+
+def _draw_bearings(image: Image.Image, view: View) -> None:
+    """The patient's sides, and a scale."""
+    pen = ImageDraw.Draw(image)
     left, top = view.edge_letters
     _write(pen, (16, SIDE / 2), left)
     _write(pen, (SIDE / 2, 16), top)
@@ -113,16 +114,18 @@ def _draw(
     start = end - 50 / view.pixel_mm
     pen.line([(start, end), (end, end)], fill="white", width=2)
     _write(pen, ((start + end) / 2, end - 15), "5 cm")
-    return image
 
 
 def _outline(image: Image.Image, inside: NDArray[np.bool_], colour: Colour) -> None:
     """Two pixels wide, and outside the region, so that it hides nothing of a small lesion."""
-    around = inside.copy()
+    if not (box := bounding_box(inside)):
+        return
+    rows, columns = grown(box, 2, inside.shape)
+    around = inside[rows, columns].copy()
     for _ in range(2):
         padded = np.pad(around, 1)
         around |= padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:]
-    image.paste(colour, mask=Image.fromarray(around & ~inside))
+    image.paste(colour, (columns.start, rows.start), Image.fromarray(around & ~inside[rows, columns]))
 
 
 def _annotate(pen: ImageDraw.ImageDraw, view: View, lesion: Lesion, inside: NDArray[np.bool_]) -> None:

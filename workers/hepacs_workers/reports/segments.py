@@ -10,7 +10,8 @@ from scipy import ndimage
 from hepacs import wording
 from hepacs.codes import Code
 from hepacs.result import Diameter, Lesion, Result
-from hepacs_workers.boxes import bounding_box
+from hepacs_workers.boxes import bounding_box, corner, grown
+from hepacs_workers.measurement.region import lesion_regions
 from hepacs_workers.reports import concepts
 from hepacs_workers.volume import LIVER, Segmentation
 
@@ -53,14 +54,13 @@ def by_importance(result: Result) -> list[Lesion]:
 def segments_of(result: Result, segmentation: Segmentation) -> list[Segment]:
     """The whole liver, then the lesions that lie within it, numbered without a gap."""
     labels = segmentation.mask.labels
-    box = bounding_box(labels)
-    extent = range(box[0].start, box[0].stop) if box else range(0)
-    segments = [Segment(1, "Liver", concepts.LIVER, LIVER_COLOUR, None, extent, _inside_liver(labels))]
-    slices = _lesion_slices(segmentation.lesion_map)
+    liver = range(len(labels))[box[0]] if (box := bounding_box(labels)) else range(0)
+    segments = [Segment(1, "Liver", concepts.LIVER, LIVER_COLOUR, None, liver, _inside_liver(labels))]
+    regions = lesion_regions(segmentation.lesion_map, segmentation.mask.geometry)
     for number, lesion in enumerate(result.lesions, 2):
         label = wording.lesion_name(lesion, result.hcc_recorded)
         finding = concepts.NEOPLASM if result.hcc_recorded and not lesion.doubtful else concepts.MASS
-        extent = slices[lesion.number]
+        extent = range(len(labels))[regions[lesion.number].box[0]]
         segments.append(Segment(number, label, finding, colour_of(lesion), lesion, extent, lesion.long_axis))
     return segments
 
@@ -71,14 +71,8 @@ def widest_slice(labels: NDArray[np.uint8]) -> int:
 
 def _inside_liver(labels: NDArray[np.uint8]) -> Diameter:
     index = widest_slice(labels)
-    depth = ndimage.distance_transform_cdt(labels[index] == LIVER)
-    row, column = map(float, np.unravel_index(depth.argmax(), depth.shape))
+    liver = labels[index] == LIVER
+    box = grown(bounding_box(liver) or (slice(0, 0),) * 2, 1, liver.shape)
+    depth = ndimage.distance_transform_cdt(liver[box])
+    row, column = map(float, corner(box) + np.unravel_index(depth.argmax(), depth.shape))
     return Diameter(slice_index=index, start=(column, row), end=(column, row))
-
-
-def _lesion_slices(lesion_map: NDArray[np.uint8]) -> dict[int, range]:
-    found: dict[int, range] = {}
-    for index, plane in enumerate(lesion_map):
-        for number in np.unique(plane[plane != 0]).tolist():
-            found[number] = range(found[number].start if number in found else index, index + 1)
-    return found

@@ -1,5 +1,6 @@
 """Laying one plane of a voxel array onto a square picture, true to scale and the right way up."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from hepacs_workers.boxes import bounding_box
 from hepacs_workers.volume import Geometry
 
 # By the patient axis that a plane faces: its name, and the directions (LPS) of the picture's right and down.
@@ -50,22 +52,38 @@ class View:
 
     def project(self, plane: NDArray[np.generic], outside: float = 0) -> NDArray[np.float32]:
         """A plane of the array, as the picture shows it."""
-        to_plane = np.linalg.inv(self._to_picture)
-        # Pillow counts from the corner of the first pixel, and takes columns first.
-        offset = self.centre[self._in_plane] + 0.5 - to_plane @ [self.side / 2, self.side / 2]
-        coefficients = np.column_stack([to_plane, offset])[::-1].ravel().tolist()
-        image = Image.fromarray(np.ascontiguousarray(plane, dtype=np.float32))
-        size = (self.side, self.side)
-        return np.asarray(
-            image.transform(
-                size, Image.Transform.AFFINE, coefficients, Image.Resampling.BILINEAR, fillcolor=outside
-            )
-        )
+        return self._sampled(plane, outside, np.zeros(2, int), np.full(2, self.side))
+
+    def covered_by(self, region: NDArray[np.bool_], share: float) -> NDArray[np.bool_]:
+        """The same as `project(region) > share`, for which only the pixels near the region are sampled."""
+        covered = np.zeros((self.side, self.side), bool)
+        if box := bounding_box(region):
+            corners = np.array(list(itertools.product(*((side.start - 1, side.stop) for side in box))))
+            places = (corners - self.centre[self._in_plane]) @ self._to_picture.T + self.side / 2
+            start, end = np.clip([places.min(axis=0), places.max(axis=0) + 1], 0, self.side).astype(int)
+            covered[start[1] : end[1], start[0] : end[0]] = self._sampled(region, 0, start, end) > share
+        return covered
 
     def locate(self, voxel: NDArray[np.float64]) -> tuple[float, float]:
         """Where an array index lies in the picture."""
         x, y = self._to_picture @ (voxel - self.centre)[self._in_plane] + self.side / 2
         return float(x), float(y)
+
+    def _sampled(
+        self, plane: NDArray[np.generic], outside: float, start: NDArray[np.int64], end: NDArray[np.int64]
+    ) -> NDArray[np.float32]:
+        """The part of the picture between two corners, each given as pixels right and down."""
+        to_plane = np.linalg.inv(self._to_picture)
+        # Pillow counts from the corner of the first pixel, and takes columns first.
+        offset = self.centre[self._in_plane] + 0.5 + to_plane @ (start - self.side / 2)
+        coefficients = np.column_stack([to_plane, offset])[::-1].ravel().tolist()
+        image = Image.fromarray(np.ascontiguousarray(plane, dtype=np.float32))
+        size = tuple((end - start).tolist())
+        return np.asarray(
+            image.transform(
+                size, Image.Transform.AFFINE, coefficients, Image.Resampling.BILINEAR, fillcolor=outside
+            )
+        )
 
     @cached_property
     def _in_plane(self) -> list[int]:
