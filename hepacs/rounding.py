@@ -1,4 +1,4 @@
-"""Figures no finer than they are known. hepacs.wording passes these on."""
+"""Figures no finer than they are known."""
 
 import math
 

@@ -1,11 +1,8 @@
-"""The sentences and the rounding that people see, the same in every kind of report."""
-
-from typing import NamedTuple
+"""Each part of a result in words, the same in every kind of report."""
 
 from hepacs import codes
 from hepacs.evidence import Evidence
 from hepacs.result import (
-    DISCLAIMER,
     ClinicalInput,
     Contribution,
     Criterion,
@@ -16,32 +13,18 @@ from hepacs.result import (
     Recommendation,
     Result,
     Source,
-    Status,
     SurvivalEstimate,
     Withheld,
 )
 from hepacs.rounding import horizon, interval, length, number, percent, volume
-from hepacs.rounding import rounded_interval as rounded_interval
-from hepacs.rounding import rounded_percent as rounded_percent
 
 IF_HCC = "If this lesion is HCC"
 NO_LESION = "No lesion found"
 NO_LESION_CAVEAT = "Automatic segmentation misses lesions, so this does not rule one out."
-UNVERIFIED_IN_BRIEF = "Unverified machine output, for research use"
 GENERATED = "Generated images, not a patient."
 
 # The UCUM units that people would not read as they are, with their spacing.
 _UNITS = {"": "", "1": "", "%": "%", "a": " years", "mo": " months", "10*9/L": " x 10^9/L"}
-_UNFINISHED = {
-    Status.NEEDS_REVIEW: "Needs review: a person has to look before there is a result",
-    Status.SKIPPED: "Skipped: this study was not analysed",
-    Status.FAILED: "Failed: this study could not be analysed",
-}
-
-
-class Section(NamedTuple):
-    title: str
-    lines: list[str]
 
 
 def evidence(level: Evidence) -> str:
@@ -52,43 +35,15 @@ def counted_lesions(result: Result) -> list[Lesion]:
     return [lesion for lesion in result.lesions if not lesion.doubtful]
 
 
-def headline(result: Prediction) -> str:
-    """What a report opens with. Takes a whole Result, or the Prediction for a row of clinical data."""
-    if isinstance(result, Result) and result.status is not Status.DONE:
-        return _UNFINISHED[result.status]
-    if result.recommendation:
-        choice = codes.CHOICES[result.recommendation.choice].meaning
-        return choice if result.hcc_recorded else f"{IF_HCC}: {_within_sentence(choice)}"
-    if isinstance(result, Result) and result.liver_volume_ml is not None and not counted_lesions(result):
-        return "Only doubtful lesions found" if result.lesions else NO_LESION
-    if result.survival and not result.hcc_recorded:
-        return f"{IF_HCC}: survival estimates, with no recommendation"
-    return "No recommendation"
-
-
-def explanation(result: Prediction) -> list[str]:
-    """The sentences under the headline."""
-    lines = []
-    if isinstance(result, Result):
-        lines += [result.reason] if result.reason else []
-        if result.mask_source == "model" and result.status is Status.DONE and not counted_lesions(result):
-            lines.append(NO_LESION_CAVEAT)
-    if result.recommendation:
-        lines.append(result.recommendation.grounds)
-    elif not lines:
-        lines = [item.reason for item in result.withheld if "recommendation" in item.what.lower()]
-    return [sentence(line) for line in lines if line.strip()]
-
-
-def opening(result: Prediction) -> str:
-    """The headline and its explanation as one paragraph."""
-    return " ".join([sentence(headline(result)), *explanation(result)])
-
-
 def sentence(text: str) -> str:
     """`text` with a capital and a full stop."""
     text = text.strip()
     return text[:1].upper() + text[1:] + ("" if text.endswith((".", "!", "?")) else ".")
+
+
+def within_sentence(text: str) -> str:
+    """`text` without its capital, unless that belongs to an abbreviation."""
+    return text if text[1:2].isupper() else text[:1].lower() + text[1:]
 
 
 def source(images: Source) -> str:
@@ -131,12 +86,6 @@ def lesion_name(lesion: Lesion, hcc_recorded: bool) -> str:
     return f"{'Tumour' if hcc_recorded else 'Mass'} {lesion.number}"
 
 
-def lesion_role(lesion: Lesion) -> codes.Code:
-    if lesion.doubtful:
-        return codes.DOUBTFUL_LESION
-    return codes.INDEX_LESION if lesion.is_index else codes.FURTHER_LESION
-
-
 def lesion_note(lesion: Lesion) -> str:
     return "not counted" if lesion.doubtful else "index lesion" if lesion.is_index else ""
 
@@ -149,7 +98,7 @@ def lesion(found: Lesion, hcc_recorded: bool) -> str:
 
 def criterion_basis(item: Criterion) -> str:
     parts = [codes.ANSWER_SOURCES[item.source].meaning, item.detail.rstrip(".")]
-    return "; ".join(map(_within_sentence, filter(None, parts)))
+    return "; ".join(map(within_sentence, filter(None, parts)))
 
 
 def criterion(item: Criterion) -> str:
@@ -178,7 +127,7 @@ def survival_label(estimate: SurvivalEstimate) -> str:
     label = f"{codes.ENDPOINTS[estimate.endpoint].meaning} at {horizon(estimate.months)}"
     if estimate.operation == "any":
         return label
-    return f"{label} {_within_sentence(codes.OPERATIONS[estimate.operation].meaning)}"
+    return f"{label} {within_sentence(codes.OPERATIONS[estimate.operation].meaning)}"
 
 
 def survival_code(estimate: SurvivalEstimate) -> codes.Code:
@@ -253,65 +202,5 @@ def model(use: ModelUse) -> str:
     return f"{use.name} {use.version} [{use.evidence}]" + (f". {sentence(use.note)}" if use.note else "")
 
 
-def sections(result: Prediction) -> list[Section]:
-    """Everything after the headline and its explanation. Empty sections are left out."""
-    advice = result.recommendation
-    grounds = [*map(criterion, advice.criteria), *recommendation_notes(advice)] if advice else []
-    found = [
-        Section("Liver and lesions", _measurements(result) if isinstance(result, Result) else []),
-        Section("Recommendation", [*grounds, f"Evidence: {evidence(advice.evidence)}"] if advice else []),
-        Section(
-            "Survival", [*(f"{survival(e)} [{e.evidence}]" for e in result.survival), *survival_notes(result)]
-        ),
-    ]
-    return [section for section in found if section.lines] + supporting_sections(result)
-
-
-def supporting_sections(prediction: Prediction) -> list[Section]:
-    """The sections after survival, which are plain lists in every kind of report."""
-    found = [
-        Section("Withheld", [withheld(item) for item in prediction.withheld]),
-        Section("Further findings", [f"{finding(item)} [{item.evidence}]" for item in prediction.findings]),
-        Section("Not checked", [unchecked("; ".join(prediction.unchecked))] if prediction.unchecked else []),
-        Section("Inputs", [clinical_input(item) for item in prediction.inputs]),
-        Section("Models", [model(use) for use in prediction.models]),
-        Section("Evidence", [evidence(level) for level in _levels_used(prediction)]),
-    ]
-    return [section for section in found if section.lines]
-
-
-def in_brief(result: Result) -> list[str]:
-    """At most four lines, to be written over an image."""
-    furthest = sorted(result.survival, key=lambda estimate: (estimate.endpoint, -estimate.months))
-    return [headline(result), *map(survival, furthest[:2]), UNVERIFIED_IN_BRIEF]
-
-
-def as_text(result: Prediction) -> str:
-    """A whole Result, or a Prediction, as plain text. It names no patient."""
-    blocks = ["\n".join([headline(result), *explanation(result)])]
-    blocks += ["\n  ".join([section.title, *section.lines]) for section in sections(result)]
-    generated = isinstance(result, Result) and result.source is not None and result.source.generated
-    return "\n\n".join([*blocks, *([GENERATED] if generated else []), DISCLAIMER])
-
-
-def _levels_used(prediction: Prediction) -> list[Evidence]:
-    used = {item.evidence for item in prediction.survival} | {item.evidence for item in prediction.findings}
-    used |= {use.evidence for use in prediction.models}
-    return [level for level in Evidence if level in used]
-
-
-def _measurements(result: Result) -> list[str]:
-    if result.liver_volume_ml is None:
-        return []
-    lines = [f"Images: {source(result.source)}"] if result.source else []
-    lines += [f"{label}: {value}" for label, value in liver_volumes(result)]
-    return [*lines, *(lesion(found, result.hcc_recorded) for found in result.lesions), mask(result)]
-
-
 def _unit(unit: str) -> str:
     return _UNITS.get(unit, f" {unit}")
-
-
-def _within_sentence(text: str) -> str:
-    """`text` without its capital, unless that belongs to an abbreviation."""
-    return text if text[1:2].isupper() else text[:1].lower() + text[1:]

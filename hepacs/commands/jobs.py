@@ -7,7 +7,7 @@ import typer
 from sqlalchemy import select
 from sqlalchemy.orm import contains_eager
 
-from hepacs import wording
+from hepacs import narrative
 from hepacs.options import ConfigOption, JobId, JsonOption, operator, site_settings
 from hepacs.result import Result
 from hepacs.store import audit, jobs, retraction, views
@@ -93,7 +93,7 @@ def show(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = None
             rows = [[each[name] for name in columns] for each in version["deliveries"]]
             print_table([name.capitalize() for name in columns], rows)
     if result:
-        print(f"\n{printable(wording.as_text(result))}")
+        print(f"\n{printable(narrative.as_text(result))}")
 
 
 @app.command()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from hepacs import codes, wording
+from hepacs import codes, narrative, rounding, wording
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.errors import InputError
 from hepacs.result import Result, SurvivalEstimate
@@ -58,7 +58,7 @@ class Outgoing:
             if self.signed_at
             else []
         )
-        return "\n\n".join([wording.as_text(self.result), *signed])
+        return "\n\n".join([narrative.as_text(self.result), *signed])
 
     @property
     def study(self) -> str:
@@ -97,7 +97,7 @@ def recommendation_items(result: Result) -> Iterator[Item]:
         yield Item(codes.EVIDENCE, codes.EVIDENCE_LEVELS[advice.evidence], part=codes.RECOMMENDATION.value)
         yield Item(codes.GROUNDS, advice.grounds)
         if advice.probability_ar is not None:
-            yield Item(codes.PROBABILITY_AR, wording.rounded_percent(advice.probability_ar), "%")
+            yield Item(codes.PROBABILITY_AR, rounding.rounded_percent(advice.probability_ar), "%")
         for number, finding in enumerate(advice.would_settle, 1):
             yield Item(codes.WOULD_SETTLE, finding, part=str(number))
     for number, withheld in enumerate(result.withheld, 1):
@@ -122,8 +122,8 @@ def measurement_items(result: Result) -> Iterator[Item]:
 def survival_items(estimate: SurvivalEstimate) -> Iterator[Item]:
     """Other systems show numbers as they come, so these are rounded as in the report."""
     code = wording.survival_code(estimate)
-    ends = wording.rounded_interval(estimate.lower, estimate.upper)
-    yield Item(code, wording.rounded_percent(estimate.probability), "%", code.value)
+    ends = rounding.rounded_interval(estimate.lower, estimate.upper)
+    yield Item(code, rounding.rounded_percent(estimate.probability), "%", code.value)
     for end_code, end in zip(codes.interval_of(code), ends, strict=True):
         yield Item(end_code, end, "%", code.value)
     yield Item(codes.EVIDENCE, codes.EVIDENCE_LEVELS[estimate.evidence], part=code.value)

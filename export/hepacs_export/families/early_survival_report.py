@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from hepacs import wording
+from hepacs import rounding
 from hepacs.clinical.scores.formulas import FORMULAS
 from hepacs.clinical.variable import Kind
 from hepacs.clinical.vocabulary import VARIABLES
@@ -71,7 +71,12 @@ def measure(data: Dataset, predictions: Predictions, outlook: Outlook, report: R
         }
         compared = (f"{area:.3f}, {p_value(test.p_value)}" for area, test in rivals.values())
         rows.append(
-            (wording.horizon(months), "{} / {}".format(*labels.counts), f"{auc(labels, risk):.3f}", *compared)
+            (
+                rounding.horizon(months),
+                "{} / {}".format(*labels.counts),
+                f"{auc(labels, risk):.3f}",
+                *compared,
+            )
         )
     header = ("Death by", "Yes / no", "AUC", *STAGING.values())
     caption = (
@@ -79,7 +84,7 @@ def measure(data: Dataset, predictions: Predictions, outlook: Outlook, report: R
         f"recorded count as normal, which weakens it. The network's C is {figures['c_index']:.3f}."
     )
     report.table(header, rows, caption)
-    figure, panels = plots.panels([f"Death by {wording.horizon(months)}" for months in judged])
+    figure, panels = plots.panels([f"Death by {rounding.horizon(months)}" for months in judged])
     for panel, (labels, risk) in zip(panels, judged.values(), strict=True):
         plots.draw_roc(panel, labels, {"Network": risk} | stages)
     report.figure(figure, "ROC curves, weighted for censoring.")
@@ -142,7 +147,7 @@ def _risk_groups(
         log_rank_test(follow_up, high),
     )
     report.table(
-        ("Group", "Patients", *(f"Alive at {wording.horizon(months)}" for months in outlook.horizons)),
+        ("Group", "Patients", *(f"Alive at {rounding.horizon(months)}" for months in outlook.horizons)),
         [
             (name, len(own.months), *map(KaplanMeier.fit(own).at, outlook.horizons))
             for name, own in groups.items()
@@ -180,7 +185,7 @@ def _sides(name: str, threshold: float) -> tuple[str, str]:
     variable, limit = VARIABLES[name], float(threshold)
     if variable.is_numeric:
         amount = (
-            f"{wording.number(limit // 1 if variable.kind is Kind.COUNT else limit)} {unit_of(name)}".strip()
+            f"{rounding.number(limit // 1 if variable.kind is Kind.COUNT else limit)} {unit_of(name)}".strip()
         )
         return f"{variable.label} up to {amount}", f"{variable.label} over {amount}"
     choices, split = variable.choices or ("no", "yes"), int(limit) + 1

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from hepacs import wording
+from hepacs import rounding, wording
 from hepacs.bundle import Bundle, Manifest, ModelInput, TrainingData
 from hepacs.evidence import Evidence
 from hepacs.result import DISCLAIMER
@@ -151,7 +151,7 @@ def write_card(
         (
             label_of(each.name),
             each.unit,
-            "" if each.low is None else f"{wording.number(each.low)} to {wording.number(each.high or 0)}",
+            "" if each.low is None else f"{rounding.number(each.low)} to {rounding.number(each.high or 0)}",
         )
         for each in manifest.inputs
     ]

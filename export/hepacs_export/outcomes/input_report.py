@@ -5,7 +5,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from scipy import stats
 
-from hepacs import wording
+from hepacs import rounding
 from hepacs.clinical.variable import Kind
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs_export.evaluation import plots
@@ -148,7 +148,7 @@ def _summary(name: str, values: Floats) -> str | None:
     if not len(values):
         return None
     if variable.is_numeric:
-        return "{} ({} to {})".format(*map(wording.number, np.percentile(values, [50, 25, 75]).round(4)))
+        return "{} ({} to {})".format(*map(rounding.number, np.percentile(values, [50, 25, 75]).round(4)))
     choices = variable.choices or ("no", "yes")
     return ", ".join(
         f"{choices[int(value)]} {count}"

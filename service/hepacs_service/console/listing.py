@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from hepacs import wording
+from hepacs import narrative, wording
 from hepacs.result import Choice, Result, Status
 from hepacs.store import views
 from hepacs.store.clinical import patients
@@ -85,7 +85,7 @@ def _gist(stored: StoredResult) -> Gist:
         id=stored.id,
         version=stored.version,
         status=result.status,
-        headline=wording.headline(result),
+        headline=narrative.headline(result),
         choice=result.recommendation.choice if result.recommendation else None,
         mask_source=result.mask_source,
         lesions=wording.lesion_summary(result) if result.status is Status.DONE else "",

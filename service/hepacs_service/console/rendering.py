@@ -12,7 +12,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from hepacs import codes, wording
+from hepacs import codes, narrative, rounding, wording
 from hepacs.result import DISCLAIMER
 from hepacs.store.base import now
 from hepacs.store.tables import UPLOADED
@@ -87,6 +87,8 @@ _templates.filters |= {
     "survival": wording.survival,
 }
 _templates.globals |= {
+    "narrative": narrative,
+    "rounding": rounding,
     "wording": wording,
     "codes": codes,
     "DISCLAIMER": DISCLAIMER,

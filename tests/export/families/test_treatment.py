@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hepacs import wording
+from hepacs import narrative
 from hepacs.bundle import Bundle
 from hepacs.errors import InputError, NeedsReview
 from hepacs.evidence import Evidence
@@ -71,7 +71,7 @@ def test_the_planted_effects_are_learnt_and_measured(trained, registry):
 
 
 def test_the_report_has_the_guideline_and_milan_and_says_what_it_describes(registry):
-    text = wording.as_text(predict(record(**PATIENT | STAGED), registry))
+    text = narrative.as_text(predict(record(**PATIENT | STAGED), registry))
     assert "BCLC 2022 guideline for stage A: resection or ablation or transplant [published]" in text
     assert (
         "within the Milan criteria" in text

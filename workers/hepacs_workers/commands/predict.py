@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from hepacs import wording
+from hepacs import narrative, wording
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import record_of_row
 from hepacs.clinical.table import read_clinical_table
@@ -56,7 +56,7 @@ def predict_table(
         print(json.dumps([result.model_dump(mode="json") for result in results], indent=1))
         return
     for row, result in zip(rows, results, strict=True):
-        print(f"=== {result.patient_id or 'No patient ID'} ({row.place})\n{wording.as_text(result)}\n")
+        print(f"=== {result.patient_id or 'No patient ID'} ({row.place})\n{narrative.as_text(result)}\n")
 
 
 def _print_probabilities(registry: Registry, model: str, path: Path, as_json: bool) -> None:

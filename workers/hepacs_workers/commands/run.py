@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from pydicom import Dataset
 
-from hepacs import wording
+from hepacs import narrative
 from hepacs.clinical.header import identity_of, with_header
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import record_for_scan
@@ -67,7 +67,7 @@ def run(
         raise InputError(result.reason)
     for problem in analysis.unreadable:
         print_note(f"Passed over: {problem}.")
-    print(printable(wording.as_text(result)))
+    print(printable(narrative.as_text(result)))
     if result.source is None:
         for each in result.series:
             print(printable(f"  {each.series_instance_uid} {each.part} {each.description}: {each.reason}"))

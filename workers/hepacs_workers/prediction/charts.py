@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from hepacs import wording
+from hepacs import rounding
 from hepacs_workers.prediction.scaling import Floats
 
 INK, FAINT, ACCENT, WARM = "#46555f", "#d5dbe1", "#0b7285", "#c2410c"
@@ -62,9 +62,9 @@ def survival_chart(title: str, curves: Mapping[str, Mapping[int, Floats]]) -> Ch
     canvas.text(244, 244, "Months")
     lines = []
     for rank, ((name, curve), colour) in enumerate(zip(curves.items(), cycle(_COLOURS), strict=False)):
-        points = [place(month, wording.rounded_percent(figures[0])) for month, figures in curve.items()]
+        points = [place(month, rounding.rounded_percent(figures[0])) for month, figures in curve.items()]
         if rank == 0:
-            ends = {month: wording.rounded_interval(*figures[1:]) for month, figures in curve.items()}
+            ends = {month: rounding.rounded_interval(*figures[1:]) for month, figures in curve.items()}
             lower, upper = ([place(month, both[side]) for month, both in ends.items()] for side in (0, 1))
             canvas.add(
                 "polygon", points=_points([place(0, 100), *upper, *lower[::-1]]), fill=colour, opacity="0.12"
@@ -75,7 +75,7 @@ def survival_chart(title: str, curves: Mapping[str, Mapping[int, Floats]]) -> Ch
         canvas.line([(460, 16 + 18 * rank), (478, 16 + 18 * rank)], colour, 2.6)
         canvas.text(484, 20 + 18 * rank, name, "start")
         figures = [
-            f"{wording.horizon(month)} {wording.percent(value)} ({wording.interval(*interval)})"
+            f"{rounding.horizon(month)} {rounding.percent(value)} ({rounding.interval(*interval)})"
             for month, (value, *interval) in curve.items()
         ]
         lines.append(f"{name}: {'; '.join(figures)}")

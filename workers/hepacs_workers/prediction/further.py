@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hepacs import wording
+from hepacs import rounding
 from hepacs.registry import Registry
 from hepacs.result import Finding, Prediction, Withheld
 from hepacs_workers.prediction.calibration import probability_finding
@@ -78,7 +78,7 @@ def survival_curve(model: TableModel, heads: list[str], columns: Columns) -> Flo
 
 def span_of_time(months: int) -> str:
     """As in "3-year survival"."""
-    return wording.horizon(months).removesuffix("s").replace(" ", "-")
+    return rounding.horizon(months).removesuffix("s").replace(" ", "-")
 
 
 def _may_be_hcc(case: Case) -> bool:

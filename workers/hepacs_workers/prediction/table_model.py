@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
-from hepacs import wording
+from hepacs import rounding
 from hepacs.bundle import Bundle
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
@@ -193,6 +193,6 @@ class TableModel:
 
     def _out_of_range(self, column: int) -> str:
         name = self.inputs[column]
-        ends = " to ".join(wording.number(end) for end in self.scaling.quantiles[column, [0, -1]])
+        ends = " to ".join(rounding.number(end) for end in self.scaling.quantiles[column, [0, -1]])
         seen = f"{ends} {unit_of(name)}".strip()
         return f"{label_of(name)} lies far outside the range seen in training ({seen})"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pydicom.uid import generate_uid
 
-from hepacs import codes, wording
+from hepacs import codes, narrative, rounding, wording
 from hepacs.codes import Code
 from hepacs.evidence import Evidence
 from hepacs.result import Finding, Result
@@ -24,7 +24,7 @@ def decision_report(result: Result, stack: Stack, segments: Sequence[Segment], e
         content.code(concepts.FINDING_SITE, concepts.LIVER, MODIFIER),
         marked_size(subject, result, stack),
         *_figures(result),
-        *(content.text(concepts.COMMENT, line) for line in wording.in_brief(result)),
+        *(content.text(concepts.COMMENT, line) for line in narrative.in_brief(result)),
     ]
     # Tracked apart from the segment, as OHIF takes a tracking UID to name one drawing in the whole study.
     tracked = replace(subject, label=f"Decision, {subject.label}", tracking_uid=generate_uid(None))
@@ -48,9 +48,9 @@ def _figures(result: Result) -> Iterator[Item]:
 def _probability(
     name: Code, value: float, interval: tuple[float, float] | None, evidence: Evidence
 ) -> Iterator[Item]:
-    figures = [(name, value, wording.rounded_percent(value))]
+    figures = [(name, value, rounding.rounded_percent(value))]
     if interval:
-        figures += zip(codes.interval_of(name), interval, wording.rounded_interval(*interval), strict=True)
+        figures += zip(codes.interval_of(name), interval, rounding.rounded_interval(*interval), strict=True)
     for figure, exact, shown in figures:
         yield content.number(figure, 100 * exact, concepts.PER_CENT, [_evidence(evidence)], shown)
 
@@ -82,7 +82,7 @@ def _coded_statements(result: Result) -> Iterator[Item]:
 def _sentences(result: Result) -> Iterator[Item]:
     advice = result.recommendation
     lines: dict[Code, Iterable[str]] = {
-        codes.SUMMARY: [wording.opening(result)],
+        codes.SUMMARY: [narrative.opening(result)],
         codes.GROUNDS: map(wording.criterion, advice.criteria if advice else []),
         codes.CONTRIBUTION: map(wording.contribution, advice.contributions if advice else []),
         codes.WOULD_SETTLE: advice.would_settle if advice else [],

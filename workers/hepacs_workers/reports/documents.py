@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydicom.dataset import Dataset
 
-from hepacs import codes, wording
+from hepacs import codes, narrative
 from hepacs.result import DISCLAIMER, Result
 from hepacs_workers.reports import kinds
 from hepacs_workers.reports.encoding import coded, save
@@ -38,7 +38,7 @@ def write_secondary_capture(
         "BodyPartExamined": "LIVER",
         "PatientOrientation": "",
         "BurnedInAnnotation": "YES",
-        "ImageComments": f"{plain(wording.opening(result))[:2000]} {DISCLAIMER}",
+        "ImageComments": f"{plain(narrative.opening(result))[:2000]} {DISCLAIMER}",
         "Rows": rows,
         "Columns": columns,
         "SamplesPerPixel": samples,

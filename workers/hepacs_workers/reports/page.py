@@ -10,7 +10,7 @@ from pydicom import config
 from pydicom.dataset import Dataset
 from pydicom.valuerep import PersonName
 
-from hepacs import codes, wording
+from hepacs import codes, narrative, rounding, wording
 from hepacs.result import DISCLAIMER, Choice, Lesion, Result, SeriesVerdict, Status, SurvivalEstimate
 from hepacs_workers.dicom.elements import prose, string
 from hepacs_workers.dicom.stacks import Stack
@@ -51,7 +51,7 @@ def report(result: Result, stack: Stack, pictures: Sequence[Picture]) -> dict[st
         "advice_notes": wording.recommendation_notes(advice) if advice else [],
         "survival": [_survival(estimate) for estimate in result.survival],
         "survival_notes": wording.survival_notes(result),
-        "lists": wording.supporting_sections(result),
+        "lists": narrative.supporting_sections(result),
     }
 
 
@@ -61,7 +61,7 @@ def notice(result: Result, source: Dataset) -> dict[str, Any]:
     lines = [_series(verdict) for verdict in verdicts[:LISTED_SERIES]]
     if len(verdicts) > LISTED_SERIES:
         lines.append(f"And {len(verdicts) - LISTED_SERIES} more.")
-    return _heading(result, source) | {"lists": [wording.Section("Series", lines)] if lines else []}
+    return _heading(result, source) | {"lists": [narrative.Section("Series", lines)] if lines else []}
 
 
 def _heading(result: Result, source: Dataset) -> dict[str, Any]:
@@ -78,9 +78,9 @@ def _heading(result: Result, source: Dataset) -> dict[str, Any]:
         "details": [[label, _one_line(str(value))] for label, value in (patient | study).items() if value],
         "images": _one_line(wording.source(result.source)) if result.source else "",
         "generated": wording.GENERATED if result.source and result.source.generated else "",
-        "headline": wording.headline(result),
+        "headline": narrative.headline(result),
         "settled": advice is not None and advice.choice in (Choice.AR, Choice.NAR),
-        "explanation": wording.explanation(result),
+        "explanation": narrative.explanation(result),
         "evidence": f"Evidence: {wording.evidence(advice.evidence)}" if advice else "",
         "disclaimer": DISCLAIMER,
         "software": f"hepacs {result.software_version or software_version()}",
@@ -131,18 +131,18 @@ def _lesion(lesion: Lesion, result: Result) -> dict[str, Any]:
         "name": wording.lesion_name(lesion, result.hcc_recorded),
         "colour": colour_of(lesion),
         "note": wording.lesion_note(lesion),
-        "axis": wording.length(lesion.long_axis_mm),
-        "volume": wording.volume(lesion.volume_ml),
+        "axis": rounding.length(lesion.long_axis_mm),
+        "volume": rounding.volume(lesion.volume_ml),
     }
 
 
 def _survival(estimate: SurvivalEstimate) -> dict[str, Any]:
     return {
         "label": wording.survival_label(estimate),
-        "figure": wording.percent(estimate.probability),
-        "interval": wording.interval(estimate.lower, estimate.upper),
-        "point": wording.rounded_percent(estimate.probability),
-        "ends": wording.rounded_interval(estimate.lower, estimate.upper),
+        "figure": rounding.percent(estimate.probability),
+        "interval": rounding.interval(estimate.lower, estimate.upper),
+        "point": rounding.rounded_percent(estimate.probability),
+        "ends": rounding.rounded_interval(estimate.lower, estimate.upper),
         "evidence": estimate.evidence.value,
     }
 

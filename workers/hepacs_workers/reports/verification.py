@@ -12,8 +12,8 @@ from pydicom.uid import generate_uid
 
 from hepacs import identity
 from hepacs.errors import InputError
+from hepacs.narrative import UNVERIFIED_IN_BRIEF
 from hepacs.result import DISCLAIMER
-from hepacs.wording import UNVERIFIED_IN_BRIEF
 from hepacs_workers.reports.encoding import item
 from hepacs_workers.reports.header import UNVERIFIED, new_series, study_references
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from hepacs import wording
+from hepacs import narrative
 from hepacs.clinical.vocabulary import GROUPS, RESECTION_BASELINE, VARIABLES
 from hepacs.errors import NeedsReview
 from hepacs.result import ClinicalInput, Result
@@ -64,7 +64,7 @@ class Case(BaseModel):
 
 def _version(stored: StoredResult) -> Version:
     own = {name: getattr(stored, name) for name in Version.model_fields if name != "headline"}
-    return Version(**own, headline=wording.headline(Result.model_validate(stored.document)))
+    return Version(**own, headline=narrative.headline(Result.model_validate(stored.document)))
 
 
 def _result_or_404(job: Job, result_id: int) -> StoredResult:
@@ -136,7 +136,7 @@ def get_case(visit: Viewer, job_id: int, result_id: int | None = None) -> Case:
             job=listed(session, [job])[0],
             shown=_version(stored) if stored else None,
             result=result,
-            text=wording.as_text(result) if result else "",
+            text=narrative.as_text(result) if result else "",
             files=_files(stored, settings) if stored else [],
             versions=[_version(each) for each in reversed(job.results)],
             other_scans=_other_scans(session, job, settings.clinical.local_issuer),

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from hepacs import wording
+from hepacs import narrative
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
@@ -92,7 +92,7 @@ def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
         after = visit.console.chores.call("review.preview", changes.result_id, record, edit, file)
     unused = {VARIABLES[name].label: why for name, why in record.unused.items() if name in changes.values}
     html = fragment("preview.html", before=before, after=after, unused=unused)
-    return Preview(result=after, text=wording.as_text(after), html=html)
+    return Preview(result=after, text=narrative.as_text(after), html=html)
 
 
 @router.post("/changes", status_code=202)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from hepacs import wording
+from hepacs import rounding
 from hepacs.result import Finding, Value
 from hepacs_workers.prediction.case import Case
 from hepacs_workers.prediction.charts import FAINT, WARM, Canvas, Chart
@@ -123,7 +123,7 @@ def _factors(chosen: Chosen) -> Floats:
 def _findings(case: Case, chosen: Chosen) -> list[Finding]:
     nomogram = Nomogram.model_validate(chosen.model.settings.details)
     points = nomogram.points(_factors(chosen))
-    total = f"{wording.number(round(points.sum()))} ({'; '.join(_listed(nomogram, points))})"
+    total = f"{rounding.number(round(points.sum()))} ({'; '.join(_listed(nomogram, points))})"
     return [
         FAMILY.finding(chosen, "early_recurrence", _RISK, chosen.model.run(HEAD, chosen.row)[0]),
         FAMILY.finding(chosen, "points", "Points on its nomogram", total),

@@ -1,6 +1,6 @@
 """Published scores and stages, and what the mask adds to them."""
 
-from hepacs import wording
+from hepacs import rounding, wording
 from hepacs.clinical import scores
 from hepacs.clinical.span import Span
 from hepacs.evidence import Evidence, weakest
@@ -53,7 +53,7 @@ def _size_conflict(case: Case, scan: ScanEvidence) -> list[Finding]:
             family=_FAMILY,
             name="size_conflict",
             label="Check the tumour's size",
-            value=f"{recorded} is on record and was used; the outline measures {wording.length(longest_mm)}",
+            value=f"{recorded} is on record and was used; the outline measures {rounding.length(longest_mm)}",
             evidence=weakest(Evidence.PUBLISHED, scan.mask_evidence),
         )
     ]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hepacs import wording
+from hepacs import rounding, wording
 from hepacs.evidence import Evidence
 from hepacs.result import Finding, Value
 from hepacs_workers.prediction.case import Case
@@ -97,7 +97,7 @@ def _may_be_transplanted(case: Case) -> bool:
 
 def _findings(case: Case, chosen: Chosen) -> list[Finding]:
     usual, curves = _options(case, chosen)
-    given = "; ".join(f"{name_of(treatment)} {wording.percent(share)}" for treatment, share in usual.items())
+    given = "; ".join(f"{name_of(treatment)} {rounding.percent(share)}" for treatment, share in usual.items())
     found = [
         FAMILY.finding(chosen, "given", "Treatment given to like patients, not necessarily the best", given)
     ]
