@@ -142,11 +142,8 @@ def _comparisons(
     alike = [
         other for other in scans if (other.modality, other.generated) == (scanner.modality, scanner.generated)
     ]
-    yield (
-        "other scanners",
-        own[-RECENT:],
-        [scan for other in alike if other != scanner for scan in scans[other]],
-    )
+    others = [scan for other in alike if other != scanner for scan in scans[other]]
+    yield "other scanners", own[-RECENT:], others
 
 
 def _values(scans: Sequence[_Scan], name: str) -> list[float]:
@@ -156,6 +153,7 @@ def _values(scans: Sequence[_Scan], name: str) -> list[float]:
 def _shift(
     name: str, label: str, reference: Reference, new: list[float], old: list[float], tests: int
 ) -> Shift:
+    # Mann-Whitney by its normal approximation. SciPy's would bring all of SciPy into the listener's process.
     _, position, ties = np.unique(new + old, return_inverse=True, return_counts=True)
     ranks = (np.cumsum(ties) - (ties - 1) / 2)[position]
     share = float(ranks[: len(new)].mean() - (len(new) + 1) / 2) / len(old)
@@ -180,15 +178,11 @@ def _verdict(scanner: _Scanner, patients: int, shifts: list[Shift]) -> ScannerDr
     state: Literal["drifted", "steady", "too_few"]
     if drifted := [shift for shift in shifts if shift.drifted]:
         count = len({shift.name for shift in drifted})
-        state, summary = (
-            "drifted",
-            f"{count} of its inputs {'differs' if count == 1 else 'differ'} from {_against(drifted)}.",
-        )
+        state = "drifted"
+        summary = f"{count} of its inputs {'differs' if count == 1 else 'differ'} from {_against(drifted)}."
     elif shifts:
-        state, summary = (
-            "steady",
-            f"No shift was found against {_against(shifts)}. A small one could be missed.",
-        )
+        state = "steady"
+        summary = f"No shift was found against {_against(shifts)}. A small one could be missed."
     else:
         state = "too_few"
         summary = (

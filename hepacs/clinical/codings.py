@@ -8,6 +8,7 @@ from hepacs.clinical.variable import Variable
 from hepacs.clinical.vocabulary import LABORATORY, VARIABLES, variables_called
 
 _LOINC = re.compile(r"\d{3,6}-\d")
+_BY_LOINC = {code: variable for variable in VARIABLES.values() for code in variable.loinc}
 _VERDICTS = dict.fromkeys(("POS", "DET", "RR"), "yes") | dict.fromkeys(("NEG", "ND", "NR"), "no")
 _NOT_BLOOD = re.compile(
     r"urin|fluid|ascit|peritoneal|pleural|drain|dialysate|stool|f(a)?ec(es|al)|amnio|\b(ur|csf|fld|bile)\b",
@@ -41,7 +42,7 @@ def variables_coded(
             return (VARIABLES[coding.value],) if coding.value in VARIABLES else ()
     # A LOINC code that is not in the vocabulary names another test, whatever the text beside it says.
     if loinc := [coding.value for coding in codings if is_loinc(coding.value)]:
-        return next(filter(None, map(variables_called, loinc)), ())
+        return next(((_BY_LOINC[code],) for code in loinc if code in _BY_LOINC), ())
     names = [text[:200] for coding in codings for text in (coding.value, coding.meaning)]
     if is_other_than_blood(" ".join([specimen, *names])):
         return ()

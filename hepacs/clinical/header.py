@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import HEADER, traits_of
 from hepacs.clinical.values import read_value
@@ -53,7 +52,7 @@ def with_header(record: ClinicalRecord, dataset: "Dataset") -> ClinicalRecord:
     for name, text, unit in texts:
         with suppress(InputError):
             if reading := read_value([VARIABLES[name]], text, unit, decimal_mark="."):
-                found.append(Observation(name, reading.value, HEADER))
+                found.append(reading.observed(HEADER))
     return record.filled_with(each.as_input() for each in found)
 
 

@@ -1,13 +1,14 @@
-"""What the heading of a column stands for."""
+"""What the heading of a column, or the name of a test in a row, stands for."""
 
 import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 
+from hepacs.clinical.codings import is_loinc, is_other_than_blood
 from hepacs.clinical.values import read_value
 from hepacs.clinical.variable import Variable, spelling_key, unit_key
-from hepacs.clinical.vocabulary import VARIABLES, variables_called
+from hepacs.clinical.vocabulary import LABORATORY, VARIABLES, variables_called
 from hepacs.errors import InputError
 from hepacs.tables.dates import DateOrder
 from hepacs.tables.numbers import tidy
@@ -52,6 +53,7 @@ _UNITS = {key for variable in VARIABLES.values() for key in variable.factors}
 _BRACKETS = re.compile(r"[(\[]([^()\[\]]*(?:\[[^\]]*\][^()\[\]]*)?)[)\]]")
 _BEFORE_SURGERY = re.compile(r"^(pre[-_ .]?(operative|op)|baseline)[-_ .]+", re.IGNORECASE)
 _LEGEND = re.compile(r"(\d) *[=:,] *([a-z][a-z -]*)", re.IGNORECASE)
+_PER_LITRE = re.compile(r"\w*/\w*[lL]")
 _LONGEST = 200
 
 
@@ -89,10 +91,8 @@ def read_heading(text: str) -> Heading | None:
     units = [note for note in notes if is_unit(note)]
     remarks = [note for note in notes if note not in units and not _LEGEND.search(note)]
     # A remark may be part of the name, as in "Bilirubin (direct)" or "Date (operation)".
-    if remarks and (
-        variables := variables_called(" ".join([name, *remarks]))
-        or variables_called(" ".join([*remarks, name]))
-    ):
+    remarked = " ".join(remarks)
+    if remarks and (variables := variables_called(name + remarked) or variables_called(remarked + name)):
         return Heading(variables=variables, unit="".join(units), legend=codes, date_order=order)
     if role := _ROLES.get(spelling_key(name)):
         return None if remarks and role[0] is Role.DATE else Heading(*role, date_order=order)
@@ -113,6 +113,21 @@ def read_heading(text: str) -> Heading | None:
     return Heading(variables=variables, unit="".join(units + remarks), legend=codes)
 
 
+@lru_cache(maxsize=8192)
+def read_test(code: str, name: str, specimen: str) -> Heading | None:
+    """What a row of a laboratory's export stands for, as if it were a column's heading."""
+    heading = read_heading(code)
+    # The name cannot stand in for a LOINC code that hepacs does not know: "albumin" may be of urine.
+    if not (heading and heading.variables) and not is_loinc(code):
+        heading = read_heading(name)
+    # In "Sodium (urine)" the remark is no unit, and makes it another test.
+    if not (heading and heading.variables) or (heading.unit and not is_unit(heading.unit)):
+        return None
+    # A laboratory's own code, such as ALB, may serve for every fluid, which then only the name tells.
+    described = specimen if is_loinc(code) or heading.variables[0] not in LABORATORY else f"{specimen} {name}"
+    return None if is_other_than_blood(described) else heading
+
+
 def _date_order(note: str) -> DateOrder | None:
     key = spelling_key(note)
     return "day-first" if key.startswith("ddmm") else "month-first" if key.startswith("mmdd") else None
@@ -126,9 +141,7 @@ def _named(name: str) -> tuple[tuple[Variable, ...], str]:
         variables, rest = variables_called(name[: gap.start()]), name[gap.end() :]
         if variables and variables[0].is_numeric:
             unit = rest.removeprefix("in ").strip()
-            if any(unit_key(unit) in variable.factors for variable in variables) or re.match(
-                r"\w*/\w*[lL]$", unit
-            ):
+            if any(unit_key(unit) in each.factors for each in variables) or _PER_LITRE.fullmatch(unit):
                 return variables, unit
         if not set(variables).isdisjoint(variables_called(rest)):
             return variables, ""

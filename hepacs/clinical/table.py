@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hepacs.clinical.codings import is_loinc, is_other_than_blood
-from hepacs.clinical.headings import Heading, Role, is_unit, meaning_of, read_heading
+from hepacs.clinical.headings import Heading, Role, is_unit, meaning_of, read_heading, read_test
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow, Observation, Standing
 from hepacs.clinical.values import Reading, UnitError, in_unit, observations_of, read_value
@@ -18,6 +17,7 @@ from hepacs.tables import Row, Table, dates, numbers, read_tables
 
 SOURCE = "table"
 _SHOWN = 10
+_OF_ANY_TABLE = (Role.PATIENT_ID, Role.ISSUER, Role.BIRTH_DATE, Role.DATE)
 _STANDINGS = {
     word: standing
     for standing, words in {
@@ -77,6 +77,17 @@ def _has_patients(table: Table) -> bool:
     return has_values and any(heading.role is Role.PATIENT_ID for heading in headings)
 
 
+def _roles_among(headings: dict[int, Heading]) -> dict[Role, int]:
+    """The column of each role. Those that describe a test count only in a table with a row for each test."""
+    roles: dict[Role, int] = {}
+    for index, heading in sorted(headings.items(), key=lambda item: item[1].rank):
+        if heading.role:
+            roles.setdefault(heading.role, index)
+    if Role.VALUE in roles and (Role.TEST in roles or Role.CODE in roles):
+        return roles
+    return {role: index for role, index in roles.items() if role in _OF_ANY_TABLE}
+
+
 class _CellError(InputError):
     """A fault that already names its place."""
 
@@ -88,14 +99,8 @@ class _TableReader:
             index: found for index, text in enumerate(table.headings) if (found := read_heading(text))
         }
         self.columns = {index: heading for index, heading in self.headings.items() if heading.variables}
-        self.roles: dict[Role, int] = {}
-        for index, heading in sorted(self.headings.items(), key=lambda item: item[1].rank):
-            if heading.role:
-                self.roles.setdefault(heading.role, index)
-        self.is_long = Role.VALUE in self.roles and (Role.TEST in self.roles or Role.CODE in self.roles)
-        if not self.is_long:
-            for role in (Role.CODE, Role.TEST, Role.VALUE, Role.UNIT, Role.STATUS, Role.SPECIMEN):
-                self.roles.pop(role, None)
+        self.roles = _roles_among(self.headings)
+        self.is_long = Role.VALUE in self.roles
         if not (self.columns or self.is_long or Role.BIRTH_DATE in self.roles):
             raise InputError(
                 f"{table.name} has no column that hepacs knows. The table needs headings such as patient_id, "
@@ -106,20 +111,14 @@ class _TableReader:
             text for index, text in enumerate(table.headings) if text and index not in used
         )
         self.units = {index: heading.unit for index, heading in self.columns.items()}
-        dated = [self.roles[role] for role in (Role.DATE, Role.BIRTH_DATE) if role in self.roles]
-        dated += [index for index, heading in self.columns.items() if heading.variables[0].kind is Kind.DATE]
-        shared_order = date_order or dates.date_order(table.distinct(*dated))
-        self.orders = {
-            index: self.headings[index].date_order or dates.date_order(table.distinct(index)) or shared_order
-            for index in dated
-        }
+        self.orders = self._date_orders(date_order)
         valued = [*self.columns, *([self.roles[Role.VALUE]] if self.is_long else [])]
         self.marks = {index: table.decimal_mark(index) for index in valued}
         # Beside a plus, a dash means negative. Elsewhere it is a gap.
         self.legends = {
-            index: {"-": "no", **heading.legend}
-            for index, heading in self.columns.items()
-            if heading.variables[0].kind is Kind.FLAG and "+" in table.distinct(index)
+            index: {"-": "no", **self.columns[index].legend}
+            for index in self._columns_of(Kind.FLAG)
+            if "+" in table.distinct(index)
         }
         # Dates, and the values of most tests, repeat many times in a large export.
         self.moments: dict[tuple[int, str], dt.datetime | None] = {}
@@ -139,13 +138,23 @@ class _TableReader:
             except _CellError as error:
                 self.contents.faults.append(str(error))
 
+    def _columns_of(self, kind: Kind) -> list[int]:
+        return [index for index, heading in self.columns.items() if heading.variables[0].kind is kind]
+
+    def _date_orders(self, given: dates.DateOrder | None) -> dict[int, dates.DateOrder | None]:
+        """For each column of dates: by its heading, by its cells, as given, or by those of the others."""
+        dated = [self.roles[role] for role in (Role.DATE, Role.BIRTH_DATE) if role in self.roles]
+        dated += self._columns_of(Kind.DATE)
+        shared = given or dates.date_order(self.table.distinct(*dated))
+        return {
+            index: self.headings[index].date_order or dates.date_order(self.table.distinct(index)) or shared
+            for index in dated
+        }
+
     def _take_units(self, row: Row) -> bool:
         """Read a row of units under the headings, if this is one."""
-        cells = {
-            index: text
-            for index, heading in self.columns.items()
-            if heading.variables[0].kind is Kind.NUMBER and not numbers.is_missing(text := row.cells[index])
-        }
+        numeric = self._columns_of(Kind.NUMBER)
+        cells = {index: row.cells[index] for index in numeric if not numbers.is_missing(row.cells[index])}
         if any(numbers.readings(text) for text in cells.values()) or not any(map(is_unit, cells.values())):
             return False
         self.units |= {index: text.strip("()[]") for index, text in cells.items() if not self.units[index]}
@@ -192,22 +201,13 @@ class _TableReader:
     def _observations(self, row: Row, taken: dt.datetime | None) -> Iterator[tuple[int, Observation]]:
         for column, heading in self.columns.items():
             if row.cells[column] and (reading := self._reading(row, column, heading, self.units[column])):
-                yield (
-                    column,
-                    Observation(reading.variable.name, reading.value, SOURCE, reading.comparator, taken),
-                )
+                yield column, reading.observed(SOURCE, taken)
         if self.is_long:
             yield from ((self.roles[Role.VALUE], each) for each in self._test(row, taken))
 
     def _test(self, row: Row, taken: dt.datetime | None) -> list[Observation]:
         code, name = self._text(row, Role.CODE), self._text(row, Role.TEST)
-        heading = read_heading(code)
-        # The name cannot stand in for a LOINC code that hepacs does not know: "albumin" may be of urine.
-        if not (heading and heading.variables) and not is_loinc(code):
-            heading = read_heading(name)
-        # In "Sodium (urine)" the remark is no unit, and makes it another test.
-        is_known = heading and heading.variables and (not heading.unit or is_unit(heading.unit))
-        if not (heading and is_known) or is_other_than_blood(self._text(row, Role.SPECIMEN)):
+        if (heading := read_test(code, name, self._text(row, Role.SPECIMEN))) is None:
             self.contents.ignored[name or code] += 1
             return []
         standing = _STANDINGS.get(spelling_key(self._text(row, Role.STATUS)))
@@ -215,14 +215,10 @@ class _TableReader:
             raise self._fault(row, self.roles[Role.STATUS], f"this is not one of: {', '.join(Standing)}")
         unit = self._text(row, Role.UNIT)
         unit = heading.unit if numbers.is_missing(unit) else unit
-        reading = (
-            None
-            if standing is Standing.CANCELLED
-            else self._reading(row, self.roles[Role.VALUE], heading, unit)
-        )
-        return observations_of(
-            reading, heading.variables, unit, Observation("", None, SOURCE, "", taken, standing)
-        )
+        is_cancelled = standing is Standing.CANCELLED
+        reading = None if is_cancelled else self._reading(row, self.roles[Role.VALUE], heading, unit)
+        report = Observation("", None, SOURCE, taken=taken, standing=standing)
+        return observations_of(reading, heading.variables, unit, report)
 
     def _moment(self, row: Row, column: int | None) -> dt.datetime | None:
         if column is None:

@@ -1,9 +1,11 @@
 """Reading one value, for every way in. A message quotes nothing but numbers and units."""
 
+import datetime as dt
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import NamedTuple, cast
 
 from hepacs.clinical.observation import Observation, Standing
@@ -34,6 +36,9 @@ class Reading(NamedTuple):
     variable: Variable
     value: float | bool | str
     comparator: Comparator = ""
+
+    def observed(self, source: str, taken: dt.datetime | None = None) -> Observation:
+        return Observation(self.variable.name, self.value, source, self.comparator, taken)
 
 
 class UnitError(InputError):
@@ -69,7 +74,6 @@ def read_value(
     unit: str = "",
     *,
     decimal_mark: str | None = None,
-    date_order: dates.DateOrder | None = None,
     legend: Mapping[str, str] | None = None,
 ) -> Reading | None:
     """The value of whichever of `variables` its unit fits, or None where the text says that there is none.
@@ -86,7 +90,7 @@ def read_value(
     if numbers.is_missing(text) or (text[0].isalpha() and spelling_key(text) in _NO_RESULT):
         return None
     if variable.kind is Kind.DATE:
-        return Reading(variable, dates.read_moment(text, date_order).date().isoformat())
+        return Reading(variable, dates.read_moment(text).date().isoformat())
     if variable.kind is Kind.SEGMENTS:
         return Reading(variable, _segments(text))
     if variable.kind is Kind.FLAG:
@@ -120,11 +124,9 @@ def _word(text: str) -> str:
     """Like `spelling_key`, but a sign or a decimal keeps its meaning: 1.0 is 1, and neither is 10 or -1."""
     if re.fullmatch(r"[-+<>=≤≥\d., ]+", text):
         return re.sub(r"[.,]0+$", "", text)
-    return (
-        text[0] + spelling_key(text)
-        if text[:1] in tuple("<>≤≥")
-        else spelling_key(text) + "?" * ("?" in text)
-    )
+    if text.startswith(tuple("<>≤≥")):
+        return text[0] + spelling_key(text)
+    return spelling_key(text) + "?" * ("?" in text)
 
 
 @cache
@@ -163,15 +165,13 @@ def _segments(text: str) -> str:
 def _quantity(
     variables: Sequence[Variable], text: str, comparator: Comparator, unit: str, decimal_mark: str | None
 ) -> Reading:
-    match = _QUANTITY.fullmatch(text)
-    readings = numbers.readings(match[1], decimal_mark) if match else ()
-    if not match or not readings:
-        raise InputError("this is not a number")
-    figures, own_unit = match.groups()
+    figures, own_unit = match.groups() if (match := _QUANTITY.fullmatch(text)) else ("", "")
+    readings = numbers.readings(figures, decimal_mark)
     if variables[0].name == "tumour_size" and (axes := _FURTHER_AXES.match(own_unit)):
-        others = [value for axis in re.findall(_FIGURES, axes[1]) for value in numbers.readings(axis, ".")]
-        readings, own_unit = tuple(max(reading, *others) for reading in readings), axes[2]
-    if own_unit and not unit_key(own_unit):
+        others = [numbers.readings(axis, ".") for axis in re.findall(_FIGURES, axes[1])]
+        readings = tuple(max(each, *chain(*others)) for each in readings) if all(others) else ()
+        own_unit = axes[2]
+    if not readings or (own_unit and not unit_key(own_unit)):
         raise InputError("this is not a number")
     try:
         variable, factor = in_unit(variables, own_unit or unit)

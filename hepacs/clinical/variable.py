@@ -30,6 +30,11 @@ class Timing(StrEnum):
     FINDING = "finding"  # Read from the scan, so it may be dated well after it.
     FOLLOW_UP = "follow-up"  # What happened next. Never an input of a prediction.
 
+    @property
+    def ages(self) -> bool:
+        """Whether a value holds only for some time, and so needs a date."""
+        return self in (Timing.CURRENT, Timing.FINDING)
+
 
 @dataclass(frozen=True, eq=False)
 class Variable:
@@ -87,10 +92,10 @@ _UNIT_REWRITES = [
     for pattern, replacement in (
         (r"^x?10e?(?=\d)", "10"),
         (r"^(mc|micro)", "u"),
+        (r"^(k?)iu", r"\1u"),
         (r"^(k|thou|thous)(?=ul$|mm3$)", "103"),
         (r"^cells", ""),
         (r"(mm3|cumm|cmm)$", "ul"),
-        (r"^(k?)iu", r"\1u"),
         (r"^(years?|yrs?|y)$", "a"),
         (r"^(seconds?|secs?)$", "s"),
         (r"^(months?|mos)$", "mo"),

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hepacs.errors import InputError
 from hepacs.options import ConfigOption, JsonOption, operator, site_settings
 from hepacs.store import accounts, audit
-from hepacs.store.accounts import Kind, User, UserRole
+from hepacs.store.accounts import Kind, UserRole
 from hepacs.store.database import Database
 from hepacs.terminal import print_json, print_note, print_table
 
@@ -73,7 +72,7 @@ def list_users(as_json: JsonOption = False, config: ConfigOption = None) -> None
     Example: hepacs users list
     """
     with Database(site_settings(config)).read() as session:
-        users = [accounts.describe_user(user) for user in session.scalars(select(User).order_by(User.name))]
+        users = [accounts.describe_user(user) for user in accounts.users(session)]
     if as_json:
         print_json(users)
         return

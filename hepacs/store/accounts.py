@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 SHORTEST_PASSWORD, LONGEST_PASSWORD = 12, 256
 LINK_MINUTES = 60
 _NAME = re.compile(r"[\w.@+-]{1,100}")
-_LONGEST_FULL_NAME = 64  # of a person's name in DICOM, where a signature goes
+LONGEST_FULL_NAME = 64  # of a person's name in DICOM, where a signature goes
 _one_hash_at_a_time = threading.Lock()
 
 
@@ -87,6 +87,10 @@ def find(session: Session, name: str) -> User | None:
     return session.scalar(select(User).filter_by(name=name)) if _NAME.fullmatch(name) else None
 
 
+def users(session: Session) -> list[User]:
+    return list(session.scalars(select(User).order_by(User.name)))
+
+
 def get(session: Session, name: str) -> User:
     if user := find(session, name):
         return user
@@ -99,15 +103,19 @@ def add(session: Session, name: str, role: UserRole, full_name: str = "") -> Use
         raise FieldErrors({"name": "use up to 100 letters, digits and . _ @ + -, with no spaces"})
     if find(session, name):
         raise FieldErrors({"name": "there is a user of this name already"})
-    session.add(user := User(name=name, role=role, full_name=checked_full_name(full_name or name[:64])))
+    session.add(
+        user := User(
+            name=name, role=role, full_name=_checked_full_name(full_name or name[:LONGEST_FULL_NAME])
+        )
+    )
     session.flush()
     return user
 
 
-def checked_full_name(text: str) -> str:
+def _checked_full_name(text: str) -> str:
     text = " ".join(text.split())
-    if not 0 < len(text) <= _LONGEST_FULL_NAME or not text.isprintable():
-        raise FieldErrors({"full_name": f"give up to {_LONGEST_FULL_NAME} printable characters"})
+    if not 0 < len(text) <= LONGEST_FULL_NAME or not text.isprintable():
+        raise FieldErrors({"full_name": f"give up to {LONGEST_FULL_NAME} printable characters"})
     return text
 
 
@@ -120,7 +128,7 @@ def change(
     disabled: bool | None = None,
 ) -> None:
     user.role = role or user.role
-    user.full_name = checked_full_name(full_name) if full_name else user.full_name
+    user.full_name = _checked_full_name(full_name) if full_name else user.full_name
     user.disabled = user.disabled if disabled is None else disabled
     if user.disabled:
         revoke(session, user, *Kind)

@@ -5,23 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-_MISSING = {
-    "",
-    "-",
-    "--",
-    ".",
-    "?",
-    "/",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "nan",
-    "null",
-    "nd",
-    "unknown",
-    "missing",
-}
+_NO_WORDS = ("", "-", "--", ".", "?", "/")
+_MISSING = {*_NO_WORDS, "na", "n/a", "n.a.", "#n/a", "nan", "null", "nd", "unknown", "missing"}
 _SIMPLE = re.compile(r"\d{1,15}(\.\d\d?)?", re.ASCII)  # Most cells, and nothing that needs thought.
 _PLAIN = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?", re.ASCII)

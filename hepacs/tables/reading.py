@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hepacs.errors import InputError
-from hepacs.tables import dates, numbers
+from hepacs.tables import numbers
 from hepacs.tables.sheets import Row, Sheet, read_sheets
 
 Meaning = Callable[[str], Hashable | None]
@@ -61,19 +61,6 @@ class Table:
                 fault = f"{text} could be a decimal or thousands" if readings else "this is not a number"
                 raise InputError(f"{self.place(row, column)}: {fault}.")
             found.append(readings[0])
-        return found
-
-    def dates(self, column: int) -> list[dt.date | None]:
-        """A column of dates, with None for a missing one."""
-        order, found = dates.date_order(self.distinct(column)), list[dt.date | None]()
-        for row in self.rows:
-            text = numbers.tidy(row.cells[column])
-            try:
-                found.append(
-                    None if numbers.is_missing(text) else dates.read_moment(text, order, self.epoch).date()
-                )
-            except InputError as error:
-                raise InputError(f"{self.place(row, column)}: {error}.") from None
         return found
 
 

@@ -3,7 +3,6 @@
 import csv
 import datetime as dt
 import io
-import itertools
 import re
 import warnings
 import zipfile
@@ -20,6 +19,7 @@ from hepacs.tables.numbers import is_ambiguous
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 2_000_000
 MAX_CELLS = 30_000_000
+_DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, LookupError, ValueError, TypeError, SyntaxError, EOFError)
 
 
 class Row(NamedTuple):
@@ -81,11 +81,16 @@ def _delimited(content: bytes) -> Sheet:
     if named := re.match(r"sep=([,;\t|])(?=[\r\n])", text):
         separator, text = named[1], text[named.end() :]
     else:
-        split = {each: _rows_split(text[:200_000], each) for each in "\t;|,"}
-        # Commas come last, because they are also decimal marks and stand in titles.
-        best = max(split.values())
-        separator = next((each for each in split if split[each] > 0.6 * best), ",")
+        separator = _separator(text[:200_000])
     return Sheet("", _filled(_records(text, separator)), separator)
+
+
+def _separator(start: str) -> str:
+    """The one that splits most rows. csv.Sniffer gives up at a title, and takes decimal commas for it."""
+    lines = re.sub(r'"[^"]*"', "", start).splitlines()[:100]
+    split = {each: sum(each in line for line in lines) for each in "\t;|,"}
+    # Commas come last, because they are also decimal marks and stand in titles.
+    return next((each for each in split if split[each] > 0.6 * max(split.values())), ",")
 
 
 def _records(text: str, separator: str) -> Iterator[Row]:
@@ -103,15 +108,6 @@ def _records(text: str, separator: str) -> Iterator[Row]:
         raise InputError(f"a quotation mark in row {number} is not closed, or a cell is too long") from None
 
 
-def _rows_split(start: str, separator: str) -> int:
-    """How many of the first rows the separator splits."""
-    reader = csv.reader(io.StringIO(start, newline=""), delimiter=separator, skipinitialspace=True)
-    try:
-        return sum(len(cells) > 1 for cells in itertools.islice(reader, 100))
-    except csv.Error:
-        return 0
-
-
 def _workbook(content: bytes) -> list[Sheet]:
     import openpyxl  # Slow to import, and most tables are text.
 
@@ -125,16 +121,7 @@ def _workbook(content: bytes) -> list[Sheet]:
                 for sheet in book.worksheets
                 if sheet.sheet_state == "visible"
             ]
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-        LookupError,
-        ValueError,
-        TypeError,
-        SyntaxError,
-        EOFError,
-    ):
+    except _DAMAGE:
         raise InputError("it is damaged, or not an xlsx workbook") from None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from hepacs import wording
+from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.scores.formulas import FORMULAS, Formula
 from hepacs.clinical.span import Span
@@ -22,6 +23,7 @@ _PARTS = {
 }
 # Dialysis is so seldom recorded as absent that MELD is given without it, and its label says so.
 _WITHOUT_DIALYSIS = ", if not on dialysis"
+_NEEDED = {*FORMULAS, *(name for formula in FORMULAS.values() for name in formula.inputs)}
 
 
 def with_scores(record: ClinicalRecord) -> ClinicalRecord:
@@ -78,16 +80,11 @@ def findings(record: ClinicalRecord, estimated: Mapping[str, Evidence] | None = 
     return found
 
 
-_NEEDED = {*FORMULAS, *(name for formula in FORMULAS.values() for name in formula.inputs)}
-
-
 def _computed(
     name: str, value: float | bool | str, comparator: Comparator = "", note: str = ""
 ) -> ClinicalInput:
-    label, unit = VARIABLES[name].label + note, VARIABLES[name].unit
-    return ClinicalInput(
-        name=name, label=label, value=value, unit=unit, comparator=comparator, source=COMPUTED
-    )
+    computed = Observation(name, value, COMPUTED, comparator).as_input()
+    return computed.model_copy(update={"label": computed.label + note}) if note else computed
 
 
 def _imply(values: dict[str, ClinicalInput]) -> None:

@@ -46,9 +46,10 @@ PATIENT = (
 )
 
 FINDINGS = (
+    # LOINC 21889-1 is the size of any tumour, even a polyp. It may head a column, but no feed is read by it.
     number("tumour_size", "Tumour size", "cm", (0.1, 40),
            "size, diameter, tumour diameter, max tumour size, maximum tumour size, largest tumour size, "
-           "largest diameter, main tumour size, lesion size", "21889-1", {"mm": 0.1}, FINDING),
+           "largest diameter, main tumour size, lesion size, 21889-1", "", {"mm": 0.1}, FINDING),
     count("tumour_count", "Number of tumours", (1, 200),
           "tumour number, number of lesions, lesion count, nodules, number of nodules", "",
           {"1": "single, solitary", ">=2": "multiple, multifocal, multinodular"}, FINDING),

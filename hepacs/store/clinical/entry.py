@@ -68,7 +68,7 @@ def _dated(
     of_scan = scan_date is not None and (
         variable.timing is Timing.FINDING or variable.name == "prior_therapy"
     )
-    if not of_scan and variable.timing not in (Timing.CURRENT, Timing.FINDING):
+    if not of_scan and not variable.timing.ages:
         return entry  # With no date, a person's word on a lasting fact comes before every other source.
     if (day := scan_date if of_scan else date) is None:
         raise InputError("this value needs a date")

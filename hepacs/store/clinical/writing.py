@@ -10,7 +10,6 @@ from sqlalchemy import ColumnElement, false, insert, or_, select, true, update
 from sqlalchemy.orm import Session
 
 from hepacs.clinical.observation import ClinicalRow, Observation, Versions
-from hepacs.clinical.variable import Timing
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
 from hepacs.store.base import batches, now
@@ -126,7 +125,7 @@ def _check_dates(observations: list[Observation], latest: dt.date) -> None:
     for observation in observations:
         variable = VARIABLES[observation.variable]
         if observation.taken is None:
-            if observation.value is not None and variable.timing in (Timing.CURRENT, Timing.FINDING):
+            if observation.value is not None and variable.timing.ages:
                 raise InputError(f"{variable.label} needs a date, or nothing shows which scan it holds for")
         elif observation.taken.date() > latest:
             raise InputError("the date is in the future")

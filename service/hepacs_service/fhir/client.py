@@ -3,6 +3,8 @@
 import json
 import time
 from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain
 from typing import Any, Self
 
 import httpx
@@ -49,12 +51,10 @@ class Client:
         url = self.base.join(kind).copy_with(params={"_count": "200", **parameters})
         for _ in range(MAX_PAGES):
             bundle = self._exchange("GET", url, f"a search for {kind}")
-            for entry in objects(bundle.get("entry")):
-                yield from (
-                    each for each in objects(entry.get("resource")) if each.get("resourceType") == kind
-                )
+            found = objects(bundle, "entry", "resource")
+            yield from (each for each in found if each.get("resourceType") == kind)
             following = [
-                link.get("url") for link in objects(bundle.get("link")) if link.get("relation") == "next"
+                link.get("url") for link in objects(bundle, "link") if link.get("relation") == "next"
             ]
             if not following:
                 return
@@ -63,14 +63,9 @@ class Client:
 
     def transact(self, entries: list[Resource]) -> None:
         bundle = {"resourceType": "Bundle", "type": "transaction", "entry": entries}
-        reply = self._exchange(
-            "POST", httpx.URL(str(self.base).rstrip("/")), "the report", json.dumps(bundle).encode()
-        )
-        statuses = [
-            str(each.get("status"))
-            for entry in objects(reply.get("entry"))
-            for each in objects(entry.get("response"))
-        ]
+        root = httpx.URL(str(self.base).rstrip("/"))
+        reply = self._exchange("POST", root, "the report", json.dumps(bundle).encode())
+        statuses = [str(each.get("status")) for each in objects(reply, "entry", "response")]
         if len(statuses) != len(entries) or not all(status.startswith("2") for status in statuses):
             raise HepacsError("The FHIR server did not confirm every part of the report.")
 
@@ -87,43 +82,12 @@ class Client:
         return url
 
     def _exchange(self, method: str, url: httpx.URL, what: str, content: bytes | None = None) -> Resource:
-        headers = (
-            _HEADERS
-            | authorization(self.settings, "fhir")
-            | ({"Content-Type": _MEDIA_TYPE} if content else {})
+        headers = _HEADERS | authorization(self.settings, "fhir")
+        headers |= {"Content-Type": _MEDIA_TYPE} if content else {}
+        limits = {"timeout": httpx.Timeout(ANSWER_SECONDS, connect=10).as_dict()}
+        body = self._answer(
+            httpx.Request(method, url, headers=headers, content=content, extensions=limits), what
         )
-        # What was posted may have been stored, even though no answer says so.
-        unanswered = BrokenOff if content else Unreachable
-        timeout = httpx.Timeout(ANSWER_SECONDS, connect=10).as_dict()
-        request = httpx.Request(
-            method, url, headers=headers, content=content, extensions={"timeout": timeout}
-        )
-        deadline, body = time.monotonic() + ANSWER_SECONDS, bytearray()
-        try:
-            response = self._transport.handle_request(request)
-            try:
-                if not response.is_success:
-                    status = response.status_code
-                    failure = (
-                        unanswered
-                        if status in _FROM_A_GATEWAY
-                        else Unreachable
-                        if status in _PASSING
-                        else Refusal
-                    )
-                    raise failure(f"The FHIR server answered {what} with HTTP {status}.")
-                for chunk in response.iter_raw():
-                    body += chunk
-                    if len(body) > MAX_PAGE_BYTES:
-                        raise HepacsError(f"The FHIR server's answer is over {MAX_PAGE_BYTES // 2**20} MiB.")
-                    if time.monotonic() > deadline:
-                        raise unanswered(f"The FHIR server took over {ANSWER_SECONDS} s to answer.")
-            finally:
-                response.close()
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise Unreachable(f"The FHIR server cannot be reached: {error}.") from None
-        except httpx.HTTPError as error:
-            raise unanswered(f"The FHIR server did not answer {what}: {type(error).__name__}.") from None
         try:
             bundle = json.loads(body)
         except (ValueError, RecursionError):
@@ -132,14 +96,39 @@ class Client:
             raise HepacsError(f"The FHIR server's answer to {what} is not a Bundle in JSON.")
         return bundle
 
+    def _answer(self, request: httpx.Request, what: str) -> bytearray:
+        # What was posted may have been stored, even though no answer says so.
+        unanswered = BrokenOff if request.method == "POST" else Unreachable
+        deadline, body = time.monotonic() + ANSWER_SECONDS, bytearray()
+        try:
+            with closing(self._transport.handle_request(request)) as response:
+                if not response.is_success:
+                    status = response.status_code
+                    failure = Unreachable if status in _PASSING else Refusal
+                    failure = unanswered if status in _FROM_A_GATEWAY else failure
+                    raise failure(f"The FHIR server answered {what} with HTTP {status}.")
+                for chunk in response.iter_raw():
+                    body += chunk
+                    if len(body) > MAX_PAGE_BYTES:
+                        raise HepacsError(f"The FHIR server's answer is over {MAX_PAGE_BYTES // 2**20} MiB.")
+                    if time.monotonic() > deadline:
+                        raise unanswered(f"The FHIR server took over {ANSWER_SECONDS} s to answer.")
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Unreachable(f"The FHIR server cannot be reached: {error}.") from None
+        except httpx.HTTPError as error:
+            raise unanswered(f"The FHIR server did not answer {what}: {type(error).__name__}.") from None
+        return body
 
-def objects(value: object) -> list[Resource]:
-    """The JSON objects in an element, whether it repeats, is single, is absent or is malformed."""
-    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+
+def objects(resource: Resource, *path: str) -> list[Resource]:
+    """The JSON objects down a path, whether its elements repeat, are single, are absent or are malformed."""
+    found = [resource]
+    for name in path:
+        lists = (value if isinstance(value := each.get(name), list) else [value] for each in found)
+        found = [each for each in chain.from_iterable(lists) if isinstance(each, dict)]
+    return found
 
 
-def has_identifier(resource: Resource, system: str, value: str) -> bool:
-    return any(
-        (each.get("system"), each.get("value")) == (system, value)
-        for each in objects(resource.get("identifier"))
-    )
+def identifiers(resource: Resource, system: str) -> list[str]:
+    own = (each.get("value") for each in objects(resource, "identifier") if each.get("system") == system)
+    return [value for value in own if isinstance(value, str)]

@@ -6,13 +6,13 @@ import uuid
 from collections.abc import Iterable
 from urllib.parse import urlencode
 
-from hepacs import codes, wording
+from hepacs import codes, narrative, rounding, wording
 from hepacs.errors import InputError
 from hepacs.result import DISCLAIMER, Result, SurvivalEstimate
 from hepacs.settings import Settings
 from hepacs_service import outgoing
 from hepacs_service.delivery.parcel import Refusal
-from hepacs_service.fhir.client import Client, Resource, has_identifier, objects, token
+from hepacs_service.fhir.client import Client, Resource, identifiers, token
 from hepacs_service.fhir.results import find_patient
 from hepacs_service.outgoing import Item, Outgoing, State
 
@@ -34,7 +34,7 @@ def send_report(settings: Settings, message: Outgoing) -> None:
         raise InputError("fhir.url is not set.")
     with Client(settings.fhir) as client:
         found = client.search("DiagnosticReport", identifier=token(REPORTS, message.report_id))
-        earlier = next((each for each in found if has_identifier(each, REPORTS, message.report_id)), None)
+        earlier = next((each for each in found if message.report_id in identifiers(each, REPORTS)), None)
         if earlier and _makes_needless(earlier, message):
             return
         if message.retracted_at:
@@ -56,7 +56,7 @@ def entries_of(message: Outgoing, subject: Resource | None) -> list[Resource]:
     common = {"status": _STATUSES[message.state], "subject": subject}
     issued = message.issued_at.astimezone(dt.UTC).isoformat(timespec="seconds")
     observed = common | {"effectiveDateTime": scanned.isoformat() if scanned else None, "issued": issued}
-    headline = wording.headline(result)
+    headline = narrative.headline(result)
 
     choice = result.recommendation and _concept(codes.CHOICES[result.recommendation.choice])
     advice = _observation(codes.RECOMMENDATION, outgoing.recommendation_items(result), headline)
@@ -105,22 +105,18 @@ def entries_of(message: Outgoing, subject: Resource | None) -> list[Resource]:
 
 def _makes_needless(report: Resource, message: Outgoing) -> bool:
     """Whether the server's report is this very one, or a later one that must not be overwritten."""
-    held = (
-        str(each.get("value")) for each in objects(report.get("identifier")) if each.get("system") == VERSIONS
-    )
-    return any(version >= _version_of(message) for version in held)
+    return any(version >= _version_of(message) for version in identifiers(report, VERSIONS))
 
 
 def _version_of(message: Outgoing) -> str:
     """Text that sorts by age. Version numbers do not: a result that needs review shares the next one's."""
-    return (
-        f"{message.report_id}/{message.result.created_at.astimezone(dt.UTC):%Y%m%d%H%M%S%f}/{message.state:d}"
-    )
+    created = message.result.created_at.astimezone(dt.UTC)
+    return f"{message.report_id}/{created:%Y%m%d%H%M%S%f}/{message.state:d}"
 
 
 def _entry(kind: str, name: str, elements: Resource) -> Resource:
-    identifiers = [{"system": REPORTS, "value": name}, *elements.get("identifier", [])]
-    resource = {"resourceType": kind} | elements | {"identifier": identifiers}
+    names = [{"system": REPORTS, "value": name}, *elements.get("identifier", [])]
+    resource = {"resourceType": kind} | elements | {"identifier": names}
     return {
         "fullUrl": uuid.uuid5(uuid.NAMESPACE_URL, f"{REPORTS}/{name}").urn,
         "resource": {key: value for key, value in resource.items() if value},  # FHIR allows nothing empty.
@@ -176,7 +172,7 @@ def _assessment(result: Result, scanned: dt.date | None) -> Resource:
 def _prediction(estimate: SurvivalEstimate, scanned: dt.date | None) -> Resource:
     prediction = {
         "outcome": _concept(wording.survival_code(estimate)),
-        "probabilityDecimal": wording.rounded_percent(estimate.probability) / 100,
+        "probabilityDecimal": rounding.rounded_percent(estimate.probability) / 100,
         "rationale": f"{wording.survival(estimate)}. The probability is of surviving, from 0 to 1, as if "
         f"the resection were on the day of the scan. Evidence: {wording.evidence(estimate.evidence)}.",
     }

@@ -1,5 +1,6 @@
 """The pipe encoding of HL7 v2. A field is split only when asked for, so an attached PDF costs little."""
 
+import codecs
 import datetime as dt
 import re
 from collections.abc import Iterable
@@ -73,9 +74,8 @@ class Segment:
 
 def header_of(data: bytes) -> Segment:
     """The MSH segment, with each byte as one character. Raises InputError if the data is no HL7 message."""
-    line = re.split(rb"[\r\n]", data[:8192].removeprefix(b"\xef\xbb\xbf").lstrip(), maxsplit=1)[0].decode(
-        "latin-1"
-    )
+    start = data[:8192].removeprefix(codecs.BOM_UTF8).lstrip().decode("latin-1")
+    line = re.split(r"[\r\n]", start, maxsplit=1)[0]
     delimiters = line[3:8]
     if not line.startswith("MSH") or len(set(delimiters)) < 5 or any(each.isalnum() for each in delimiters):
         raise InputError("the message does not start with an MSH segment and its five delimiters")
@@ -87,9 +87,8 @@ def segments_of(data: bytes) -> list[Segment]:
     header = header_of(data)
     codec = next((_CODECS[name] for name in header.repetitions(18) if name in _CODECS), "utf-8")
     # A name in another character set must not cost the results. An ID that is hit is refused later.
-    lines = re.split(
-        r"[\r\n]+", data.decode(codec, errors="replace").strip("\ufeff \r\n"), maxsplit=MAX_SEGMENTS
-    )
+    text = data.decode(codec, errors="replace").strip("\ufeff \r\n")
+    lines = re.split(r"[\r\n]+", text, maxsplit=MAX_SEGMENTS)
     if len(lines) > MAX_SEGMENTS:
         raise InputError(f"the message has over {MAX_SEGMENTS} segments")
     return [

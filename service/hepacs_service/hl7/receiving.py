@@ -23,7 +23,7 @@ from hepacs_service.hl7.message import (
     segments_of,
     time_stamp,
 )
-from hepacs_service.hl7.results import Results, identifier_in, patient_of, results_in
+from hepacs_service.hl7.results import identifier_in, patient_of, results_in
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +50,7 @@ def receive(data: bytes, settings: Settings, database: Database) -> bytes:
         if header.get(11) not in ("", settings.hl7.processing_id):
             return answer(data, Outcome.WRONG_PROCESSING, f"MSH-11 must be {settings.hl7.processing_id}.")
         if header.get(9) == "ORU":
-            faults = _store_results(
-                results_in(segments_of(data), settings.clinical), settings.clinical, database
-            )
+            faults = _store_results(segments_of(data), settings.clinical, database)
             return answer(data, Outcome.BAD_CONTENT if faults else Outcome.STORED, *faults)
         if header.get(9) != "ADT":
             return answer(data, Outcome.WRONG_TYPE, "hepacs takes ORU and ADT messages.")
@@ -85,25 +83,19 @@ def answer(data: bytes, outcome: Outcome, *faults: str) -> bytes:
     def echo(number: int) -> str:
         return components(*(header.get(number, component) for component in (1, 2, 3)))
 
-    fields = {
-        3: echo(5) or "HEPACS",
-        4: echo(6),
-        5: echo(3),
-        6: echo(4),
-        7: time_stamp(dt.datetime.now().astimezone()),
-    }
-    fields |= {9: components("ACK", header.get(9, 2), "ACK"), 10: uuid.uuid4().hex[:20], 11: echo(11) or "P"}
-    fields |= {12: echo(12) or "2.5.1", 18: echo(18)}
+    fields = {3: echo(5) or "HEPACS", 4: echo(6), 5: echo(3), 6: echo(4)}
+    fields |= {7: time_stamp(dt.datetime.now().astimezone()), 9: components("ACK", header.get(9, 2), "ACK")}
+    fields |= {10: uuid.uuid4().hex[:20], 11: echo(11) or "P", 12: echo(12) or "2.5.1", 18: echo(18)}
     # Before version 2.5 the text could only go in MSA-3, so the first fault goes there too.
     texts = [fault.encode("ascii", "replace").decode() for fault in faults[:10]]
     errors = [{3: components(*error_code, "HL70357"), 4: "E", 8: components(text)} for text in texts]
     status = segment("MSA", {1: code, 2: echo(10), 3: components(texts[0][:80]) if texts else ""})
-    return joined([segment("MSH", fields), status, *(segment("ERR", each) for each in errors)]).encode(
-        "latin-1"
-    )
+    reply = joined([segment("MSH", fields), status, *(segment("ERR", each) for each in errors)])
+    return reply.encode("latin-1")
 
 
-def _store_results(results: Results, settings: Clinical, database: Database) -> list[str]:
+def _store_results(segments: list[Segment], settings: Clinical, database: Database) -> list[str]:
+    results = results_in(segments, settings)
     if not (results.rows or results.cancelled_orders):
         return results.faults
     with database.write() as session:

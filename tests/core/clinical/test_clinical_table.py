@@ -45,6 +45,7 @@ def day(offset):
             "007,2024-03-13 08:00,1751-7,Albumin,35,g/L,C,Serum",
             "007,2024-03-13 09:00,1747-5,Albumin,12,g/L,F,",
             "007,2024-03-13 10:00,,Albumin,12,g/L,F,Ascitic fluid",
+            "007,2024-03-13 11:00,ALB,Albumin in ascitic fluid,12,g/L,F,",
             "007,2024-03-13 08:00,,AFP,1210,ng/mL,,",
             "007,2024-03-13 08:00,,INR,,,cancelled,",
             "007,2024-03-13 08:00,,INR,3.1,,final,",

@@ -22,6 +22,11 @@ def read(tmp_path):
     return read
 
 
+def days(table, column):
+    order = dates.date_order(table.distinct(column))
+    return [dates.read_moment(row.cells[column], order).date() for row in table.rows if row.cells[column]]
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -32,6 +37,8 @@ def read(tmp_path):
         "Liver clinic, 2024\n\n# Exported: today\n"
         "id|size|seen\n007|３．５|31/01/24\n008|1 210|01/02/24\nTotal|1213.5|",
         "```csv\nid,size,seen\n007,3.5,2024-01-31\n008,1210,2024-02-01\n```",
+        'id,size,seen,note\n007,3.5,2024-01-31,"a;b\nc;d\ne;f"\n008,1210,2024-02-01,"g;h"\n',
+        "id;size;seen;weight, kg\n007;3,5;2024-01-31;70,5\n008;1210;2024-02-01;80,5\n",
         "Who,Values,\nid,size,seen\n007,3.5,45322\nid,size,seen\n008,1.21e3,20240201\n",
     ],
 )
@@ -40,7 +47,7 @@ def test_ordinary_ways_to_save_a_table_read_the_same(read, text):
     assert table.headings[:3] == ["id", "size", "seen"]
     assert [record["id"] for record in table.records()] == ["007", "008"]
     assert table.numbers(1) == [3.5, 1210]
-    assert table.dates(2) == [dt.date(2024, 1, 31), dt.date(2024, 2, 1)]
+    assert days(table, 2) == [dt.date(2024, 1, 31), dt.date(2024, 2, 1)]
 
 
 def test_a_workbook_is_read_as_it_is_shown(tmp_path):
@@ -55,7 +62,7 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
     table = read_table(tmp_path / "table.XLSX")
     assert [(row.number, *row.cells[1:3]) for row in table.rows] == [(3, "00042", "8.5%"), (4, "0043", "")]
     assert table.numbers(3) == [1.234, 3.5]
-    assert table.dates(4) == [dt.date(2024, 2, 1), None]
+    assert days(table, 4) == [dt.date(2024, 2, 1)]
 
 
 @pytest.mark.parametrize(
@@ -81,8 +88,8 @@ def test_what_is_ambiguous_is_not_guessed(read):
     table = read("id;size;seen\n\n1;1,210;01/02/2024\n")
     with pytest.raises(InputError, match='row 3, column "size": 1,210 could be'):
         table.numbers(1)
-    with pytest.raises(InputError, match=r'row 3, column "seen".*either way round'):
-        table.dates(2)
+    with pytest.raises(InputError, match="either way round"):
+        days(table, 2)
 
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_CELLS"])

@@ -443,6 +443,16 @@ def test_an_admin_checks_health_and_changes_a_model(site, page, tmp_path):
     expect(page.get_by_role("heading", name="Training data")).to_be_visible()
 
 
+def test_a_number_has_the_unit_beside_it_however_it_is_typed(page):
+    visit(page, "clinician", "/upload")
+    page.get_by_label("Unit of Total bilirubin").select_option("mg/dL")
+    bare = {text: f"{text} mg/dL" for text in ("2", "2.", "\uff12", "<2", "32 x 25", "4x3", "1e2")}
+    for text, sent in (bare | {text: text for text in ("34 µmol/L", "150000/mm3", "pending")}).items():
+        page.get_by_label("Total bilirubin", exact=True).fill(text)
+        fields = page.evaluate("import('/static/forms.js').then(js => js.fieldsOf(document.forms.upload))")
+        assert fields["values"] == {"bilirubin": sent}
+
+
 def test_every_page_fits_a_tablet_and_names_its_controls(site, page):
     add_job(site, JobStatus.FAILED, patient_name="W" * 64, patient_id="9" * 64)
     done = site.api.get("/api/v1/jobs?status=done").json()["jobs"] or [{"id": add_job(site)}]

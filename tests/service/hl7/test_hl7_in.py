@@ -73,6 +73,7 @@ def test_results_are_stored_before_they_are_acknowledged(lab):
         "OBX|9|ST|TB^Tuberculosis^L||negative||||||F",
         "OBX|10|NM|2955-3^Sodium^LN||120|mmol/L|||||F",
         "OBX|11|NM|6301-6^INR^LN||||||||I",
+        "OBX|12|NM|21889-1^Size of a polyp^LN||8|mm|||||F",
         "OBR|2||LAB2|UE^Electrolytes|||20240313080000",
         "OBX|1|NM|NA^Sodium^L||110|mmol/L|||||F",
         "SPM|1|||UR^Urine",

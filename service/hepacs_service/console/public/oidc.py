@@ -20,7 +20,7 @@ from starlette.middleware.sessions import SessionMiddleware
 
 from hepacs.settings import Oidc, Settings
 from hepacs.store import accounts, audit
-from hepacs.store.accounts import Kind, User, UserRole
+from hepacs.store.accounts import LONGEST_FULL_NAME, Kind, User, UserRole
 from hepacs_service.console.access import start_session
 from hepacs_service.console.public.login import Next, own_page
 from hepacs_service.console.rendering import render
@@ -100,7 +100,9 @@ def _admit(request: Request, subject: str, claims: Mapping[str, Any], oidc: Oidc
             problem = "Your account has no role in hepacs. Ask an admin."
             return render(request, "login.html", 403, then="/", problem=problem)
         user = user or _new_user(session, subject, claims)
-        full_name = "".join(filter(str.isprintable, str(claims.get("name") or ""))).strip()[:64]
+        full_name = "".join(filter(str.isprintable, str(claims.get("name") or ""))).strip()[
+            :LONGEST_FULL_NAME
+        ]
         accounts.change(session, user, role=max(roles, key=list(UserRole).index), full_name=full_name)
         start_session(request, response, session, user, "oidc")
     return response

@@ -5,7 +5,6 @@ from typing import Any, Literal, NamedTuple
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from hepacs.clinical.observation import Observation
 from hepacs.clinical.scores.formulas import FORMULAS
 from hepacs.clinical.values import read_sent_value
 from hepacs.clinical.variable import Kind, Timing, Variable
@@ -110,7 +109,7 @@ def _read(values: Values) -> list[ClinicalInput]:
             if name not in VARIABLES or (variable := VARIABLES[name]).timing is Timing.FOLLOW_UP:
                 raise InputError("no model reads such a variable")
             if text is not None and (reading := read_sent_value([variable], str(text), variable.unit)):
-                found.append(Observation(name, reading.value, "this form", reading.comparator).as_input())
+                found.append(reading.observed("this form").as_input())
         except InputError as error:
             faults[name] = str(error)
     refuse_values(faults)

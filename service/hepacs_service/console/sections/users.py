@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, HTTPException, Response
 from pydantic import Field
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hepacs.errors import InputError
@@ -41,9 +40,7 @@ def list_users(visit: Admin) -> dict[str, list[dict[str, object]]]:
     """All users, and all API tokens that still hold."""
     with visit.database.read() as session:
         return {
-            "users": [
-                accounts.describe_user(each) for each in session.scalars(select(User).order_by(User.name))
-            ],
+            "users": [accounts.describe_user(each) for each in accounts.users(session)],
             "tokens": [accounts.describe_token(each) for each in accounts.tokens(session)],
         }
 

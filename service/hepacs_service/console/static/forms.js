@@ -10,6 +10,8 @@
 
 import { Refusal, api, goOn, toast } from "./api.js";
 
+const ENDS_IN_UNIT = /(\p{L}|%|m[23²³])[.\])\s]*$/u;
+
 export function fieldsOf(form) {
   const body = {};
   const put = (name, value) => {
@@ -27,7 +29,7 @@ export function fieldsOf(form) {
     } else if (name && value !== "") {
       // A unit that was typed counts before the one in the list.
       const unit = control.nextElementSibling;
-      const isBare = unit?.matches("select.unit") && /^[^a-z%/]*\d(e[+-]?\d+)?\s*$/i.test(value);
+      const isBare = unit?.matches("select.unit") && /\p{Nd}/u.test(value) && !ENDS_IN_UNIT.test(value);
       put(name, isBare ? `${value.trim()} ${unit.value}` : value);
     }
   }
