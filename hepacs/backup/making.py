@@ -15,10 +15,10 @@ from hepacs.backup import dumps
 from hepacs.backup.manifest import DATA, DUMP, MANIFEST, Manifest, checksum
 from hepacs.durable import sync_tree, write_durably
 from hepacs.errors import InputError
+from hepacs.files import VERIFIED
 from hepacs.settings import Settings
 from hepacs.store.base import now
 from hepacs.store.database import Database
-from hepacs.store.outbox import VERIFIED
 from hepacs.store.tables import Instance, Job, StoredResult
 from hepacs.terminal import progress
 

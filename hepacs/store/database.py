@@ -1,18 +1,19 @@
 """Connections to the job database, on SQLite or PostgreSQL."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, sessionmaker
 
 from hepacs.durable import make_folder
 from hepacs.errors import HepacsError, InputError
 from hepacs.settings import Settings
+from hepacs.store.wakeups import Listener, Wakeups, Work
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 
@@ -25,7 +26,10 @@ class Database:
     def __init__(self, settings: Settings, *, as_found: bool = False) -> None:
         """Open the site's database. Unless `as_found`, create its tables or bring them up to date."""
         self.engine = _engine(settings)
-        self._writer = self.engine.execution_options(hepacs_writes=True)
+        self._writing = sessionmaker(
+            self.engine.execution_options(hepacs_writes=True), expire_on_commit=False
+        )
+        self._wakeups = Wakeups(self.engine, self._writing, settings.data_dir / "broker")
         if not as_found:
             make_folder(settings.data_dir)
             if self.revision() != newest_revision():
@@ -48,13 +52,19 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Session]:
         """One transaction, durable when the block ends."""
-        with _reachable(), Session(self._writer, expire_on_commit=False) as session, session.begin():
+        with _reachable(), self._writing.begin() as session:
             yield session
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         with _reachable(), Session(self.engine) as session:
             yield session
+
+    @contextmanager
+    def listening(self, work: Work) -> Iterator[Listener]:
+        """Gives what becomes readable when a commit has made such work."""
+        with _reachable(), closing(self._wakeups.listen(work)) as listener:
+            yield listener
 
     def _upgrade(self) -> None:
         # Alembic is slow to import, and seldom needed.

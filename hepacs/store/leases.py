@@ -2,9 +2,10 @@
 
 import datetime as dt
 import uuid
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
@@ -20,12 +21,6 @@ class Claim:
     revision: int
     lease: str
     queue: str
-
-
-class Due(NamedTuple):
-    job_id: int
-    queue: str
-    since: dt.datetime | None
 
 
 def _is_claimable() -> ColumnElement[bool]:
@@ -44,10 +39,12 @@ def claim(session: Session, queues: Collection[Queue], lease_seconds: float) -> 
     return Claim(job.id, job.revision, job.lease, job.queue)
 
 
-def due(session: Session, most: int = 16) -> set[Due]:
-    """The first jobs of each queue that wait for a worker."""
-    query = select(Job.id, Job.queue, Job.due_at).where(_is_claimable()).order_by(Job.due_at).limit(most)
-    return {Due(*row) for queue in get_args(Queue) for row in session.execute(query.filter_by(queue=queue))}
+def due(session: Session, most: int = 16) -> Counter[str]:
+    """How many jobs wait for a worker of each queue, counted up to `most`."""
+    query = select(Job.queue).where(_is_claimable()).limit(most)
+    return Counter(
+        each for queue in get_args(Queue) for each in session.scalars(query.filter_by(queue=queue))
+    )
 
 
 def _leased(session: Session, claim: Claim) -> Job | None:

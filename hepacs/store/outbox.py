@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
+from hepacs.files import NOTICE, VERIFIED, dicom_file
 from hepacs.result import Status
 from hepacs.settings import Settings
 from hepacs.store.tables import UPLOADED, Delivery, DeliveryStatus, StoredResult
 
-NOTICE = "notice.dcm"
-VERIFIED = "verified.dcm"
 # These two destinations get messages, not files. Their names are too long for an AE title to be the same.
 HL7, FHIR = "the HL7 result receiver", "the FHIR result server"
 PRELIMINARY, FINAL, WITHDRAWAL = "preliminary report", "final report", "withdrawal"
@@ -35,7 +34,7 @@ def plan(result: StoredResult, settings: Settings, *, again: bool = False) -> No
 def _wanted(result: StoredResult, settings: Settings) -> Iterator[tuple[str, str, bool]]:
     for peer in settings.peers:
         if peer.deliver and result.status == Status.DONE:
-            yield from ((peer.ae_title, f"{output}.dcm", peer.after_sign_off) for output in peer.outputs)
+            yield from ((peer.ae_title, dicom_file(output), peer.after_sign_off) for output in peer.outputs)
             if result.signed_at and "decision" in peer.outputs:
                 yield peer.ae_title, VERIFIED, False
         elif peer.deliver and peer.notices and result.status != Status.SKIPPED:

@@ -3,10 +3,11 @@
 from sqlalchemy.orm import Session
 
 from hepacs.errors import InputError
+from hepacs.files import dicom_file
 from hepacs.settings import Settings
 from hepacs.store import jobs, outbox
 from hepacs.store.base import now
-from hepacs.store.tables import Commitment, Delivery, DeliveryStatus, JobStatus, StoredResult
+from hepacs.store.tables import OPEN_COMMITMENTS, Delivery, DeliveryStatus, JobStatus, StoredResult
 
 
 def retract(session: Session, job_id: int, settings: Settings) -> list[str]:
@@ -20,12 +21,12 @@ def retract(session: Session, job_id: int, settings: Settings) -> list[str]:
         result.retracted_at = moment
         outbox.cancel(result)
         for delivery in result.deliveries:
-            if delivery.commitment in (Commitment.WANTED, Commitment.REQUESTED):
+            if delivery.commitment in OPEN_COMMITMENTS:
                 delivery.commitment = delivery.transaction_uid = None
     destinations = sorted({delivery.destination for delivery in withdrawn_with(newest)})
     # The courier writes each note, as each names only what its destination got.
     for number, name in enumerate(destinations, 1):
-        file = outbox.WITHDRAWAL if name in (outbox.HL7, outbox.FHIR) else f"rejection-{number}.dcm"
+        file = outbox.WITHDRAWAL if name in (outbox.HL7, outbox.FHIR) else dicom_file(f"rejection-{number}")
         note = Delivery(destination=name, file=file, status=DeliveryStatus.PENDING, retracts=True)
         newest.deliveries.append(note)
     job.revision += 1

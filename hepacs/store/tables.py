@@ -63,6 +63,9 @@ class Commitment(StrEnum):
     FAILED = "failed"
 
 
+OPEN_COMMITMENTS = (Commitment.WANTED, Commitment.REQUESTED)
+
+
 def _owner(column: str) -> Any:
     return mapped_column(ForeignKey(column, ondelete="CASCADE"), index=True)
 

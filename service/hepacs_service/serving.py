@@ -15,13 +15,12 @@ from hepacs.errors import HepacsError
 from hepacs.settings import Settings
 from hepacs.store.database import Database
 from hepacs_service import fhir, hl7
-from hepacs_service.background import repeating
 from hepacs_service.console.server import console_running
 from hepacs_service.delivery.courier import delivering
 from hepacs_service.housekeeping.routine import housekeeping
 from hepacs_service.intake.inbox import Inbox
 from hepacs_service.listener.server import listening
-from hepacs_service.sweeper import SWEEP_SECONDS, Sweeper
+from hepacs_service.sweeper import sweeping
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +69,7 @@ def serve(settings: Settings, config: Path | None) -> None:
         worker = None if settings.broker_url else EmbeddedWorker(config)
         if worker:
             parts.callback(worker.stop)
-        wake = parts.enter_context(repeating("Sweeper", Sweeper(settings, database).sweep, SWEEP_SECONDS))
+        wake = parts.enter_context(sweeping(settings, database))
         parts.enter_context(listening(settings, Inbox(settings, database), wake))
         parts.enter_context(hl7.listening(settings, database))
         parts.enter_context(fhir.polling(settings, database))

@@ -1,35 +1,43 @@
 """Frees the leases of dead workers, and rings for the jobs that wait."""
 
 import logging
-import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from celery import Celery
 
 from hepacs.settings import Settings
 from hepacs.store import leases
 from hepacs.store.database import Database
+from hepacs.store.wakeups import Work
+from hepacs_service.background import repeating
+from hepacs_service.waking import SAFETY_NET_SECONDS, waking
 from hepacs_workers.queue.doorbell import celery_app, ring
 
 log = logging.getLogger(__name__)
 
-SWEEP_SECONDS = 0.2
-_RING_AGAIN_SECONDS = 5
-"""A ring may have been lost with the broker, or with the worker that took it."""
+
+@contextmanager
+def sweeping(settings: Settings, database: Database) -> Iterator[Callable[[], None]]:
+    """Gives a way to say that a job is due, for a change that the database's wakeups cannot see."""
+    app = celery_app(settings)
+    with (
+        repeating("Leases", lambda: _free_lapsed(settings, database), SAFETY_NET_SECONDS),
+        # A ring may be lost with the broker, or with the worker that took it.
+        repeating("Sweeper", lambda: _call_workers(app, database), SAFETY_NET_SECONDS) as wake,
+        waking(database, Work.JOBS, [wake]),
+    ):
+        yield wake
 
 
-class Sweeper:
-    def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings, self._database, self._app = settings, database, celery_app(settings)
-        self._rung: set[leases.Due] = set()
-        self._forget_at = 0.0
+def _free_lapsed(settings: Settings, database: Database) -> None:
+    with database.write() as session:
+        for job in leases.free_lapsed(session, settings.worker):
+            log.warning("Job %d: its worker fell silent, and it is now %s.", job.id, job.status)
 
-    def sweep(self) -> None:
-        if time.monotonic() > self._forget_at:
-            self._rung, self._forget_at = set(), time.monotonic() + _RING_AGAIN_SECONDS
-            with self._database.write() as session:
-                for job in leases.free_lapsed(session, self._settings.worker):
-                    log.warning("Job %d: its worker fell silent, and it is now %s.", job.id, job.status)
-        with self._database.read() as session:
-            unrung = leases.due(session) - self._rung
-        self._rung |= unrung
-        for due in unrung:
-            if not ring(self._app, due.queue):
-                break
+
+def _call_workers(app: Celery, database: Database) -> None:
+    with database.read() as session:
+        due = leases.due(session)
+    for queue, jobs in due.items():
+        ring(app, queue, until_waiting=jobs)

@@ -2,23 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import get_args
 
+from hepacs.files import DRAFT_MASK, RESULT_FILES
 from hepacs.result import Status
-from hepacs.settings import Output
 from hepacs_workers.analysis import Analysis
 from hepacs_workers.images import write_mask, write_volume
 from hepacs_workers.reports import write_notice, write_outputs
 from hepacs_workers.reports.outputs import write_json
-
-DRAFT_MASK = "draft-mask.nii.gz"
-RESULT_FILES = (
-    *(f"{output}.dcm" for output in get_args(Output)),
-    "result.json",
-    "notice.dcm",
-    "report.pdf",
-    DRAFT_MASK,
-)
 
 
 def write_files(analysis: Analysis, folder: Path) -> None:

@@ -3,6 +3,7 @@
 import pydicom
 from sqlalchemy.orm import Session
 
+from hepacs import files
 from hepacs.durable import sync
 from hepacs.errors import InputError
 from hepacs.result import Status
@@ -25,11 +26,11 @@ def sign_off(session: Session, job_id: int, result_id: int, person: str, setting
     if result.signed_at:
         raise InputError("This version is already signed.")
     moment, folder = now(), settings.data_dir / result.folder
-    decision = folder / "decision.dcm"
+    decision = folder / files.DECISION
     institution = prose(pydicom.dcmread(decision), "InstitutionName")[:63]
     verified = write_verified_copy(
         decision,
-        folder / outbox.VERIFIED,
+        folder / files.VERIFIED,
         person=person,
         organization=settings.organization or institution or "Not stated",
         verified_at=moment.astimezone(),

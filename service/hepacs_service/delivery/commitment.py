@@ -6,8 +6,6 @@ import time
 from collections.abc import Sequence
 
 from pydicom import Dataset
-from pydicom.errors import InvalidDicomError
-from pydicom.filereader import read_file_meta_info
 from pydicom.uid import generate_uid
 from pynetdicom import build_context, evt
 from pynetdicom.presentation import PresentationContext
@@ -15,13 +13,20 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hepacs.errors import HepacsError
-from hepacs.logs import describe
 from hepacs.settings import Peer, Settings
 from hepacs.store.base import after, now
 from hepacs.store.database import Database, DatabaseUnavailable
-from hepacs.store.tables import Commitment, Delivery, DeliveryStatus, Job, JobStatus, StoredResult
+from hepacs.store.tables import (
+    OPEN_COMMITMENTS,
+    Commitment,
+    Delivery,
+    DeliveryStatus,
+    Job,
+    JobStatus,
+    StoredResult,
+)
 from hepacs_service.calling import accepts, associated
-from hepacs_service.delivery.parcel import Refusal, Unreachable
+from hepacs_service.delivery.parcel import Refusal, Unreachable, file_meta
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +58,7 @@ class Committer:
     def request_next(self) -> bool:
         """Ask about the files of one result. Says whether any were due."""
         due = select(Delivery).where(
-            Delivery.commitment.in_((Commitment.WANTED, Commitment.REQUESTED)),
+            Delivery.commitment.in_(OPEN_COMMITMENTS),
             Delivery.destination == self._peer.ae_title,
             Delivery.due_at <= now(),
         )
@@ -86,8 +91,8 @@ class Committer:
             return None
         try:
             reference = _reference(self._settings, delivery)
-        except (OSError, InvalidDicomError) as error:
-            _give_up(delivery, f"The file cannot be read: {describe(error)}.")
+        except Refusal as error:
+            _give_up(delivery, str(error))
             return None
         delivery.commitment, delivery.transaction_uid = Commitment.REQUESTED, transaction
         delivery.due_at, delivery.error = after(FIRST_WAIT_SECONDS * 2**delivery.commitment_requests), None
@@ -178,10 +183,7 @@ def _of_transaction(session: Session, peer: Peer, transaction: str) -> Sequence[
 
 
 def _reference(settings: Settings, delivery: Delivery) -> Dataset:
-    meta, reference = (
-        read_file_meta_info(settings.data_dir / delivery.result.folder / delivery.file),
-        Dataset(),
-    )
+    meta, reference = file_meta(settings.data_dir / delivery.result.folder / delivery.file), Dataset()
     reference.ReferencedSOPClassUID = meta.MediaStorageSOPClassUID
     reference.ReferencedSOPInstanceUID = meta.MediaStorageSOPInstanceUID
     return reference

@@ -1,36 +1,40 @@
 """Works off the outbox. Each destination has its own courier, so that a dead one delays no other."""
 
 import logging
-import multiprocessing
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import pydicom
-from pydicom.errors import InvalidDicomError
 from sqlalchemy import Select, bindparam, select, update
 from sqlalchemy.orm import Session, aliased
 
-from hepacs.durable import sync
 from hepacs.errors import HepacsError
-from hepacs.logs import describe, silence_libraries
+from hepacs.logs import describe
 from hepacs.settings import Settings
 from hepacs.store import outbox
 from hepacs.store.base import after, now
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.retraction import withdrawn_with
 from hepacs.store.tables import Commitment, Delivery, DeliveryStatus, Job, StoredResult
+from hepacs.store.wakeups import Work
 from hepacs_service.background import repeating
 from hepacs_service.delivery.commitment import Committer
 from hepacs_service.delivery.dicom import DicomPeer
 from hepacs_service.delivery.messages import MessageReceiver
-from hepacs_service.delivery.parcel import USUAL_TRIES, BrokenOff, Destination, Item, Refusal, Unreachable
+from hepacs_service.delivery.parcel import (
+    USUAL_TRIES,
+    BrokenOff,
+    Destination,
+    Item,
+    Refusal,
+    Unreachable,
+    file_meta,
+)
+from hepacs_service.delivery.rejection import write_note
+from hepacs_service.waking import SAFETY_NET_SECONDS, waking
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.1
-_SELDOM_SECONDS = 5
 _LONGEST_BACKOFF_SECONDS = 300
 _INDEXING_SECONDS = 1
 """Before commitment is asked for, so that one request covers a result and the archive has filed it."""
@@ -55,7 +59,7 @@ class Courier:
                 return False
             folder, job_id = self._settings.data_dir / first.result.folder, first.result.job_id
             due = session.scalars(self._due.where(Delivery.result_id == first.result_id), {"now": now()})
-            items = [Item(delivery.id, job_id, folder / delivery.file) for delivery in due]
+            items = [Item(each.id, job_id, folder / each.file, each.retracts) for each in due]
         if ready := [item for item in items if self._prepare(item)]:
             try:
                 with self._destination.connected(ready) as send:
@@ -92,36 +96,27 @@ class Courier:
         if item.file.suffix != ".dcm":
             return True
         try:
-            if not item.file.exists() and not self._write_rejection_note(item):
-                return False
-            pydicom.dcmread(item.file, specific_tags=["SOPInstanceUID"])
+            if item.retracts and not item.file.exists():
+                if not (rejected := self._rejected_by(item)):
+                    return False
+                write_note(rejected, item.file)
+            file_meta(item.file)
         except DatabaseUnavailable:
             raise
-        except (OSError, InvalidDicomError, HepacsError) as error:
-            self._record(item, Refusal(f"The file cannot be read: {describe(error)}."), unanswered=None)
+        except Exception as error:
+            self._record(item, error, unanswered=None)
             return False
         return True
 
-    def _write_rejection_note(self, item: Item) -> bool:
-        """If the item is one. Says whether the item is still to go."""
+    def _rejected_by(self, item: Item) -> list[Path]:
+        """The files that a retraction has to name. If there are none, it is cancelled."""
         with self._database.write() as session:
-            note = _locked(session, item)
-            if not (note and note.retracts):
-                return note is not None
+            if (note := _locked(session, item)) is None:
+                return []
             got = [each for each in withdrawn_with(note.result) if each.destination == note.destination]
-            files = {Path(each.result.folder, each.file) for each in got}
-            if not files:  # all that was on its way at the retraction was then refused
+            if not got:  # all that was on its way at the retraction was then refused
                 note.status = DeliveryStatus.CANCELLED
-                return False
-        paths = [self._settings.data_dir / file for file in sorted(files)]
-        draft = item.file.with_suffix(".draft")
-        # The report writers' libraries would stay in the listener's process, and double its memory.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
-            apart.submit(_write_note, paths, draft).result()
-        sync(draft)
-        draft.rename(item.file)
-        sync(item.file.parent)
-        return True
+            return sorted({self._settings.data_dir / each.result.folder / each.file for each in got})
 
     def _deliver(self, item: Item, send: Callable[[Item], None]) -> None:
         with self._database.write() as session:
@@ -189,13 +184,6 @@ class Courier:
                 delivery.error, delivery.due_at = cause, after(_backoff(delivery.attempts))
 
 
-def _write_note(paths: list[Path], target: Path) -> None:
-    from hepacs_workers.reports import write_rejection_note
-
-    silence_libraries()
-    write_rejection_note([pydicom.dcmread(path, stop_before_pixels=True) for path in paths], target)
-
-
 def _locked(session: Session, item: Item) -> Delivery | None:
     """Under its job's lock, as people's decisions are. None if the job was erased."""
     job = session.get(Job, item.job_id, with_for_update=True)
@@ -223,13 +211,13 @@ def delivering(settings: Settings, database: Database) -> Iterator[None]:
     destinations += [
         MessageReceiver(settings, database, name) for name in outbox.message_destinations(settings)
     ]
+    steps = {
+        f"Delivery to {each.name}": Courier(settings, database, each).deliver_next for each in destinations
+    }
+    for peer in (peer for peer in settings.peers if peer.commitment):
+        steps[f"Commitment by {peer.ae_title}"] = Committer(settings, database, peer).request_next
     with ExitStack() as threads:
         if not settings.shadow:
-            for destination in destinations:
-                step = Courier(settings, database, destination).deliver_next
-                seconds = _LOOK_SECONDS if destination.gets_results else _SELDOM_SECONDS
-                threads.enter_context(repeating(f"Delivery to {destination.name}", step, seconds))
-            for peer in (peer for peer in settings.peers if peer.commitment):
-                step = Committer(settings, database, peer).request_next
-                threads.enter_context(repeating(f"Commitment by {peer.ae_title}", step, 5 * _LOOK_SECONDS))
+            wakes = [threads.enter_context(repeating(*each, SAFETY_NET_SECONDS)) for each in steps.items()]
+            threads.enter_context(waking(database, Work.OUTBOX, wakes))
         yield

@@ -2,21 +2,25 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import pydicom
-from pydicom.filereader import read_file_meta_info
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import build_context
+from pydicom.dataset import FileMetaDataset
+from pydicom.uid import ImplicitVRLittleEndian
+from pynetdicom import _config, build_context
 from pynetdicom.association import Association
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
 from hepacs.settings import Peer, Settings
 from hepacs_service import dicomweb
-from hepacs_service.calling import accepts, associated
-from hepacs_service.delivery.parcel import USUAL_TRIES, BrokenOff, Item, Refusal, Unreachable
+from hepacs_service.calling import associated
+from hepacs_service.delivery.parcel import USUAL_TRIES, BrokenOff, Item, Refusal, Unreachable, file_meta
 
 _ALREADY_THERE = 0x0111
 _CLASS_NOT_SUPPORTED = 0x0122
+
+# A file that is given by its path then goes out as its very bytes.
+_config.STORE_SEND_CHUNKED_DATASET = True
 
 
 class DicomPeer:
@@ -30,17 +34,25 @@ class DicomPeer:
             with dicomweb.Client(self._settings, self._peer) as client:
                 yield lambda item: self._check(client.store(item.file) or 0)
             return
-        classes = {read_file_meta_info(item.file).MediaStorageSOPClassUID for item in items}
-        contexts = [build_context(each, [ExplicitVRLittleEndian, ImplicitVRLittleEndian]) for each in classes]
-        with associated(self._settings, self._peer, contexts) as association:
-            yield lambda item: self._store(association, pydicom.dcmread(item.file))
+        metas = {item: file_meta(item.file) for item in items}
+        # Offered in one context, many archives would pick Implicit VR, and have us encode each file anew.
+        kinds = {
+            (meta.MediaStorageSOPClassUID, syntax)
+            for meta in metas.values()
+            for syntax in (meta.TransferSyntaxUID, ImplicitVRLittleEndian)
+        }
+        with associated(self._settings, self._peer, [build_context(*kind) for kind in kinds]) as association:
+            yield lambda item: self._store(association, item.file, metas[item])
 
-    def _store(self, association: Association, dataset: pydicom.Dataset) -> None:
-        if not accepts(association, dataset.SOPClassUID):
-            raise Refusal(f"{self.name} does not take {dataset.SOPClassUID.name}.", tries=1)
+    def _store(self, association: Association, file: Path, meta: FileMetaDataset) -> None:
+        sop_class, contexts = meta.MediaStorageSOPClassUID, association.accepted_contexts
+        syntaxes = [each.transfer_syntax[0] for each in contexts if each.abstract_syntax == sop_class]
+        if not syntaxes:
+            raise Refusal(f"{self.name} does not take {sop_class.name}.", tries=1)
         if not association.is_established:
             raise Unreachable(f"{self.name} ended the association early.")
-        status = association.send_c_store(dataset).get("Status")
+        content = file if meta.TransferSyntaxUID in syntaxes else pydicom.dcmread(file)
+        status = association.send_c_store(content).get("Status")
         if status is None:
             raise BrokenOff(f"{self.name} broke off the association or stopped answering.")
         self._check(status)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
-from hepacs.clinical.header import identity_from_text
+from hepacs import files
 from hepacs.errors import InputError
 from hepacs.result import Result
 from hepacs.settings import Settings
 from hepacs.store import outbox
+from hepacs.store.clinical import patients
 from hepacs.store.database import Database
 from hepacs.store.tables import Delivery
 from hepacs_service.delivery.parcel import Item, Refusal
@@ -32,14 +34,12 @@ class MessageReceiver:
         with self._database.read() as session:
             delivery = session.get_one(Delivery, item.delivery_id)
             stored, study = delivery.result, delivery.result.job.study
-            pdf = item.file.with_name("report.pdf")
+            pdf = item.file.with_name(files.PDF)
             is_final = delivery.file == outbox.FINAL
             try:
                 return Outgoing(
                     result=Result.model_validate(stored.document),
-                    patient=identity_from_text(
-                        study.patient_id, study.issuer, study.birth_date, study.sex, study.patient_name
-                    ),
+                    patient=replace(patients.of_study(study), name=study.patient_name),
                     accession_number=study.accession_number,
                     message_id=short_id(f"{stored.folder}/{delivery.file}"),
                     pdf=pdf.read_bytes() if pdf.exists() and not delivery.retracts else None,

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from pydicom.dataset import FileMetaDataset
+from pydicom.filereader import read_file_meta_info
+
 from hepacs.errors import HepacsError
+from hepacs.logs import describe
 
 USUAL_TRIES = 10
 """About nine minutes. Some archives answer "cannot understand" when they are merely full or restarting."""
@@ -36,6 +40,18 @@ class Item:
     delivery_id: int
     job_id: int
     file: Path
+    retracts: bool
+
+
+def file_meta(file: Path) -> FileMetaDataset:
+    """What one of our DICOM files says of itself. Raises Refusal if it is lost or damaged."""
+    try:
+        meta = read_file_meta_info(file)
+    except Exception as error:  # pydicom has no one class for damaged input
+        raise Refusal(f"The file cannot be read: {describe(error)}.") from None
+    if "TransferSyntaxUID" not in meta:  # it follows the class and the instance
+        raise Refusal("The file cannot be read: it is cut short.")
+    return meta
 
 
 class Destination(Protocol):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pydicom
 
-from hepacs import wording
+from hepacs import narrative
+from hepacs.files import RESULT_FILES
 from hepacs.result import Result
 from hepacs.store.tables import Job, JobStatus
 from hepacs.terminal import printable
 from hepacs_service.demo.site import Site
-from hepacs_workers.outputs import RESULT_FILES
 from hepacs_workers.queue.stored_scan import stored_scan
 from hepacs_workers.reports import overlay_picture
 
@@ -33,7 +33,7 @@ def show_job(site: Site, job_id: int, out: Path) -> JobStatus:
         if result.source:
             scan = stored_scan(session, job.current, site.settings)
             overlay_picture(scan.volume, scan.segmentation, result).save(out / OVERLAY)
-    print(f"\n{printable(wording.as_text(result))}\n")
+    print(f"\n{printable(narrative.as_text(result))}\n")
     for dataset in (pydicom.dcmread(io.BytesIO(content)) for content in site.pacs.received.values()):
         if dataset.StudyInstanceUID == (result.source and result.source.study_instance_uid):
             print(printable(f"PACS received {dataset.Modality:3}  {dataset.SeriesDescription}"))

@@ -20,7 +20,6 @@ def celery_app(settings: Settings) -> Celery:
         task_ignore_result=True,
         task_publish_retry=False,
         task_time_limit=settings.worker.time_limit_seconds,
-        worker_prefetch_multiplier=1,
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
         worker_proc_alive_timeout=600,
@@ -33,26 +32,33 @@ def celery_app(settings: Settings) -> Celery:
             raise InputError("broker_url must look like redis://host:6379/0.")
         options = {"socket_connect_timeout": 5, "socket_timeout": 10, "socket_keepalive": True}
         app.conf.update(broker_url=url, broker_transport_options=options)
+        # A busy worker must not take a ring that an idle one could answer.
+        app.conf.update(worker_prefetch_multiplier=1, worker_disable_prefetch=True)
     else:
         folder = settings.data_dir / "broker"
         make_folder(folder)
         folders = dict.fromkeys(("data_folder_in", "data_folder_out"), str(folder))
         app.conf.update(
-            broker_url="filesystem://",
+            broker_url="filesystem://localhost",
             broker_transport="hepacs_workers.queue.transport:Transport",
-            broker_transport_options=folders
-            | {"control_folder": str(folder / "control"), "polling_interval": 0.05},
+            broker_transport_options=folders | {"control_folder": str(folder / "control")},
+            worker_prefetch_multiplier=0,  # no limit, as no bell would say when there is room again
         )
     return app
 
 
-def ring(app: Celery, queue: str) -> bool:
-    """Tell one worker of `queue` to look for a job. Says whether the broker took the message."""
-    try:
-        with app.connection_for_write() as connection:
+def ring(app: Celery, queue: str, *, until_waiting: int | None = None) -> None:
+    """Tell one worker of `queue` to look for a job, or ring until so many messages wait there.
+
+    The second way, they do not pile up while no worker answers.
+    """
+    with app.pool.acquire(block=True) as connection:
+        try:
             connection.ensure_connection(max_retries=0)
-            app.send_task(TASK, queue=queue, connection=connection, ignore_result=True)
-    except (KombuError, OSError, *app.connection_for_write().connection_errors) as error:
-        log.warning("The broker cannot be reached; jobs wait in the database: %s", error)
-        return False
-    return True
+            rings = 1
+            if until_waiting is not None:
+                rings = until_waiting - connection.default_channel.queue_declare(queue).message_count
+            for _ in range(rings):
+                app.send_task(TASK, queue=queue, connection=connection, ignore_result=True)
+        except (KombuError, OSError, *connection.connection_errors, *connection.channel_errors) as error:
+            log.warning("The broker cannot be reached; jobs wait in the database: %s", error)

@@ -1,11 +1,18 @@
-"""The embedded broker: kombu's folder transport, made safe for a reader that looks while we write."""
+"""The embedded broker: kombu's folder transport, with a bell in place of its polling."""
 
 import uuid
+from functools import cached_property
+from multiprocessing.connection import wait
 from pathlib import Path
+from queue import Empty
 from typing import Any
 
 from kombu.transport import filesystem
 from kombu.utils.json import dumps
+
+from hepacs.bell import Bell, ring_bell
+
+_BELL = "messages"
 
 
 class Channel(filesystem.Channel):
@@ -14,7 +21,21 @@ class Channel(filesystem.Channel):
         draft = Path(self.data_folder_out) / uuid.uuid4().hex
         draft.write_text(dumps(payload), encoding="utf-8")
         draft.rename(draft.with_name(f"{draft.name}.{queue}.msg"))
+        ring_bell(draft.with_name(_BELL))
 
 
 class Transport(filesystem.Transport):
     Channel = Channel
+
+    @cached_property
+    def _bell(self) -> Bell:
+        return Bell(Path(self.client.transport_options["data_folder_in"], _BELL))
+
+    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+        """Deliver a message, or wait for one. Celery calls this again and again."""
+        bell = self._bell  # before the look, so that no ring after it is missed
+        try:
+            self.cycle.get(self._deliver, timeout=timeout)
+        except Empty:
+            if wait([bell.fileno()], timeout):
+                bell.silence()

@@ -1,0 +1,89 @@
+"""Telling the service that a commit, in any process, has made work for it, so that it need not poll.
+
+PostgreSQL carries the word itself. SQLite's processes share a host, and use a bell.
+"""
+
+import datetime as dt
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Engine, event, func, inspect, select
+from sqlalchemy.orm import Session, sessionmaker
+
+from hepacs.bell import Bell, ring_bell
+from hepacs.store.tables import OPEN_COMMITMENTS, Delivery, DeliveryStatus, Job
+
+
+class Work(StrEnum):
+    """The values name a channel of PostgreSQL, or a bell."""
+
+    JOBS = "hepacs_jobs"
+    OUTBOX = "hepacs_outbox"
+
+
+def next_due(session: Session, work: Work, since: dt.datetime) -> dt.datetime | None:
+    """When the first of the work comes due that was not due at `since`."""
+    if work is Work.JOBS:
+        return session.scalar(select(func.min(Job.due_at)).where(Job.due_at > since))
+    is_open = (Delivery.status == DeliveryStatus.PENDING) | Delivery.commitment.in_(OPEN_COMMITMENTS)
+    return session.scalar(select(func.min(Delivery.due_at)).where(is_open, Delivery.due_at > since))
+
+
+def _work_made_by(flushing: Session) -> set[Work]:
+    made, new = set(), flushing.new
+    for row in (*new, *flushing.dirty):
+        if isinstance(row, Job) and row.due_at and not row.lease:
+            made.add(Work.JOBS)
+        elif isinstance(row, Delivery) and (row in new or inspect(row).attrs.due_at.history.added):
+            made.add(Work.OUTBOX)
+    return made
+
+
+class Wakeups:
+    """Announces what `writing` sessions do to rows that they have loaded or added. An UPDATE goes unseen."""
+
+    def __init__(self, engine: Engine, writing: sessionmaker[Session], bells: Path) -> None:
+        self._engine, self._bells = engine, bells
+        self._by_bell = engine.dialect.name == "sqlite"
+        event.listen(writing, "after_flush", self._flushed)
+        event.listen(writing, "after_commit", self._committed)
+
+    def listen(self, work: Work) -> "Listener":
+        return Bell(self._bells / work) if self._by_bell else _Channel(self._engine, work)
+
+    def _flushed(self, session: Session, _: Any) -> None:
+        for work in _work_made_by(session):
+            if self._by_bell:
+                session.info[work] = True
+            else:
+                session.connection().exec_driver_sql(f"NOTIFY {work}")  # it goes out with the commit
+
+    def _committed(self, session: Session) -> None:
+        for work in Work:
+            if work in session.info:
+                ring_bell(self._bells / work)
+
+
+class _Channel:
+    """A connection to PostgreSQL that is used like a Bell."""
+
+    def __init__(self, engine: Engine, work: Work) -> None:
+        self._connection, self._work = engine.connect().execution_options(isolation_level="AUTOCOMMIT"), work
+        self._driver: Any = self._connection.connection.driver_connection
+        self._driver.add_notify_handler(lambda _: None)  # or else psycopg keeps them all
+        self._connection.detach()  # it must not go back to the pool still listening
+        self.silence()
+
+    def fileno(self) -> int:
+        return int(self._driver.fileno())
+
+    def silence(self) -> None:
+        """Any statement reads what has come."""
+        self._connection.exec_driver_sql(f"LISTEN {self._work}")
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+Listener = Bell | _Channel
