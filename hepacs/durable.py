@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
@@ -14,10 +15,11 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def sync_tree(folder: Path) -> None:
-    """Flush a folder, all that it holds, and its own entry in its parent."""
-    for path in (*folder.rglob("*"), folder, folder.parent):
-        sync(path)
+def sync_tree(folder: Path, parents: int = 1) -> None:
+    """Flush a folder, all that it holds, and the entries that lead to it in so many of its parents."""
+    # Side by side, they share the disk's waits.
+    with ThreadPoolExecutor(16) as threads:
+        list(threads.map(sync, (*folder.rglob("*"), folder, *folder.absolute().parents[:parents])))
 
 
 def make_folder(folder: Path) -> None:

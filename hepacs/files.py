@@ -1,4 +1,4 @@
-"""The names of the files in a result's folder."""
+"""The names of the files of a job and its results."""
 
 from typing import get_args
 
@@ -19,3 +19,6 @@ DRAFT_MASK = "draft-mask.nii.gz"
 
 RESULT_FILES = (*map(dicom_file, get_args(Output)), NOTICE, PDF, DRAFT_MASK, RESULT_JSON)
 """All that an analysis may write."""
+
+STAGES_FOLDER = "stages"
+"""In a job's folder, beside those of its results: the outputs of the slow stages."""

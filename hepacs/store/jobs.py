@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm import Session
 
 from hepacs.durable import make_folder, write_durably
 from hepacs.errors import InputError
@@ -29,8 +29,7 @@ def get(session: Session, job_id: int, *, lock: bool = False) -> Job:
 def instances(session: Session, job: Job, *roles: Role) -> list[Instance]:
     """The objects of the job's study that have one of `roles`, in their order of arrival."""
     query = select(Instance).join(Series).where(Series.study_id == job.study_id, Instance.role.in_(roles))
-    related = selectinload(Instance.series), selectinload(Instance.transfer)
-    return list(session.scalars(query.options(*related).order_by(Instance.id)))
+    return list(session.scalars(query.order_by(Instance.id)))
 
 
 def inputs_changed(job: Job, status: JobStatus, queue: Queue, delay: float = 0) -> None:

@@ -15,7 +15,7 @@ from hepacs.errors import InputError, NeedsReview
 from hepacs.evidence import Evidence
 from hepacs.result import Features, Measurements, Result, Status, Withheld
 from hepacs_workers.dicom.elements import prose
-from hepacs_workers.dicom.instances import read_instances
+from hepacs_workers.dicom.instances import lost_images, read_instances
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.images import read_mask
 from hepacs_workers.measurement import measure
@@ -27,6 +27,7 @@ from hepacs_workers.tools import Tools
 from hepacs_workers.volume import LIVER, Mask, Segmentation, Volume
 
 _NAMED_PROBLEMS = 3
+_RELEASE = version("hepacs")
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ class Request:
     """A person's, which wins over the model's."""
     index_point: tuple[float, float, float] | None = None
     """In the lesion that a reader chose as the index one, in patient coordinates."""
-    study_files: Callable[[], Sequence[Path]] | None = None
-    """Gives all that there are of the study, where `files` are only the chosen series."""
+    study_files: Sequence[Path] = ()
+    """All that there are of the study, where `files` are only the chosen series."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +65,9 @@ def analyse(request: Request, tools: Tools) -> Analysis:
             named_series=request.series,
             named_part=request.part,
             arterial_only=request.arterial_only,
+            lost=lost_images(request.files, instances),
         )
-    known: dict[str, Any] = {"series": choice.verdicts, "software_version": version("hepacs")}
+    known: dict[str, Any] = {"series": choice.verdicts, "software_version": _RELEASE}
     if choice.status is not Status.DONE or choice.stack is None or choice.volume is None:
         header = next((instance.header for instance in instances if instance.is_image), None)
         status = Status.FAILED if unreadable and not instances else choice.status
@@ -157,8 +159,7 @@ def _radiomics(
         return features, []
     from hepacs_workers.sequences.features import with_sequences
 
-    files = request.study_files() if request.study_files else request.files
-    return with_sequences(features, scan, region, files, tools)
+    return with_sequences(features, scan, region, request.study_files or request.files, tools)
 
 
 def _patient_id(header: Dataset | None) -> str | None:

@@ -54,3 +54,9 @@ def keep_for_training(analysis: Analysis, root: Path, case: str) -> None:
         "labels": {"0": "background", "1": "liver", "2": "tumour"},
     }
     (dataset / "dataset.json").write_text(json.dumps(description), encoding="utf-8")
+
+
+def forget_for_training(root: Path, case: str) -> None:
+    """A mask that was taken back must not teach the next segmenter."""
+    for path in list(root.glob(f"*/*/{case}.nii.gz")):
+        path.unlink(missing_ok=True)

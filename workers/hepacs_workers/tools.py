@@ -1,18 +1,18 @@
 """The models and engines that an analysis uses."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from rich.console import Console
 
 from hepacs.bundle import Bundle
 from hepacs.registry import Registry
 from hepacs.result import Features, Modality
 from hepacs.settings import Settings
+from hepacs.terminal import spinner
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.radiomics import extract_features
 from hepacs_workers.scan import Scan
@@ -20,7 +20,7 @@ from hepacs_workers.segmentation import Segmenter
 from hepacs_workers.sequences import SEQUENCES, sequences_needed
 from hepacs_workers.volume import Segmentation, Volume
 
-STAGES = {
+_DOING = {
     "choose": "Choosing the arterial series",
     "segment": "Segmenting",
     "measure": "Measuring",
@@ -51,9 +51,8 @@ class Tools:
     def segmenter(self) -> Segmenter:
         return _loaded(self.segmenter_bundle, self.settings.worker.device)
 
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        yield
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def segment(self, volume: Volume) -> Segmentation:
         return self.segmenter.segment(volume)
@@ -86,7 +85,5 @@ class SequenceTools(Tools):
 class ReportingTools(Tools):
     """Shows the current stage on a terminal."""
 
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        with Console(stderr=True).status(STAGES[name]):
-            yield
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        return spinner(_DOING[name])

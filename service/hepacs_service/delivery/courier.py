@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from pydicom.errors import InvalidDicomError
 from sqlalchemy import Select, bindparam, select, update
 from sqlalchemy.orm import Session, aliased
 
@@ -103,7 +104,7 @@ class Courier:
             file_meta(item.file)
         except DatabaseUnavailable:
             raise
-        except Exception as error:
+        except (OSError, InvalidDicomError, HepacsError) as error:
             self._record(item, error, unanswered=None)
             return False
         return True

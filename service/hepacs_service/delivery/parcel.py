@@ -48,7 +48,7 @@ def file_meta(file: Path) -> FileMetaDataset:
     try:
         meta = read_file_meta_info(file)
     except Exception as error:  # pydicom has no one class for damaged input
-        raise Refusal(f"The file cannot be read: {describe(error)}.") from None
+        raise Refusal(f"The file cannot be read: {describe(error)}.") from error
     if "TransferSyntaxUID" not in meta:  # it follows the class and the instance
         raise Refusal("The file cannot be read: it is cut short.")
     return meta

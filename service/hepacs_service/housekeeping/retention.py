@@ -6,6 +6,7 @@ import logging
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
+from hepacs.files import STAGES_FOLDER
 from hepacs.settings import Settings
 from hepacs.store import leftovers
 from hepacs.store.base import now
@@ -52,9 +53,8 @@ def _clear(session: Session, job: Job, settings: Settings) -> int:
     series = select(Series.id).filter_by(study_id=job.study_id)
     if age >= dt.timedelta(days=settings.retention.chosen_series_days) and not awaits_sign_off:
         job.chosen = None  # so that a lab value no longer wakes it
-        leftovers.condemn(
-            session, [str((settings.job_dir(job.id) / "stages").relative_to(settings.data_dir))]
-        )
+        stages = settings.job_dir(job.id) / STAGES_FOLDER
+        leftovers.condemn(session, [str(stages.relative_to(settings.data_dir))])
     elif others_are_due and job.status is JobStatus.DONE and job.chosen and not awaits_sign_off:
         series = series.where(Series.series_instance_uid != job.chosen["series_instance_uid"])
     elif not (others_are_due and job.status is JobStatus.SKIPPED):

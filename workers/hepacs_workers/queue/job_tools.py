@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
+from hepacs.files import STAGES_FOLDER
 from hepacs.logs import describe
 from hepacs.result import Features
 from hepacs.settings import Queue, Settings
@@ -16,11 +17,14 @@ from hepacs.store.database import Database
 from hepacs.store.tables import Stage
 from hepacs_workers.boxes import bounding_box
 from hepacs_workers.dicom.stacks import Stack
+from hepacs_workers.queue.chores import Chores
 from hepacs_workers.queue.kept import Kept, digest
 from hepacs_workers.radiomics import default_settings
 from hepacs_workers.scan import Scan
 from hepacs_workers.tools import Tools
 from hepacs_workers.volume import Segmentation, Volume
+
+_CHECK_SECONDS = 0.25
 
 
 class Overtaken(Exception):
@@ -35,20 +39,21 @@ class HandOver(Exception):
 
 
 class JobTools(Tools):
-    def __init__(self, settings: Settings, database: Database, claim: leases.Claim) -> None:
+    def __init__(self, settings: Settings, database: Database, claim: leases.Claim, chores: Chores) -> None:
         super().__init__(settings)
-        self._database, self._claim = database, claim
-        self._kept = Kept(settings.job_dir(claim.job_id) / "stages")
+        self._database, self._claim, self._chores = database, claim, chores
+        folder = settings.job_dir(claim.job_id) / STAGES_FOLDER
+        # A first attempt has nothing to look up, and so never waits for a volume's digest.
+        self._kept, self._has_kept = Kept(folder), folder.exists()
         self._digested: tuple[Volume, str] | None = None
+        self._checked_at = time.monotonic()
         self.stages: list[Stage] = []
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        with self._database.read() as session:
-            if not leases.holds(session, self._claim):
-                raise Overtaken
-        if name == "measure" and "cpu" not in self.settings.worker.queues:
-            raise HandOver("cpu")
+        self._check_claim()
+        if name == "measure":
+            self._require("cpu")
         stage = Stage(job_id=self._claim.job_id, revision=self._claim.revision, name=name, started_at=now())
         started = time.perf_counter()
         try:
@@ -61,23 +66,20 @@ class JobTools(Tools):
             self.stages.append(stage)
 
     def segment(self, volume: Volume) -> Segmentation:
-        key = self._digest(volume)
-        kept = self._kept.segmentation(key, volume.geometry)
+        kept = self._kept.segmentation(self._digest(volume), volume.geometry) if self._has_kept else None
         # New lab values must not change a mask that people have seen, even if the model has changed since.
         if kept and (self._claim.queue == "cpu" or self._is_by_active_model(kept)):
             return kept
-        if "gpu" not in self.settings.worker.queues:
-            raise HandOver("gpu")
+        self._require("gpu")
         segmentation = super().segment(volume)
-        self._kept.keep_segmentation(key, segmentation)
+        self._chores.start(lambda: self._kept.keep_segmentation(self._digest(volume), segmentation))
         return segmentation
 
     def features(self, volume: Volume, region: NDArray[np.bool_]) -> Features:
-        key = self._lesion_key(volume, region)
-        features = self._kept.features(key)
-        if features is None:
-            features = super().features(volume, region)
-            self._kept.keep_features(key, features)
+        if self._has_kept and (kept := self._kept.features(self._lesion_key(volume, region))):
+            return kept
+        features = super().features(volume, region)
+        self._chores.start(lambda: self._kept.keep_features(self._lesion_key(volume, region), features))
         return features
 
     def sequence_features(
@@ -93,6 +95,19 @@ class JobTools(Tools):
             self._kept.keep_features(key, features)
         return features
 
+    def _check_claim(self) -> None:
+        """This only saves work: the commit checks for itself."""
+        if time.monotonic() - self._checked_at > _CHECK_SECONDS:
+            self._checked_at = time.monotonic()
+            with self._database.read() as session:
+                if not leases.holds(session, self._claim):
+                    raise Overtaken
+
+    def _require(self, queue: Queue) -> None:
+        if queue not in self.settings.worker.queues:
+            self._chores.finish()  # the other worker goes on from what is kept
+            raise HandOver(queue)
+
     def _lesion_key(self, volume: Volume, region: NDArray[np.bool_]) -> str:
         box = bounding_box(region)
         method = f"{self.settings.worker.radiomics_engine} {default_settings(volume.modality)!r}"
@@ -103,6 +118,7 @@ class JobTools(Tools):
         return model is not None and f"{model.name}@{model.version}" == self.segmenter_bundle.label
 
     def _digest(self, volume: Volume) -> str:
-        if self._digested is None or self._digested[0] is not volume:
-            self._digested = volume, digest(volume.modality, volume.geometry.affine, volume.voxels)
-        return self._digested[1]
+        last = self._digested  # read once, as the chores come here too
+        if last is None or last[0] is not volume:
+            self._digested = last = volume, digest(volume.modality, volume.geometry.affine, volume.voxels)
+        return last[1]

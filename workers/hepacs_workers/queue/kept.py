@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hepacs.durable import make_folder, write_durably
 from hepacs.evidence import Evidence
 from hepacs.result import Features, ModelUse, Value
+from hepacs_workers.boxes import bounding_box, corner
 from hepacs_workers.volume import Geometry, Mask, Segmentation
 
 RESULT_MASK = "mask"
@@ -42,20 +43,25 @@ class Kept:
             return None
         with np.load(path) as archive:
             description = _Description.model_validate_json(archive["description.json"])
-            return Segmentation(Mask(archive["labels"], geometry), archive["lesion_map"], **dict(description))
+            # Release 0.1.0 kept the whole grid, and no corner.
+            start = archive.get("corner", np.zeros(3, int))
+            labels = _on_grid(archive["labels"], start, geometry)
+            lesion_map = _on_grid(archive["lesion_map"], start, geometry)
+        return Segmentation(Mask(labels, geometry), lesion_map, **dict(description))
 
     def keep_segmentation(self, key: str, segmentation: Segmentation) -> None:
+        """Only the box around the liver: packing the emptiness outside it would take most of the time."""
+        labels = segmentation.mask.labels
+        box = bounding_box(labels) or (slice(0, 0),) * 3
+        arrays = {"corner": corner(box), "labels": labels[box], "lesion_map": segmentation.lesion_map[box]}
+        description = _Description.model_validate(segmentation, from_attributes=True)
         content = io.BytesIO()
         # np.savez_compressed has no level, and its default takes three times as long.
         with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            description = _Description.model_validate(segmentation, from_attributes=True)
             archive.writestr("description.json", description.model_dump_json())
-            for name, array in (
-                ("labels", segmentation.mask.labels),
-                ("lesion_map", segmentation.lesion_map),
-            ):
+            for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w") as member:
-                    np.save(member, array)
+                    np.save(member, np.ascontiguousarray(array))
         self._write(f"{key}.npz", content.getvalue())
 
     def features(self, key: str) -> Features | None:
@@ -68,3 +74,9 @@ class Kept:
     def _write(self, name: str, content: bytes) -> None:
         make_folder(self._folder)
         write_durably(self._folder / name, content)
+
+
+def _on_grid(part: NDArray[np.uint8], start: NDArray[np.int64], geometry: Geometry) -> NDArray[np.uint8]:
+    whole = np.zeros(geometry.shape, np.uint8)
+    whole[tuple(map(slice, start, start + part.shape))] = part
+    return whole

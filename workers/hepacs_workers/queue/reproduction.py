@@ -14,15 +14,14 @@ from hepacs.result import Result, Status
 from hepacs.settings import Settings
 from hepacs.store import jobs
 from hepacs.store.database import Database
+from hepacs.store.received import in_role, paths_of, received
+from hepacs.store.results import IMMATERIAL
 from hepacs.store.tables import Job, Role, StoredResult
 from hepacs_workers.analysis import Request, analyse
 from hepacs_workers.queue.recipe import RECIPE, Recipe
-from hepacs_workers.queue.stored_scan import stored_scan
+from hepacs_workers.queue.stored_scan import stored_mask
 from hepacs_workers.segmentation.settings import FAMILY as SEGMENTER
 from hepacs_workers.tools import ReportingTools
-
-# The verdicts on a study's other series are left out, as those series are soon cleared.
-_NOT_COMPARED = {"version", "created_at", "software_version", "series"}
 
 
 @dataclass(frozen=True)
@@ -73,8 +72,9 @@ def reproduce(settings: Settings, database: Database, job_id: int, version: int 
     """Every stage runs anew, with nothing that was kept of it, and nothing is written."""
     with database.read() as session:
         stored = _report(jobs.get(session, job_id), version)
-        result, scan = Result.model_validate(stored.document), stored_scan(session, stored, settings)
-        study = [each.path for each in jobs.instances(session, stored.job, Role.IMAGE) if each.path]
+        result = Result.model_validate(stored.document)
+        stack, segmentation = stored_mask(session, stored, settings)
+        study = paths_of(in_role(received(session, stored.job), Role.IMAGE), settings)
         recipe = Recipe.model_validate_json((settings.data_dir / stored.folder / RECIPE).read_bytes())
     mask = settings.data_dir / recipe.mask if recipe.mask else None
     if mask and not mask.exists():
@@ -83,18 +83,17 @@ def reproduce(settings: Settings, database: Database, job_id: int, version: int 
     tools = ReportingTools(settings.model_copy(update={"worker": worker}))
     tools.registry = _Earlier(settings, recipe, result)
     request = Request(
-        list(dict.fromkeys(frame.instance.path for frame in scan.stack.frames)),
+        list(dict.fromkeys(frame.instance.path for frame in stack.frames)),
         lambda *_: recipe.clinical,
-        series=scan.stack.series_uid,
-        part=scan.stack.part,
+        series=stack.series_uid,
+        part=stack.part,
         mask=mask,
         index_point=recipe.index_point,
-        study_files=lambda: [settings.data_dir / path for path in study],
+        study_files=study,
     )
     again = analyse(request, tools)
     before, after = (
-        dict(_leaves("", each.model_dump(mode="json", exclude=_NOT_COMPARED)))
-        for each in (result, again.result)
+        dict(_leaves("", each.model_dump(mode="json", exclude=IMMATERIAL))) for each in (result, again.result)
     )
     differences = [
         Difference(name, before.get(name), after.get(name))
@@ -102,7 +101,7 @@ def reproduce(settings: Settings, database: Database, job_id: int, version: int 
         if not _agree(before.get(name), after.get(name))
     ]
     labels = again.scan.segmentation.mask.labels if again.scan else 0
-    voxels = int(np.count_nonzero(scan.segmentation.mask.labels != labels))
+    voxels = int(np.count_nonzero(segmentation.mask.labels != labels))
     return Comparison(result.version, result.software_version, len(before), voxels, differences)
 
 

@@ -1,35 +1,36 @@
 """The images and the mask behind a stored result, for showing them."""
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hepacs.errors import InputError
 from hepacs.result import Result
 from hepacs.settings import Settings
-from hepacs.store.tables import Instance, Role, Series, StoredResult
+from hepacs.store.received import in_role, paths_of, received
+from hepacs.store.tables import Role, StoredResult
 from hepacs_workers.dicom.instances import read_instances
 from hepacs_workers.dicom.pixels import load_volume
-from hepacs_workers.dicom.stacks import find_stacks
+from hepacs_workers.dicom.stacks import Stack, find_stacks
 from hepacs_workers.queue.kept import RESULT_MASK, Kept
 from hepacs_workers.scan import Scan
+from hepacs_workers.volume import Segmentation
 
 
 def stored_scan(session: Session, stored: StoredResult, settings: Settings) -> Scan:
+    stack, segmentation = stored_mask(session, stored, settings)
+    return Scan(stack, load_volume(stack), segmentation)
+
+
+def stored_mask(session: Session, stored: StoredResult, settings: Settings) -> tuple[Stack, Segmentation]:
+    """With the stack that it lies on, whose pixels are not read."""
     result = Result.model_validate(stored.document)
     if result.source is None:
         raise InputError("No series was analysed for this result.")
-    query = (
-        select(Instance.sop_instance_uid, Instance.path)
-        .join(Series)
-        .where(
-            Series.study_id == stored.job.study_id,
-            Series.series_instance_uid == result.source.series_instance_uid,
-            Instance.role == Role.IMAGE,
-            Instance.path.is_not(None),
-        )
-    )
-    analysed = set(result.source.sop_instance_uids)
-    paths = [settings.data_dir / str(path) for uid, path in session.execute(query) if uid in analysed]
+    series, analysed = result.source.series_instance_uid, set(result.source.sop_instance_uids)
+    images = in_role(received(session, stored.job), Role.IMAGE)
+    own = [
+        each for each in images if each.series_instance_uid == series and each.sop_instance_uid in analysed
+    ]
+    paths = paths_of(own, settings)
     stacks = find_stacks(read_instances(paths)[0])
     # One multi-frame object may hold several phases.
     part = next((verdict.part for verdict in result.series if verdict.chosen), "")
@@ -39,4 +40,4 @@ def stored_scan(session: Session, stored: StoredResult, settings: Settings) -> S
     segmentation = Kept(settings.data_dir / stored.folder).segmentation(RESULT_MASK, stack.geometry)
     if segmentation is None:
         raise InputError("This result has no mask.")
-    return Scan(stack, load_volume(stack), segmentation)
+    return stack, segmentation

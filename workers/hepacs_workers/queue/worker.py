@@ -1,14 +1,18 @@
 """The Celery worker and its one task."""
 
+import gc
 import logging
 import multiprocessing
+import os
 import threading
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from celery import signals
+from celery.exceptions import SecurityWarning
 
 from hepacs.settings import Settings
 from hepacs.store import heartbeats, leases
@@ -64,6 +68,8 @@ def _warm_up(settings: Settings) -> str | None:
     device = _segmenter_device(settings) if "gpu" in settings.worker.queues else None
     if "cpu" in settings.worker.queues:
         warm_up()
+    gc.collect()
+    gc.freeze()  # a collection that walks all the libraries would stop a job for a tenth of a second
     log.info("Worker ready; %s.", f"it segments on {device}" if device else "it does not segment")
     return device
 
@@ -91,6 +97,9 @@ def run_worker(settings: Settings) -> int:
         # In the pool, a failure would only make Celery start the process again.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as trial:
             trial.submit(_segmenter_device, settings).result()
+    warnings.simplefilter("ignore", SecurityWarning)  # it advises an option that hepacs does not have
+    if os.geteuid() == 0:
+        log.warning("Running as root. For patients' data, give hepacs a user of its own.")
     database, app = Database(settings), celery_app(settings)
     database.engine.dispose()
 
