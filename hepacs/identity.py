@@ -9,6 +9,8 @@ import secrets
 import uuid
 import zlib
 from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -22,6 +24,11 @@ DEVICE_UID = "2.25.97306642095128374410965871203347761529"
 _UUID_ROOT = "2.25."
 _SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.4"
 _RANDOM_BYTES = 11
+
+
+@cache
+def software_version() -> str:
+    return version("hepacs")
 
 
 def new_uid() -> str:

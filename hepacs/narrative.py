@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hepacs import codes, wording
 from hepacs.evidence import Evidence
-from hepacs.result import DISCLAIMER, Prediction, Result, Status
+from hepacs.result import DISCLAIMER, Prediction, Recommendation, Result, Status
 
 UNVERIFIED_IN_BRIEF = "Unverified machine output, for research use"
 
@@ -27,11 +27,7 @@ def headline(result: Prediction) -> str:
     if result.recommendation:
         choice = codes.CHOICES[result.recommendation.choice].meaning
         return choice if result.hcc_recorded else f"{wording.IF_HCC}: {wording.within_sentence(choice)}"
-    if (
-        isinstance(result, Result)
-        and result.liver_volume_ml is not None
-        and not wording.counted_lesions(result)
-    ):
+    if isinstance(result, Result) and result.liver_volume_ml is not None and _counts_no_lesion(result):
         return "Only doubtful lesions found" if result.lesions else wording.NO_LESION
     if result.survival and not result.hcc_recorded:
         return f"{wording.IF_HCC}: survival estimates, with no recommendation"
@@ -43,11 +39,7 @@ def explanation(result: Prediction) -> list[str]:
     lines = []
     if isinstance(result, Result):
         lines += [result.reason] if result.reason else []
-        if (
-            result.mask_source == "model"
-            and result.status is Status.DONE
-            and not wording.counted_lesions(result)
-        ):
+        if result.mask_source == "model" and result.status is Status.DONE and _counts_no_lesion(result):
             lines.append(wording.NO_LESION_CAVEAT)
     if result.recommendation:
         lines.append(result.recommendation.grounds)
@@ -61,39 +53,18 @@ def opening(result: Prediction) -> str:
     return " ".join([wording.sentence(headline(result)), *explanation(result)])
 
 
-def sections(result: Prediction) -> list[Section]:
-    """Everything after the headline and its explanation. Empty sections are left out."""
-    advice = result.recommendation
-    grounds = (
-        [*map(wording.criterion, advice.criteria), *wording.recommendation_notes(advice)] if advice else []
-    )
-    estimates = [f"{wording.survival(each)} [{each.evidence}]" for each in result.survival]
-    found = [
-        Section("Liver and lesions", _measurements(result) if isinstance(result, Result) else []),
-        Section(
-            "Recommendation", [*grounds, f"Evidence: {wording.evidence(advice.evidence)}"] if advice else []
-        ),
-        Section("Survival", [*estimates, *wording.survival_notes(result)]),
-    ]
-    return [section for section in found if section.lines] + supporting_sections(result)
-
-
 def supporting_sections(prediction: Prediction) -> list[Section]:
     """The sections after survival, which are plain lists in every kind of report."""
-    found = [
-        Section("Withheld", [wording.withheld(item) for item in prediction.withheld]),
-        Section(
-            "Further findings", [f"{wording.finding(item)} [{item.evidence}]" for item in prediction.findings]
-        ),
-        Section(
-            "Not checked",
-            [wording.unchecked("; ".join(prediction.unchecked))] if prediction.unchecked else [],
-        ),
-        Section("Inputs", [wording.clinical_input(item) for item in prediction.inputs]),
-        Section("Models", [wording.model(use) for use in prediction.models]),
-        Section("Evidence", [wording.evidence(level) for level in _levels_used(prediction)]),
-    ]
-    return [section for section in found if section.lines]
+    unchecked = "; ".join(prediction.unchecked)
+    lines = {
+        "Withheld": [wording.withheld(item) for item in prediction.withheld],
+        "Further findings": [f"{wording.finding(item)} [{item.evidence}]" for item in prediction.findings],
+        "Not checked": [wording.unchecked(unchecked)] if unchecked else [],
+        "Inputs": [wording.clinical_input(item) for item in prediction.inputs],
+        "Models": [wording.model(use) for use in prediction.models],
+        "Evidence": [wording.evidence(level) for level in _levels_used(prediction)],
+    }
+    return _filled(lines)
 
 
 def in_brief(result: Result) -> list[str]:
@@ -105,9 +76,37 @@ def in_brief(result: Result) -> list[str]:
 def as_text(result: Prediction) -> str:
     """A whole Result, or a Prediction, as plain text. It names no patient."""
     blocks = ["\n".join([headline(result), *explanation(result)])]
-    blocks += ["\n  ".join([section.title, *section.lines]) for section in sections(result)]
+    sections = _main_sections(result) + supporting_sections(result)
+    blocks += ["\n  ".join([section.title, *section.lines]) for section in sections]
     generated = isinstance(result, Result) and result.source is not None and result.source.generated
     return "\n\n".join([*blocks, *([wording.GENERATED] if generated else []), DISCLAIMER])
+
+
+def _main_sections(result: Prediction) -> list[Section]:
+    estimates = [f"{wording.survival(each)} [{each.evidence}]" for each in result.survival]
+    lines = {
+        "Liver and lesions": _measurements(result) if isinstance(result, Result) else [],
+        "Recommendation": _grounds(result.recommendation) if result.recommendation else [],
+        "Survival": [*estimates, *wording.survival_notes(result)],
+    }
+    return _filled(lines)
+
+
+def _filled(sections: dict[str, list[str]]) -> list[Section]:
+    return [Section(title, lines) for title, lines in sections.items() if lines]
+
+
+def _counts_no_lesion(result: Result) -> bool:
+    return not wording.counted_lesions(result)
+
+
+def _grounds(advice: Recommendation) -> list[str]:
+    criteria = map(wording.criterion, advice.criteria)
+    return [
+        *criteria,
+        *wording.recommendation_notes(advice),
+        f"Evidence: {wording.evidence(advice.evidence)}",
+    ]
 
 
 def _levels_used(prediction: Prediction) -> list[Evidence]:
@@ -121,8 +120,5 @@ def _measurements(result: Result) -> list[str]:
         return []
     lines = [f"Images: {wording.source(result.source)}"] if result.source else []
     lines += [f"{label}: {value}" for label, value in wording.liver_volumes(result)]
-    return [
-        *lines,
-        *(wording.lesion(found, result.hcc_recorded) for found in result.lesions),
-        wording.mask(result),
-    ]
+    lines += [wording.lesion(found, result.hcc_recorded) for found in result.lesions]
+    return [*lines, wording.mask(result)]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from hepacs.errors import InputError
 from hepacs.result import Modality
-from hepacs_workers.dicom.instances import files_in, read_instances
+from hepacs_workers.dicom.instances import files_in, lost_images, name_of, read_instances
 from hepacs_workers.dicom.pixels import load_volume
 from hepacs_workers.dicom.seg import OFF_GRID_VOXELS, read_seg
 from hepacs_workers.dicom.stacks import find_stacks
@@ -38,7 +38,8 @@ def _apparent_modality(voxels: NDArray[np.float32]) -> Modality:
 
 
 def _read_dicom(path: Path) -> Volume:
-    instances, problems = read_instances(files_in(path))
+    files = files_in(path)
+    instances, problems = read_instances(files)
     stacks = find_stacks(instances)
     if not stacks:
         raise InputError(
@@ -49,11 +50,11 @@ def _read_dicom(path: Path) -> Volume:
         labels = ", ".join(stack.label for stack in volumes)
         raise InputError(f"{path.name} holds several volumes: {labels}. Give one, or use `hepacs run`.")
     try:
+        if lost := lost_images(files, instances):
+            raise InputError(f"{name_of(lost[0])} cannot be read, and may be one of its images")
         return load_volume(volumes[0])
     except InputError as error:
-        raise InputError(
-            f"Cannot use {volumes[0].label}: {'; '.join(dict.fromkeys([str(error), *problems[:1]]))}."
-        ) from error
+        raise InputError(f"Cannot use {volumes[0].label}: {error}.") from error
 
 
 def read_labels(path: Path, geometry: Geometry, series_uid: str | None = None) -> NDArray[np.generic]:

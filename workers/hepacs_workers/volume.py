@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from hepacs.evidence import Evidence
 from hepacs.result import Modality, ModelUse
+from hepacs_workers.boxes import Box, corner
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -43,6 +44,13 @@ class Geometry:
     @property
     def voxel_ml(self) -> float:
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+
+    def cut(self, box: Box) -> "Geometry":
+        """The grid of `array[box]`."""
+        affine = self.affine.copy()
+        affine[:3, 3] += affine[:3, :3] @ corner(box)[::-1]
+        slices, rows, columns = (side.stop - side.start for side in box)
+        return Geometry((slices, rows, columns), affine)
 
     def image(self, array: NDArray[np.generic]) -> "sitk.Image":
         """`array` as a SimpleITK image on this grid."""

@@ -83,6 +83,9 @@ def test_a_dicom_folder_must_hold_one_volume_of_the_modality(tmp_path, small):
     assert np.array_equal(read_image(tmp_path, "CT").voxels, small().voxels)
     with pytest.raises(InputError, match="are CT, not MR"):
         read_image(tmp_path, "MR")
+    (tmp_path / "last.dcm").touch()
+    with pytest.raises(InputError, match=r"last\.dcm cannot be read, and may be one of its images"):
+        read_image(tmp_path, None)
     save(images_of(small(), "portal"), tmp_path)
     with pytest.raises(InputError, match="several volumes: series 3, series 4"):
         read_image(tmp_path, None)
@@ -125,10 +128,13 @@ def test_a_seg_of_any_type_with_other_organs(tmp_path, small, kind, sparse):
     assert np.array_equal(read_mask(path, small().geometry).labels, LABELS)
 
 
-def test_a_seg_with_overlapping_segments_known_only_by_name(tmp_path, small):
+@pytest.mark.parametrize(
+    "liver", ["liver", "Non-tumor liver", "Liver w/o tumours", "Liver, lesions included"]
+)
+def test_a_seg_with_overlapping_segments_known_only_by_name(tmp_path, small, liver):
     flipped = turned(small(), flips=(0, 1))
     pixels = np.flip(np.stack([LABELS == 2, LABELS > 0], axis=-1), (0, 1))
-    segments = [("Tumor_1", codes.SCT.Tissue), ("liver", codes.SCT.Tissue)]
+    segments = [("Liver tumor_1", codes.SCT.Tissue), (liver, codes.SCT.Tissue)]
     path = seg_file(tmp_path / "seg", images_of(flipped), pixels, segments)
     assert np.array_equal(read_mask(path, small().geometry).labels, LABELS)
 

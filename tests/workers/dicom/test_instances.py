@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ from pydicom import uid
 
 from hepacs.errors import InputError
 from hepacs_workers.dicom import limits
-from hepacs_workers.dicom.instances import files_in, read_instances
+from hepacs_workers.dicom.instances import files_in, lost_images, read_instances
 from hepacs_workers.dicom.pixels import load_volume
 from hepacs_workers.dicom.stacks import find_stacks
 from tests.support.encodings import enhanced, images_of, save, stacks_in, transcode
@@ -25,6 +26,46 @@ def test_a_file_that_is_not_dicom_is_named(tmp_path, content):
     assert instances == []
     assert problem.startswith("notes ")
     assert "DICOM" in problem
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_what_may_have_been_an_image_is_told_from_other_files(tmp_path, small):
+    whole = save(images_of(small(slices=1)), tmp_path)[0].rename(tmp_path / "IM0001").read_bytes()
+    lost = {"IM0002": b"", "a.DCM": bytes(900), "cut": whole[:200]}
+    others = {"README": b"Hello", "LOCKFILE": b"", "._a.dcm": b"\0\5", "IM0001.jpg": b"\xff\xd8"}
+    for name, content in (lost | others).items():
+        (tmp_path / name).write_bytes(content)
+    files = files_in(tmp_path)
+    assert {path.name for path in lost_images(files, read_instances(files)[0])} == set(lost)
+
+
+def test_linked_folders_are_read_once(tmp_path, small):
+    paths = save(images_of(small()), tmp_path / "elsewhere")
+    (tmp_path / "study").mkdir()
+    for name, target in (("series", "elsewhere"), ("again", "elsewhere"), ("loop", "study")):
+        (tmp_path / "study" / name).symlink_to(tmp_path / target)
+    assert sorted(path.resolve() for path in files_in(tmp_path / "study")) == sorted(paths)
+
+
+def test_a_folder_that_cannot_be_listed_is_not_passed_over(tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if path.endswith("locked"):  # Permissions would not stop root.
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    (tmp_path / "locked").mkdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        files = files_in(tmp_path)
+    assert read_instances(files) == ([], ["locked is a folder that cannot be read"])
+    assert lost_images(files, []) == [tmp_path / "locked"]
+
+
+def test_a_name_that_is_not_utf8_is_reported_as_text(tmp_path, small):
+    path = save(images_of(small(slices=1)), tmp_path)[0].rename(tmp_path / os.fsdecode(b"L\xe4sion"))
+    for length in (len(path.read_bytes()) - 9, 0):
+        path.write_bytes(path.read_bytes()[:length])
+        assert read_instances([path])[1][0].startswith("L\ufffdsion is ")
 
 
 def test_a_missing_file_or_folder_is_named(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from pydicom import uid
 
 from hepacs.result import Status
-from hepacs_workers.dicom.instances import files_in, read_instances
+from hepacs_workers.dicom.instances import files_in, lost_images, read_instances
 from hepacs_workers.phantom import PHASES
 from hepacs_workers.phase import choose_arterial
 from tests.support.encodings import as_one_series, edited, images_of, new_study, save, turned
@@ -19,8 +19,9 @@ SILENT = {"SeriesDescription": "dyn", "ContrastBolusStartTime": None, "ContrastB
 def choose(tmp_path):
     def run(*series, segment=None, **options):
         save([image for each in series for image in each], tmp_path)
-        instances, _ = read_instances(files_in(tmp_path))
-        return choose_arterial(instances, segment=segment or TrueSegmenter(), **options)
+        instances, _ = read_instances(files := files_in(tmp_path))
+        lost = lost_images(files, instances)
+        return choose_arterial(instances, segment=segment or TrueSegmenter(), lost=lost, **options)
 
     return run
 
@@ -214,6 +215,19 @@ def test_another_broken_phase_stops_nothing(tmp_path, choose, series, damage):
     choice = choose(series("arterial"))
     assert is_phase(choice, "arterial")
     assert "cannot be used" in choice.verdicts[1].reason
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("other", ["early_arterial", "portal"])
+@pytest.mark.parametrize("length", [0, 200])
+def test_a_series_too_damaged_to_know_has_no_stand_in(tmp_path, choose, series, other, length):
+    for path in save(series("arterial"), tmp_path):
+        path.write_bytes(path.read_bytes()[:length])
+    intact = series(other)
+    for choice in (choose(intact), choose(arterial_only=True)):
+        assert (choice.status, choice.stack) == (Status.NEEDS_REVIEW, None)
+        assert "more, which cannot be read" in choice.reason
+    assert is_phase(choose(named_series=intact[0].SeriesInstanceUID), other)
 
 
 def test_stray_files_stop_nothing(tmp_path, choose, series):

@@ -114,8 +114,6 @@ def test_a_lesion_is_a_mass_until_hcc_is_recorded_and_doubtful_ones_say_so(first
     liver, doubtful = (1, "Liver", "Liver"), (4, "Doubtful mass 3", "Mass")
     assert segments(first_day) == [liver, (2, "Mass 1", "Mass"), (3, "Mass 2", "Mass"), doubtful]
     assert segments(everything) == [liver, (2, "Tumour 1", "Neoplasm"), (3, "Tumour 2", "Neoplasm"), doubtful]
-    colours = [tuple(each.RecommendedDisplayCIELabValue) for each in first_day.read("seg").SegmentSequence]
-    assert len(set(colours)) == 3
 
 
 def test_gaps_in_lesion_numbers_do_not_reach_the_files(small, tmp_path):

@@ -78,6 +78,12 @@ class Frame:
         return tuple(value.upper() for value in self.strings("FrameType", "ImageType"))
 
     @property
+    def component(self) -> str:
+        """Of the MR signal: its name, or GE's 0 to 3 for magnitude, phase, real and imaginary."""
+        ge_number = self.private("GEMS_PARM_01", 0x0043, 0x2F, "SS")
+        return self.string("ComplexImageComponent") or "".join(ge_number)
+
+    @property
     def acquired_at(self) -> float | None:
         """In seconds of the day."""
         stamp = self.string("FrameAcquisitionDateTime")[8:] or self.string("AcquisitionTime")
@@ -100,7 +106,7 @@ def frames_of(instance: Instance) -> list[Frame]:
     ]
     own = [_items(group) for group in elements.items(header, "PerFrameFunctionalGroupsSequence")]
     if len(own) != instance.frame_count:
-        defect = f"{instance.path.name} is damaged: its functional groups do not describe its frames"
+        defect = f"{instance.name} is damaged: its functional groups do not describe its frames"
         return frames_of(replace(instance, defect=defect))
     return [Frame(instance, number, (*items, *shared, header)) for number, items in enumerate(own, 1)]
 

@@ -1,15 +1,17 @@
 """Reading the headers of DICOM files, and noticing the files that are damaged."""
 
 import os
+import re
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import pydicom
 from pydicom.dataset import Dataset
+from pydicom.misc import is_dicom
 from pydicom.uid import UID, MediaStorageDirectoryStorage
 
 from hepacs.errors import InputError
@@ -20,6 +22,8 @@ from hepacs_workers.dicom.syntaxes import BIG_ENDIAN, DECODABLE, DEFLATED, EXPLI
 
 _ITEM = b"\xfe\xff\x00\xe0"
 _END_OF_ITEMS = b"\xfe\xff\xdd\xe0"
+_SUFFIXES = (".dcm", ".dicom", ".ima")
+_DIGITS = re.compile(r"\d+")
 _TRUNCATED = "is truncated: it ends before its pixel data does"
 
 
@@ -33,6 +37,10 @@ class Instance:
     """Why this image cannot be used. It is kept so that its series is known to be broken."""
     pixel_offset: int | None = None
     """Where the pixel data's value starts in the file. None in a deflated file."""
+
+    @property
+    def name(self) -> str:
+        return name_of(self.path)
 
     @property
     def is_image(self) -> bool:
@@ -55,13 +63,30 @@ def transfer_syntax(header: Dataset) -> str:
     return IMPLICIT if implicit else EXPLICIT if little_endian else BIG_ENDIAN
 
 
+def name_of(path: Path) -> str:
+    """For messages. An archive from another system leaves names that are not UTF-8, which JSON refuses."""
+    return os.fsencode(path.name).decode(errors="replace")
+
+
 def files_in(folder: Path) -> list[Path]:
-    """Every file under a folder, at any depth, or the one file that is named."""
+    """Every file under a folder, at any depth and through links, or the one file that is named.
+
+    A folder that cannot be listed is given in place of its files, so that reading them reports it.
+    """
     if not folder.exists():
         raise InputError(f"{folder} does not exist")
     if folder.is_file():
         return [folder]
-    return sorted(Path(root, name) for root, _, names in os.walk(folder) for name in names)
+    paths: list[Path] = []
+    seen = set()
+    walk = os.walk(folder, onerror=lambda error: paths.append(Path(error.filename)), followlinks=True)
+    for root, subfolders, names in walk:
+        if (real := os.path.realpath(root)) in seen:
+            subfolders.clear()
+        else:
+            seen.add(real)
+            paths += [Path(root, name) for name in names]
+    return sorted(paths)
 
 
 def read_instances(paths: Iterable[Path]) -> tuple[list[Instance], list[str]]:
@@ -71,7 +96,7 @@ def read_instances(paths: Iterable[Path]) -> tuple[list[Instance], list[str]]:
         try:
             instance = _read(path)
         except InputError as error:
-            problems.append(f"{path.name} {error}")
+            problems.append(f"{name_of(path)} {error}")
             continue
         instances.append(instance)
         if instance.defect:
@@ -79,10 +104,28 @@ def read_instances(paths: Iterable[Path]) -> tuple[list[Instance], list[str]]:
     return instances, problems
 
 
+def lost_images(paths: Iterable[Path], instances: Sequence[Instance]) -> list[Path]:
+    """Of the `paths` that gave no instance, those that may have been images. Their series is not known."""
+    read = {instance.path for instance in instances}
+    # Systems keep their own notes in hidden files, and macOS names them after the images.
+    unread = [path for path in paths if path not in read and not path.name.startswith(".")]
+    named_alike = {_DIGITS.sub("0", each.path.name) for each in instances if each.is_image}
+    return [path for path in unread if _DIGITS.sub("0", path.name) in named_alike or _may_be_dicom(path)]
+
+
+def _may_be_dicom(path: Path) -> bool:
+    try:
+        if path.suffix.lower() in _SUFFIXES or path.is_dir():
+            return True
+        return path.is_file() and is_dicom(path)
+    except OSError:
+        return True
+
+
 def _read(path: Path) -> Instance:
     try:
         if not path.is_file():
-            raise InputError("is not a regular file")
+            raise InputError("is a folder that cannot be read" if path.is_dir() else "is not a regular file")
         with path.open("rb") as file:
             header = _read_header(file)
             if sop_class(header) not in IMAGE_CLASSES:
@@ -90,7 +133,7 @@ def _read(path: Path) -> Instance:
             try:
                 return Instance(path, header, pixel_offset=_find_pixels(file, header))
             except InputError as error:
-                return Instance(path, header, defect=f"{path.name} {error}")
+                return Instance(path, header, defect=f"{name_of(path)} {error}")
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from error
 

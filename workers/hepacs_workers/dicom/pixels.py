@@ -71,10 +71,10 @@ def stored_values(frame: Frame) -> NDArray[np.integer]:
             values = _decode(instance, index)
         return values.reshape(frame.shape)
     except OSError as error:
-        raise InputError(f"{instance.path.name} cannot be read: {error.strerror}") from error
+        raise InputError(f"{instance.name} cannot be read: {error.strerror}") from error
     except Exception as error:  # each codec has its own
         cause = f"its pixel data ({UID(syntax).name}) cannot be decoded"
-        raise InputError(f"{instance.path.name} is truncated or damaged: {cause}") from error
+        raise InputError(f"{instance.name} is truncated or damaged: {cause}") from error
 
 
 def _read_native(frame: Frame, index: int, byte_order: str) -> NDArray[np.integer]:

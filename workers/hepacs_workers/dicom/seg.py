@@ -31,8 +31,13 @@ _LESION_CODES = {
     *("27925004", "M-03010"),  # nodule
     *("25370001", "M-81703", "109841003"),  # hepatocellular carcinoma
 }
-_LESION_WORDS = re.compile(r"\b(tumou?rs?|lesions?|mass(es)?|neoplasms?|nodules?|carcinomas?|hcc)\b(?! free)")
-_LIVER_WORDS = re.compile(r"(whole |normal )?liver( parenchyma)?")
+_LESION = r"(tumou?rs?|lesions?|mass(es)?|neoplasms?|nodules?|carcinomas?|hcc)"
+_LESION_WORDS = re.compile(rf"\b{_LESION}\b(?! free)")
+# A liver's name may speak of lesions too: "non-tumour liver", "liver without tumours".
+_LIVER_WORDS = re.compile(
+    rf"(whole |normal |healthy |non {_LESION} |{_LESION} free )?liver( parenchyma)?"
+    rf"( (with|without|w o|minus|plus|and|incl|including|excl|excluding) {_LESION}| {_LESION} (in|ex)cluded)?"
+)
 
 
 def label_of(segment: Dataset) -> int:
@@ -42,10 +47,11 @@ def label_of(segment: Dataset) -> int:
         " ".join(re.findall("[a-z]+", str(name).lower()))
         for name in (kind.get("CodeMeaning", ""), segment.get("SegmentLabel", ""))
     ]
+    other_names = [name for name in names if not _LIVER_WORDS.fullmatch(name)]
     # Editors give every new segment the code of the first, so a lesion's name outweighs a liver's code.
-    if kind.get("CodeValue") in _LESION_CODES or any(map(_LESION_WORDS.search, names)):
+    if kind.get("CodeValue") in _LESION_CODES or any(map(_LESION_WORDS.search, other_names)):
         return TUMOUR
-    return LIVER if kind.get("CodeValue") in _LIVER_CODES or any(map(_LIVER_WORDS.fullmatch, names)) else 0
+    return LIVER if kind.get("CodeValue") in _LIVER_CODES or other_names != names else 0
 
 
 def read_seg(path: Path, geometry: Geometry, series_uid: str | None = None) -> Mask:

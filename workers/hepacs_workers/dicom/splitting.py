@@ -28,9 +28,7 @@ Parts = list[Part]
 # What kind of image a frame is. Each kind may still hold several phases.
 _KINDS: dict[str, Callable[[Frame], str]] = {
     "type": lambda frame: "/".join(frame.image_type[2:]),
-    "component": lambda frame: (
-        frame.string("ComplexImageComponent") or "".join(frame.private("GEMS_PARM_01", 0x0043, 0x2F, "SS"))
-    ),
+    "component": lambda frame: frame.component,
     "echo": lambda frame: frame.string("EchoNumbers"),
     "TE": lambda frame: frame.string("EffectiveEchoTime", "EchoTime"),
     "b": lambda frame: frame.string("DiffusionBValue"),

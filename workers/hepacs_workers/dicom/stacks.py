@@ -159,12 +159,12 @@ def _damage(frames: list[Frame]) -> str | None:
         if instance.defect:
             return instance.defect
         if missing := missing_geometry(frame):
-            return f"{instance.path.name} has no valid {missing}"
+            return f"{instance.name} has no valid {missing}"
     if len({(frame.string("SOPInstanceUID"), frame.frame_number) for frame in frames}) < len(frames):
         return "different images share one SOP Instance UID"
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
         if not frames[0].string(keyword):
-            return f"{frames[0].instance.path.name} has no {keyword}"
+            return f"{frames[0].instance.name} has no {keyword}"
     if (frames[0].number("SamplesPerPixel") or 1) != 1:
         return "its images are in colour"
     return None

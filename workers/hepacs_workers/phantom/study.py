@@ -112,8 +112,7 @@ def study_elements(
 
 def _dataset(values: dict[str, object]) -> Dataset:
     dataset = Dataset()
-    for keyword, value in values.items():
-        setattr(dataset, keyword, value)
+    dataset.update(values)
     return dataset
 
 

@@ -76,13 +76,15 @@ class Examiner:
                 candidate.aorta = find_aorta(candidate.view)
         seen = [candidate for candidate in candidates if candidate.view]
         for group in grouped(seen, lambda each: each.stack.middle.string("FrameOfReferenceUID")).values():
-            if liver := self._find_liver(group):
+            if found := self._find_liver(group):
+                owner, liver = found
+                owner.has_own_liver = True
                 for candidate in group:
                     candidate.measure_with(liver)
 
-    def _find_liver(self, group: list[Candidate]) -> Mask | None:
+    def _find_liver(self, group: list[Candidate]) -> tuple[Candidate, Mask] | None:
         """Tries the likeliest arterial stack, and another only if it may show more of the liver."""
-        best = None
+        best, largest_ml = None, float(_MIN_LIVER_ML)
         tried: list[tuple[float, float]] = []
         for candidate in sorted((each for each in group if not each.defect), key=_first_guess, reverse=True):
             low, high = _span(candidate.stack.geometry)
@@ -94,12 +96,11 @@ class Examiner:
                 candidate.defect = str(error)
                 continue
             tried.append((low, high))
-            if _liver_ml(mask) > (_liver_ml(best) if best else _MIN_LIVER_ML):
-                best = mask
-                for each in group:
-                    each.has_own_liver = each is candidate
-            whole = best is mask and not mask.labels[[0, -1]].any()
-            if whole or len(tried) == _MAX_TRIES:
+            if (volume_ml := _liver_ml(mask)) > largest_ml:
+                best, largest_ml = (candidate, mask), volume_ml
+                if not mask.labels[[0, -1]].any():
+                    break  # It is whole.
+            if len(tried) == _MAX_TRIES:
                 break
         return best
 
@@ -107,7 +108,7 @@ class Examiner:
 def candidates_from(stacks: Sequence[Stack]) -> list[Candidate]:
     """In order of time."""
     candidates = [
-        Candidate(stack, moment, stack.defect if not marks.is_fragment(stack) else _fragment(stack))
+        Candidate(stack, moment, _fragment(stack) if marks.is_fragment(stack) else stack.defect)
         for stack, moment in moments(stacks).items()
     ]
     return sorted(candidates, key=lambda candidate: candidate.moment)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from pydicom.uid import UID
 
 from hepacs.errors import InputError
 from hepacs.result import SeriesVerdict, Status
 from hepacs_workers.dicom.elements import prose, string
-from hepacs_workers.dicom.instances import Instance, sop_class
+from hepacs_workers.dicom.instances import Instance, name_of, sop_class
 from hepacs_workers.dicom.limits import MAX_CANDIDATES
 from hepacs_workers.dicom.pixels import load_volume
 from hepacs_workers.dicom.splitting import grouped
@@ -40,20 +41,20 @@ def choose_arterial(
     named_series: str | None = None,
     named_part: str | None = None,
     arterial_only: bool = False,
+    lost: Sequence[Path] = (),
 ) -> PhaseChoice:
     """Finds the late arterial volume among the files of one study.
 
     `named_series` (a UID), `named_part` and `arterial_only` say that a person or a router has chosen. Their
     word is taken where it leaves one phase; where it leaves several, the pixels choose among them.
+    `lost` are the files that may be images, but are too damaged to say of which series.
     """
     instances = list(instances)
     stacks = find_stacks(instances)
     wanted = [s for s in stacks if named_series in (None, s.series_uid) and named_part in (None, s.part)]
     named = named_series is not None or named_part is not None
-    reasons = {stack: "Another series was named." for stack in stacks if stack not in wanted}
-    excluded = {s: why for s in wanted if (why := marks.exclusion(s)) and not marks.is_fragment(s)}
-    if named and len(wanted) == 1:
-        excluded = {}
+    is_settled = named and len(wanted) == 1
+    excluded = {} if is_settled else _exclusions(wanted)
     candidates = candidates_from([stack for stack in wanted if stack not in excluded])
 
     if named and not wanted:
@@ -67,10 +68,27 @@ def choose_arterial(
     else:
         word = "It was named as the arterial series." if named else "Its sender sends only arterial series."
         choice = _choose(candidates, Examiner(segment), word if named or arterial_only else None)
+    if lost and stacks and not is_settled and choice.status in (Status.DONE, Status.SKIPPED):
+        choice = _may_be_lost(lost)
 
-    reasons |= excluded | {candidate.stack: _passed_over(candidate, choice) for candidate in candidates}
-    verdicts = [_verdict(stack, choice, reasons[stack]) for stack in stacks]
+    reasons = excluded | {candidate.stack: _passed_over(candidate, choice) for candidate in candidates}
+    verdicts = [_verdict(stack, choice, reasons.get(stack, "Another series was named.")) for stack in stacks]
     return replace(choice, verdicts=verdicts + _other_objects(instances))
+
+
+def _exclusions(stacks: Sequence[Stack]) -> dict[Stack, str]:
+    return {
+        stack: why for stack in stacks if (why := marks.exclusion(stack)) and not marks.is_fragment(stack)
+    }
+
+
+def _may_be_lost(lost: Sequence[Path]) -> PhaseChoice:
+    files = name_of(lost[0]) + (f" and {len(lost) - 1} more" if len(lost) > 1 else "")
+    return _uncertain(f"the arterial phase may be in {files}, which cannot be read")
+
+
+def _uncertain(finding: str) -> PhaseChoice:
+    return PhaseChoice(Status.NEEDS_REVIEW, f"The phase is uncertain: {finding}. {_NAME_IT}")
 
 
 def _nothing_to_choose(excluded: dict[Stack, str]) -> PhaseChoice:
@@ -101,8 +119,7 @@ def _choose(candidates: list[Candidate], examiner: Examiner, word: str | None) -
         if candidate.defect and (candidate is best or weighing.may_be_the_arterial(candidate, best)):
             return _failure(candidate)
     if not word and (doubt := weighing.objection(best, candidates)):
-        finding = f"{best.stack.label} {_look(best)}, but {doubt}"
-        return PhaseChoice(Status.NEEDS_REVIEW, f"The phase is uncertain: {finding}. {_NAME_IT}")
+        return _uncertain(f"{best.stack.label} {_look(best)}, but {doubt}")
     volume, segmentation = examiner.segmented(best.stack)
     reason = "; ".join([f"It {_look(best)}", *weighing.support(best, candidates)])
     return PhaseChoice(Status.DONE, f"{reason}.", [], best.stack, volume, segmentation)
@@ -127,8 +144,7 @@ def _none_is_arterial(candidates: list[Candidate], *, vouched: bool) -> PhaseCho
     if not measured:
         return PhaseChoice(Status.SKIPPED, "No liver was found in any series.")
     if described and described[0].enhancement:
-        finding = f"{described[0].stack.label} is described as arterial, but {_look(described[0])}"
-        return PhaseChoice(Status.NEEDS_REVIEW, f"The phase is uncertain: {finding}. {_NAME_IT}")
+        return _uncertain(f"{described[0].stack.label} is described as arterial, but {_look(described[0])}")
     nearest = max(measured, key=lambda candidate: candidate.enhancement.aorta if candidate.enhancement else 0)
     reason = f"No arterial phase was found. The nearest, {nearest.stack.label}, {_look(nearest)}. {_NAME_IT}"
     return PhaseChoice(Status.NEEDS_REVIEW if vouched else Status.SKIPPED, reason)

@@ -42,10 +42,9 @@ _DIXON_KINDS: tuple[tuple[str, str, str], ...] = (
 _BALANCED = re.compile(r"\b(tfi|trufi|true ?fisp|fiesta|btfe|bffe|b?ssfp)\b")
 _SHARP_KERNEL = re.compile(r"LUNG|BONE|EDGE|SHARP|^[BIH][A-Z]?[5-9]\d|^FC[358]\d|^Y[A-D]$")
 _ARTERIAL = re.compile(r"\b(art|art[eé]ri\w*|hap)\b|动脉|動脈|동맥")
-_NOT_ARTERIAL = re.compile(
-    r"\b(pre|pre ?con\w*|non ?con\w*|native?|unenhanced|plain|portal\w*|pvp?|ven|ven[oöe]\w+|delay\w*"
-    r"|equilibrium|transitional|hbp|hepatobiliary|min)\b|平扫|门脉|静脉|延迟|門脈|平衡"
-)
+UNENHANCED = re.compile(r"\b(pre|pre ?con\w*|non ?con\w*|native?|unenhanced|plain)\b|平扫")
+PORTAL = re.compile(r"\b(portal\w*|pvp?|ven|ven[oöe]\w+)\b|门脉|静脉|門脈")
+_LATER = re.compile(r"\b(delay\w*|equilibrium|transitional|hbp|hepatobiliary|min)\b|延迟|平衡|肝胆")
 _WHOLE_DYNAMIC = re.compile(r"\bpre\b.*\b(post|dyn\w*)\b|\b(post|dyn\w*)\b.*\bpre\b")
 
 
@@ -56,7 +55,8 @@ def words_of(text: str) -> str:
 def named_phase(stack: Stack) -> Literal["arterial", "other"] | None:
     """The phase that the description names, if it names just one and is this stack's own."""
     words = words_of(stack.description)
-    arterial, other = bool(_ARTERIAL.search(words)), bool(_NOT_ARTERIAL.search(words))
+    arterial = bool(_ARTERIAL.search(words))
+    other = any(pattern.search(words) for pattern in (UNENHANCED, PORTAL, _LATER))
     if stack.turn or arterial == other or _WHOLE_DYNAMIC.search(words):
         return None
     return "arterial" if arterial else "other"
@@ -64,16 +64,19 @@ def named_phase(stack: Stack) -> Literal["arterial", "other"] | None:
 
 def exclusion(stack: Stack) -> str | None:
     """Why this stack cannot be the arterial volume, as a sentence, whatever its pixels show."""
+    return f"It is {kind}." if (kind := other_kind(stack)) else _too_short(stack)
+
+
+def other_kind(stack: Stack) -> str | None:
+    """What kind of image it is, such as "a localizer", unless it is of a kind that could be arterial."""
     frame = stack.middle
     types = (*frame.image_type[2:], *frame.private("SIEMENS MR SDI 02", 0x0021, 0x75, "CS")[2:])
     words = words_of(stack.description)
-    is_dixon_candidate = stack.modality == "MR" and not {"WATER", "W"} & set(types)
-    for kind, type_pattern, word_pattern in _OTHER_KINDS + _DIXON_KINDS * is_dixon_candidate:
+    may_be_dixon = stack.modality == "MR" and not {"WATER", "W"} & set(types)
+    for kind, type_pattern, word_pattern in _OTHER_KINDS + (_DIXON_KINDS if may_be_dixon else ()):
         if any(re.fullmatch(type_pattern, value) for value in types) or re.search(word_pattern, words):
-            return f"It is {kind}."
-    if stack.modality == "MR" and (sequence := _other_mr_kind(frame, stack.description, words)):
-        return f"It is {sequence}."
-    return _too_short(stack)
+            return kind
+    return _other_mr_kind(frame, stack.description, words) if stack.modality == "MR" else None
 
 
 def _other_mr_kind(frame: Frame, description: str, words: str) -> str | None:
@@ -82,12 +85,7 @@ def _other_mr_kind(frame: Frame, description: str, words: str) -> str | None:
     prefixed = re.match("s[A-Z]", description) or description == f"s{frame.prose('ProtocolName')}"
     if ("PHILIPS" in maker and prefixed) or re.search(r"\([\d/.]+\) ?- ?\([\d/.]+\)", description):
         return "a subtraction"
-    ge_component = frame.private("GEMS_PARM_01", 0x0043, 0x2F, "SS")
-    if frame.string("ComplexImageComponent") in ("PHASE", "REAL", "IMAGINARY") or ge_component in (
-        ("1",),
-        ("2",),
-        ("3",),
-    ):
+    if frame.component in ("PHASE", "REAL", "IMAGINARY", "1", "2", "3"):
         return "a map, not a magnitude image"
     sequence = set(frame.strings("ScanningSequence"))
     if (
@@ -124,10 +122,10 @@ def _too_short(stack: Stack) -> str | None:
 
 def is_fragment(stack: Stack) -> bool:
     """Whether it is too short only because most of its images are missing or unreadable."""
-    reason = _too_short(stack)
-    tracker = len(stack.frames) > 1 and stack.defect and not stack.damage
-    lacking = stack.count_is_met is False or (stack.damage and len(stack.frames) == 1)
-    return bool(reason and reason == exclusion(stack) and lacking and not tracker)
+    is_tracker = len(stack.frames) > 1 and stack.defect and not stack.damage
+    if is_tracker or not _too_short(stack) or other_kind(stack):
+        return False
+    return stack.count_is_met is False or bool(stack.damage and len(stack.frames) == 1)
 
 
 def has_sharp_kernel(stack: Stack) -> bool:

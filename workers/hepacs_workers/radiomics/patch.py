@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hepacs.errors import InputError
-from hepacs_workers.boxes import Box, bounding_box, corner
+from hepacs_workers.boxes import Box, bounding_box
 from hepacs_workers.volume import Geometry
 
 
@@ -34,7 +34,4 @@ class Patch:
         return self.voxels[self.box][self.inside]
 
     def cut(self, box: Box) -> "Patch":
-        voxels = self.voxels[box]
-        affine = self.geometry.affine.copy()
-        affine[:3, 3] += affine[:3, :3] @ corner(box)[::-1]
-        return Patch(voxels, self.region[box], Geometry(voxels.shape, affine))
+        return Patch(self.voxels[box], self.region[box], self.geometry.cut(box))

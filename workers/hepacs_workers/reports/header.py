@@ -3,8 +3,6 @@
 import datetime as dt
 import re
 from collections.abc import Sequence
-from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 from pydicom.dataset import Dataset
@@ -29,11 +27,6 @@ _ISSUER_PARTS = ("LocalNamespaceEntityID", "UniversalEntityID", "UniversalEntity
 _TIME = re.compile(r"([01]\d|2[0-3])([0-5]\d(([0-5]\d|60)(\.\d{1,6})?)?)?")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
-
-
-@cache
-def software_version() -> str:
-    return version("hepacs")
 
 
 def plain(text: str) -> str:
@@ -62,7 +55,7 @@ def new_object(kind: Kind, source: Dataset, made_at: dt.datetime) -> Elements:
         "Manufacturer": identity.MANUFACTURER,
         "ManufacturerModelName": identity.MODEL_NAME,
         "DeviceSerialNumber": "1",
-        "SoftwareVersions": software_version(),
+        "SoftwareVersions": identity.software_version(),
         **_patient_and_study(source),
         **new_series(made_at),
     }

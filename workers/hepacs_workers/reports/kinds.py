@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from pydicom import uid
 
+from hepacs.files import dicom_file
+
 
 class Kind(NamedTuple):
     name: str
@@ -14,7 +16,7 @@ class Kind(NamedTuple):
 
     @property
     def file_name(self) -> str:
-        return f"{self.name}.dcm"
+        return dicom_file(self.name)
 
 
 SEG = Kind("seg", uid.SegmentationStorage, "SEG", "segmentation")

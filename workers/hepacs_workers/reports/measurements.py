@@ -49,7 +49,7 @@ def _group(segment: Segment, result: Result, stack: Stack, seg: Dataset) -> Item
             content.number(concepts.VOLUME, lesion.volume_ml, concepts.CUBIC_CENTIMETRE),
             marked_size(segment, result, stack),
             *_radiomics(lesion, result),
-            content.code(codes.LESION_ROLE, wording.lesion_role(lesion)),
+            content.code(codes.LESION_ROLE, _role(lesion)),
         ]
     else:
         children.append(marked_size(segment, result, stack))
@@ -58,6 +58,12 @@ def _group(segment: Segment, result: Result, stack: Stack, seg: Dataset) -> Item
     # OHIF labels a mark with the group's comments, and shows neither its tracking identifier nor its codes.
     children.append(content.text(concepts.COMMENT, segment.label))
     return tid1500.group(segment, children, "1411")
+
+
+def _role(lesion: Lesion) -> codes.Code:
+    if lesion.doubtful:
+        return codes.DOUBTFUL_LESION
+    return codes.INDEX_LESION if lesion.is_index else codes.FURTHER_LESION
 
 
 def _radiomics(lesion: Lesion, result: Result) -> list[Item]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydicom.dataset import Dataset
 
+from hepacs import files
 from hepacs.result import Result
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import kinds, page
@@ -29,7 +30,7 @@ def write_outputs(
     folder.mkdir(parents=True, exist_ok=True)
     source = stack.middle.instance.header
     segments = segments_of(result, segmentation)
-    seg_path, pdf_path = folder / kinds.SEG.file_name, folder / "report.pdf"
+    seg_path, pdf_path = folder / kinds.SEG.file_name, folder / files.PDF
     seg = write_seg(result, stack, segmentation, segments, seg_path)
     evidence = study_references([*source_headers(stack), seg])
     measurements = measurements_report(result, stack, segments, seg, evidence)
@@ -54,6 +55,6 @@ def write_notice(result: Result, header: Dataset, folder: Path) -> list[Path]:
 
 
 def write_json(result: Result, folder: Path) -> Path:
-    path = folder / "result.json"
+    path = folder / files.RESULT_JSON
     path.write_text(result.model_dump_json(indent=1) + "\n", encoding="utf-8")
     return path

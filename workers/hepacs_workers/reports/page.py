@@ -122,7 +122,7 @@ def _caption(picture: Picture, stack: Stack) -> str:
 
 
 def _series(verdict: SeriesVerdict) -> str:
-    name = verdict.description or "Unnamed series"
+    name = _one_line(verdict.description) or "Unnamed series"
     return f"{name} ({verdict.part}): {verdict.reason}" if verdict.part else f"{name}: {verdict.reason}"
 
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from hepacs.errors import InputError
-from hepacs_workers.boxes import Box, bounding_box, corner, grown
+from hepacs_workers.boxes import Box, bounding_box, grown
 from hepacs_workers.volume import Geometry, Volume
 
 Region = NDArray[np.bool_]
@@ -22,7 +22,7 @@ _READER_ERROR_MM, _READER_STROKE_MM = 1.5, 6
 def breathing_shift(arterial: Volume, region: Region, other: Volume) -> NDArray[np.float64]:
     """How far the lesion's surroundings have moved, in mm: the shift with the most mutual information."""
     box = _around(region, arterial.geometry, _SURROUNDINGS_MM)
-    fixed = _cropped(arterial.geometry, box).image(arterial.voxels[box])
+    fixed = arterial.geometry.cut(box).image(arterial.voxels[box])
     extent = np.multiply(fixed.GetSize(), fixed.GetSpacing())
     step = max(extent.max() / _VOXELS_ACROSS, 2)
     fixed = sitk.BinShrink(fixed, np.maximum(step // fixed.GetSpacing(), 1).astype(int).tolist())
@@ -45,7 +45,7 @@ def breathing_shift(arterial: Volume, region: Region, other: Volume) -> NDArray[
 
 def carried(region: Region, source: Geometry, shift: NDArray[np.float64], target: Geometry) -> Region:
     box = _around(region, source, 2 * source.spacing.max())
-    mask = _cropped(source, box).image(region[box].astype(np.float32))
+    mask = source.cut(box).image(region[box].astype(np.float32))
     back = sitk.TranslationTransform(3, (-shift).tolist())
     moved = sitk.Resample(mask, target.image(np.zeros(target.shape, np.uint8)), back, sitk.sitkLinear)
     found = sitk.GetArrayViewFromImage(moved) >= 0.5
@@ -74,10 +74,3 @@ def _around(region: Region, geometry: Geometry, margin_mm: float) -> Box:
     box = bounding_box(region)
     assert box
     return grown(box, margin_mm / geometry.spacing[::-1], geometry.shape)
-
-
-def _cropped(geometry: Geometry, box: Box) -> Geometry:
-    affine = geometry.affine.copy()
-    affine[:, 3] = geometry.affine @ (*corner(box)[::-1], 1)
-    slices, rows, columns = (side.stop - side.start for side in box)
-    return Geometry((slices, rows, columns), affine)

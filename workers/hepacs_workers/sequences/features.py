@@ -52,11 +52,12 @@ def sequence_features(
     if stack is not scan.stack:
         volume = load_volume(stack)
         shift = breathing_shift(scan.volume, region, volume)
-        regions[""] = carried(region, scan.volume.geometry, shift, volume.geometry)
-        if repeat:
-            regions[REPEAT] = carried(regions[REPEAT], scan.volume.geometry, shift, volume.geometry)
+        regions = {
+            prefix: carried(own, scan.volume.geometry, shift, volume.geometry)
+            for prefix, own in regions.items()
+        }
     # The shape is the same in every sequence. All else follows the usual settings, which a bundle records.
-    classes = {name: list[str]() for name in (*["shape"] * (stack is scan.stack), *_CLASSES)}
+    classes = {name: list[str]() for name in (("shape", *_CLASSES) if stack is scan.stack else _CLASSES)}
     settings = default_settings(volume.modality).model_copy(
         update={"imageType": {"Original": {}}, "featureClass": classes}
     )

@@ -10,8 +10,8 @@ from hepacs_workers.phase.survey import is_axial
 from hepacs_workers.phase.timing import moments
 
 _NAMES = {
-    "unenhanced": re.compile(r"\b(pre|pre ?con\w*|non ?con\w*|native?|unenhanced|plain)\b|平扫"),
-    "portal": re.compile(r"\b(portal\w*|pvp?|ven|ven[oöe]\w+)\b|门脉|静脉|門脈"),
+    "unenhanced": marks.UNENHANCED,
+    "portal": marks.PORTAL,
     "hepatobiliary": re.compile(r"\b(hbp|hepatobiliary|(1[5-9]|2\d|30) ?min)\b|肝胆"),
 }
 # Seconds after the arterial phase: the earliest, the usual and the latest.
@@ -59,7 +59,7 @@ def find_sequences(stacks: Sequence[Stack], arterial: Stack) -> dict[str, Stack]
 def _is_t2(stack: Stack) -> bool:
     echo = stack.middle.number("EffectiveEchoTime", "EchoTime") or 0
     is_mrcp = echo > _LONGEST_T2_ECHO_MS or "mrcp" in stack.description.lower()
-    return marks.exclusion(stack) == f"It is {marks.T2_WEIGHTED}." and not is_mrcp
+    return marks.other_kind(stack) == marks.T2_WEIGHTED and not is_mrcp
 
 
 def _says(stack: Stack, pattern: re.Pattern[str]) -> bool:
