@@ -3,7 +3,6 @@
 import datetime as dt
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from pydicom import Dataset
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.errors import InputError, NeedsReview
 from hepacs.evidence import Evidence
+from hepacs.identity import software_version
 from hepacs.result import Features, Measurements, Result, Status, Withheld
 from hepacs_workers.dicom.elements import prose
 from hepacs_workers.dicom.instances import lost_images, read_instances
@@ -27,7 +27,7 @@ from hepacs_workers.tools import Tools
 from hepacs_workers.volume import LIVER, Mask, Segmentation, Volume
 
 _NAMED_PROBLEMS = 3
-_RELEASE = version("hepacs")
+_RELEASE = software_version()
 
 
 @dataclass(frozen=True)

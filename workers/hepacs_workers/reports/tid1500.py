@@ -8,7 +8,7 @@ from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, content
 from hepacs_workers.reports.content import CONTEXT, MODIFIER
 from hepacs_workers.reports.encoding import Elements, Item, item
-from hepacs_workers.reports.header import new_output, software_version
+from hepacs_workers.reports.header import new_output
 from hepacs_workers.reports.kinds import Kind
 from hepacs_workers.reports.segments import Segment
 
@@ -80,5 +80,5 @@ def group(segment: Segment, children: Iterable[Item], template: str) -> Item:
 def _algorithm() -> list[Item]:
     return [
         content.text(concepts.ALGORITHM_NAME, identity.MODEL_NAME, MODIFIER),
-        content.text(concepts.ALGORITHM_VERSION, software_version(), MODIFIER),
+        content.text(concepts.ALGORITHM_VERSION, identity.software_version(), MODIFIER),
     ]
