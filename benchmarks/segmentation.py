@@ -16,6 +16,7 @@ import onnxruntime
 
 from benchmarks.real import unpack
 from hepacs.registry import Registry
+from hepacs_export.segmentation.metrics import dice
 from hepacs_workers.images import read_image
 from hepacs_workers.segmentation import Segmenter
 from hepacs_workers.segmentation.engines import has_nvidia_driver, open_engine
@@ -102,8 +103,7 @@ def main():
     compare(label, ours.segment, "with stock ONNX Runtime", stock.segment, volume)
     fast, exact = (each.segment(volume).mask.labels for each in (ours, stock))
     for name, least in (("liver", LIVER), ("tumour", TUMOUR)):
-        a, b = fast >= least, exact >= least
-        print(f"  Dice of the {name} against float32: {2 * np.sum(a & b) / (a.sum() + b.sum()):.4f}")
+        print(f"  Dice of the {name} against float32: {dice(fast >= least, exact >= least):.4f}")
 
     from hepacs_export.segmentation.bundling import network_of
     from hepacs_export.segmentation.networks import build_network

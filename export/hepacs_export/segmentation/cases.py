@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from hepacs.bundle import TrainingData
 from hepacs.errors import InputError
-from hepacs_workers.segmentation.preprocessing import Preprocessing, prepare, resample
+from hepacs_workers.segmentation.grids import resample
+from hepacs_workers.segmentation.preprocessing import Preprocessing, prepare
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Volume
 
 

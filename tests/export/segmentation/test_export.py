@@ -47,6 +47,19 @@ def test_a_b5_checkpoint_becomes_a_bundle_with_its_classes_in_our_order(tmp_path
     np.testing.assert_allclose(probabilities, np.stack([1 - background, tumour]), atol=1e-3)
 
 
+def test_the_rearranged_decoder_gives_the_logits_of_the_original():
+    torch.manual_seed(0)
+    network = build_network(Architecture.B0, 64).eval()
+    for weight in network.model.decode_head.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    slices = torch.rand(2, 3, 64, 96)
+    with torch.no_grad():
+        pixels = (slices - network.mean[:, None, None]) / network.deviation[:, None, None]
+        expected = torch.nn.functional.interpolate(network.model(pixels).logits, (64, 96), mode="bilinear")
+        assert expected.std() > 1
+        torch.testing.assert_close(network(slices), expected, atol=1e-3, rtol=1e-3)
+
+
 def test_a_checkpoint_without_a_liver_class_is_refused_but_can_start_a_run(tmp_path):
     model = saved(tmp_path / "b0", ["background", "tumour"])
     with pytest.raises(InputError, match="background, liver and tumour"):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from hepacs.errors import HepacsError, InputError
+from hepacs_export.segmentation.metrics import dice
 from hepacs_workers.phantom import liver_phantom
 from hepacs_workers.segmentation import Segmenter, engines
 from hepacs_workers.segmentation.settings import MODEL_FILE
@@ -21,13 +22,15 @@ def assert_agrees_with_float32(segmenter, bundle):
     plain.engine = engines.OnnxRuntime(bundle.read(MODEL_FILE), "cpu")
     ours, theirs = (each.segment(volume).mask.labels for each in (segmenter, plain))
     for label in (LIVER, TUMOUR):
-        a, b = ours >= label, theirs >= label
-        assert 2 * np.sum(a & b) / (a.sum() + b.sum()) > 0.99
+        assert dice(ours >= label, theirs >= label) > 0.99
 
 
-def test_bfloat16_draws_the_same_mask(segmenter, bundle):
+@pytest.mark.parametrize("large_bytes", [np.inf, 0], ids=["any size", "compiled for each size"])
+def test_bfloat16_draws_the_same_mask(bundle, monkeypatch, large_bytes):
     if not engines.OpenVino.is_faster():
         pytest.skip("This processor has no bfloat16")
+    monkeypatch.setattr(engines, "_LARGE_MODEL_BYTES", large_bytes)
+    segmenter = Segmenter(bundle, "cpu")
     assert isinstance(segmenter.engine, engines.OpenVino)
     assert_agrees_with_float32(segmenter, bundle)
 

@@ -87,13 +87,22 @@ def test_a_thin_lobe_between_the_scout_slices_is_followed(exact_segmenter):
     assert exact_segmenter.segment(volume).mask.labels[ball(geometry, (25, 0, 7.5), 3)].all()
 
 
+@pytest.mark.parametrize("height", [-12, 0, 7, 14])
+def test_a_tip_that_the_scout_does_not_see_is_followed_to_its_end(exact_segmenter, height):
+    geometry = grid((100, 64, 80), (4.0, 4.0, 2.5))
+    volume, truth = scene(geometry, tumours=(), liver=((-30, 0, height), (90, 65, 74)))
+    labels = exact_segmenter.segment(volume).mask.labels
+    found, expected = (np.flatnonzero(each.any(axis=(1, 2)))[[0, -1]] for each in (labels, truth.labels))
+    assert found == pytest.approx(expected, abs=1)
+
+
 def test_slices_far_from_the_liver_are_mostly_skipped(exact_segmenter, monkeypatch):
     shown = []
     monkeypatch.setattr(
         exact_segmenter, "engine", lambda part: shown.append(len(part)) or thresholding_network(part)
     )
     exact_segmenter.segment(scene(grid((300, 64, 80), (4.0, 4.0, 2.5)))[0])
-    assert sum(shown) < 125
+    assert sum(shown) < 90
 
 
 @pytest.mark.parametrize("modality", ["CT", "MR"])

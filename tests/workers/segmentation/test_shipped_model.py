@@ -7,19 +7,16 @@ import pytest
 import SimpleITK as sitk
 
 from hepacs.evidence import Evidence
+from hepacs_export.segmentation.metrics import dice
 from hepacs_workers.dicom.instances import files_in, read_instances
 from hepacs_workers.dicom.pixels import load_volume
 from hepacs_workers.dicom.stacks import find_stacks
 from hepacs_workers.images import read_image, read_mask
 from hepacs_workers.phantom import liver_phantom
 from hepacs_workers.segmentation import check
-from hepacs_workers.segmentation.preprocessing import part_of, resample
+from hepacs_workers.segmentation.grids import part_of, resample
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Volume
 from tests.support.segmenters import ball, grid
-
-
-def overlap(a, b):
-    return 2 * np.sum(a & b) / (a.sum() + b.sum())
 
 
 def millilitres(region, volume):
@@ -46,8 +43,8 @@ def test_a_phantom_has_its_liver_and_one_confident_lesion(segmenter, modality):
     volume, truth = liver_phantom(modality=modality)
     segmentation = segmenter.segment(volume)
     assert check(volume, segmentation) == []
-    assert overlap(segmentation.mask.labels > 0, truth.labels > 0) > 0.93
-    assert overlap(segmentation.lesion_map == 1, truth.labels == TUMOUR) > 0.8
+    assert dice(segmentation.mask.labels > 0, truth.labels > 0) > 0.93
+    assert dice(segmentation.lesion_map == 1, truth.labels == TUMOUR) > 0.8
     assert set(range(1, len(segmentation.lesion_confidence) + 1)) - segmentation.doubtful == {1}
     assert segmentation.evidence is segmentation.model.evidence is Evidence.UNVALIDATED
     assert "arterial" in segmentation.model.note
@@ -69,8 +66,8 @@ def test_the_same_voxels_stored_another_way_give_the_same_mask(segmenter, orient
     mask = stored.geometry.image(segmenter.segment(stored).mask.labels)
     ours = sitk.GetArrayFromImage(sitk.DICOMOrient(mask, "LPS"))
     expected = segmenter.segment(volume).mask.labels
-    assert overlap(ours > 0, expected > 0) > 0.995
-    assert overlap(ours == TUMOUR, expected == TUMOUR) > 0.98
+    assert dice(ours > 0, expected > 0) > 0.995
+    assert dice(ours == TUMOUR, expected == TUMOUR) > 0.98
 
 
 @pytest.mark.parametrize("shear", [0, 1], ids=["oblique", "tilted gantry"])
@@ -86,7 +83,7 @@ def test_slanted_slices_give_the_same_anatomy(segmenter, shear):
     labels = segmenter.segment(Volume(voxels, slanted, "CT")).mask.labels
     for label, least in ((LIVER, 0.92), (TUMOUR, 0.8)):
         expected = resample((truth.labels >= label).view(np.uint8), volume.geometry, slanted) > 0.5
-        assert overlap(labels >= label, expected) > least
+        assert dice(labels >= label, expected) > least
 
 
 @pytest.mark.parametrize("modality", ["CT", "MR"])
@@ -133,8 +130,8 @@ def test_a_held_out_patient(segmenter, real_data):
     volume = read_image(folder / "imagesTr/lits_036.nii.gz", "CT")
     truth = read_mask(folder / "labelsTr/lits_036.nii.gz", volume.geometry).labels
     labels = segmenter.segment(volume).mask.labels
-    assert overlap(labels >= LIVER, truth >= LIVER) > 0.94
-    assert overlap(labels == TUMOUR, truth == TUMOUR) > 0.55
+    assert dice(labels >= LIVER, truth >= LIVER) > 0.94
+    assert dice(labels == TUMOUR, truth == TUMOUR) > 0.55
 
 
 def test_the_command_writes_a_mask_on_the_grid_of_the_file(tmp_path):
@@ -144,7 +141,7 @@ def test_the_command_writes_a_mask_on_the_grid_of_the_file(tmp_path):
     assert run.returncode == 0, run.stderr
     assert "Lesion 1:" in run.stdout
     labels = read_mask(tmp_path / "new/mask.nii.gz", volume.geometry).labels
-    assert overlap(labels == TUMOUR, truth.labels == TUMOUR) > 0.7
+    assert dice(labels == TUMOUR, truth.labels == TUMOUR) > 0.7
 
 
 def test_the_command_asks_for_review_and_never_overwrites_its_input(tmp_path):

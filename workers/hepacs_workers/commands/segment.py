@@ -7,7 +7,7 @@ from typing import Annotated, cast
 import typer
 
 from hepacs.errors import InputError, NeedsReview
-from hepacs.options import ConfigOption
+from hepacs.options import ConfigOption, writable
 from hepacs.result import Modality
 from hepacs_workers.images import is_nifti, read_image, write_mask
 from hepacs_workers.segmentation import Segmenter, check
@@ -27,7 +27,10 @@ def segment(
     image: Annotated[
         Path, typer.Argument(exists=True, help="A NIfTI file, or a folder with one DICOM volume.")
     ],
-    out: Annotated[Path, typer.Option(metavar="MASK", dir_okay=False, help="NIfTI: 1 liver, 2 tumour.")],
+    out: Annotated[
+        Path,
+        typer.Option(metavar="MASK", dir_okay=False, callback=writable, help="NIfTI: 1 liver, 2 tumour."),
+    ],
     modality: Annotated[
         ModalityChoice | None,
         typer.Option(case_sensitive=False, help="Default: from the header or the values."),

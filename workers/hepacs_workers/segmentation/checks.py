@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from hepacs_workers.boxes import Box, bounding_box, grown
-from hepacs_workers.segmentation.preprocessing import within
+from hepacs_workers.segmentation.grids import within
 from hepacs_workers.volume import LIVER, Segmentation, Volume
 
 LEAST_LIVER_ML = 100

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from hepacs_workers.boxes import Box, bounding_box, grown
+from hepacs_workers.segmentation.grids import corners, long_axis, part_of, resample, within
 from hepacs_workers.segmentation.lesions import MAX_LESIONS, number_lesions, sphere_diameter_mm
-from hepacs_workers.segmentation.preprocessing import corners, long_axis, part_of, resample, within
 from hepacs_workers.segmentation.search import Probabilities
 from hepacs_workers.segmentation.settings import Postprocessing
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry

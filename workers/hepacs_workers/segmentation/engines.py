@@ -22,6 +22,8 @@ _log = logging.getLogger(__name__)
 
 _CUDA = "CUDAExecutionProvider"
 _GPU_BATCH_PIXELS = 16 * 512 * 512
+_LARGE_MODEL_BYTES = 40_000_000  # SegFormer B2 and up.
+_ANY_SIZE = (-1, -1)
 
 
 class Engine(Protocol):
@@ -82,12 +84,18 @@ class OpenVino:
     """Gives each core a slice of its own, which is quicker than sharing one among them."""
 
     def __init__(self, model: bytes) -> None:
-        openvino = _import_openvino()
         self.name = "OpenVINO, bfloat16"
         self.device: Literal["cpu", "cuda"] = "cpu"
-        core = openvino.Core()
-        network = core.read_model(model)
-        network.reshape([1, 3, -1, -1])
+        self._openvino = _import_openvino()
+        self._model = model
+        # Compiling for one size of slice takes a moment, and saves a third of a large network's time.
+        self._has_fixed_size = len(model) > _LARGE_MODEL_BYTES
+        self._compile(_ANY_SIZE)
+
+    def _compile(self, size: tuple[int, ...]) -> None:
+        core = self._openvino.Core()
+        network = core.read_model(self._model)
+        network.reshape([1, 3, *size])
         threads = _threads()
         options = {
             "INFERENCE_PRECISION_HINT": "bf16",
@@ -96,7 +104,8 @@ class OpenVino:
             "ENABLE_CPU_PINNING": False,
             "CPU_RUNTIME_CACHE_CAPACITY": 500,
         }
-        self._queue = openvino.AsyncInferQueue(core.compile_model(network, "CPU", options), 2 * threads)
+        self._size = size
+        self._queue = self._openvino.AsyncInferQueue(core.compile_model(network, "CPU", options), 2 * threads)
         self._queue.set_callback(lambda request, out: np.copyto(out, request.get_output_tensor().data[0]))
 
     @staticmethod
@@ -106,6 +115,8 @@ class OpenVino:
         return "BF16" in _import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
     def __call__(self, slices: NDArray[np.float32]) -> NDArray[np.float32]:
+        if self._has_fixed_size and slices.shape[2:] != self._size:
+            self._compile(slices.shape[2:])
         probabilities = np.empty((len(slices), 2, *slices.shape[2:]), np.float32)
         for channels, out in zip(slices, probabilities, strict=True):
             self._queue.start_async(channels[None], out)

@@ -1,16 +1,20 @@
 """From a scan to what the network sees. Training and inference both come through here."""
 
-from itertools import product
-
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
 
 from hepacs.errors import InputError
 from hepacs.result import Value
-from hepacs_workers.boxes import Box, corner
+from hepacs_workers.segmentation.grids import (
+    along_axes,
+    corners,
+    gaussian_weights,
+    linear_weights,
+    long_axis,
+    resample,
+)
 from hepacs_workers.volume import Geometry, Volume
 
 MAX_EXTENT_MM = (1000, 1000, 2500)
@@ -48,46 +52,6 @@ def channel_slices(
     return np.clip(slices[:, None] + np.array([-gap, 0, gap]), 0, grid.shape[0] - 1)
 
 
-def resample(array: NDArray[np.generic], source: Geometry, target: Geometry) -> NDArray[np.float32]:
-    """`array` interpolated linearly at the voxels of `target`; 0 outside it."""
-    # Done between index spaces, where shear and reflection need no special case.
-    to_source = np.linalg.inv(source.affine) @ target.affine
-    transform = sitk.AffineTransform(to_source[:3, :3].ravel().tolist(), to_source[:3, 3].tolist())
-    image = sitk.Resample(
-        sitk.GetImageFromArray(array),
-        size=[int(count) for count in target.shape[::-1]],
-        transform=transform,
-        interpolator=sitk.sitkLinear,
-        outputPixelType=sitk.sitkFloat32,
-    )
-    return sitk.GetArrayFromImage(image)
-
-
-def part_of(geometry: Geometry, box: Box) -> Geometry:
-    affine = geometry.affine.copy()
-    affine[:, 3] = geometry.affine @ (*corner(box)[::-1], 1)
-    slices, rows, columns = (side.stop - side.start for side in box)
-    return Geometry((slices, rows, columns), affine)
-
-
-def within(outer: Box, inner: Box) -> Box:
-    """`inner`, which counts from the corner of `outer`, in the indices that `outer` itself is in."""
-    return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(outer, inner, strict=True))
-
-
-def corners(geometry: Geometry, margin: float = 0.0) -> NDArray[np.float64]:
-    """The patient coordinates of the eight corner voxels, moved outwards by `margin` voxels; 4 by 8."""
-    indices = product(*[(-margin, count - 1 + margin) for count in geometry.shape[::-1]], [1])
-    return geometry.affine @ np.array(list(indices)).T
-
-
-def gaussian_weights(at: NDArray[np.number], of: NDArray[np.number], sigma: float) -> NDArray[np.float32]:
-    """The matrix that smooths values lying at the positions `of` onto the positions `at`."""
-    weights = np.exp(-0.5 * ((at[:, None] - of) / sigma) ** 2)
-    weights[weights < 1e-9] = 0  # Denormal numbers would slow every product.
-    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
-
-
 def _bin(volume: Volume, settings: Preprocessing) -> Volume:
     """Average fine voxels in whole blocks, so that resampling does not alias, and window CT."""
     geometry = volume.geometry
@@ -110,11 +74,6 @@ def _bin(volume: Volume, settings: Preprocessing) -> Volume:
     to_fine = np.diag([*factors, 1.0])
     to_fine[:3, 3] = (factors - 1) / 2
     return Volume(voxels, Geometry((slices, rows, columns), geometry.affine @ to_fine), volume.modality)
-
-
-def long_axis(geometry: Geometry) -> int:
-    """Which of column, row and slice runs most nearly from feet to head."""
-    return int(np.argmax(np.abs(geometry.affine[2, :3]) / geometry.spacing))
 
 
 def _axial_grid(geometry: Geometry, pixel_mm: float) -> Geometry:
@@ -146,10 +105,15 @@ def _flatten_shading(voxels: NDArray[np.float32], grid: Geometry) -> None:
     # A little weight everywhere lets the level far from any tissue fall back to the body's mean.
     weight = tissue + np.float32(0.01)
     weighted = logarithm + 0.01 * logarithm[tissue].mean()
-    along, down, across = (
-        gaussian_weights(np.arange(count), np.arange(0, count, stride), _SHADING_MM / step)
-        for count, stride, step in zip(grid.shape, strides, spacing, strict=True)
-    )
-    above, below = (down @ np.tensordot(along, part, 1) @ across.T for part in (weighted, weight))
-    voxels *= np.exp(-above / below) * np.float32(_MR_TISSUE_LEVEL / bright)
+    coarse = [np.arange(count) for count in sample.shape]
+    smoothing = [
+        gaussian_weights(at, at, _SHADING_MM / step)
+        for at, step in zip(coarse, spacing * strides, strict=True)
+    ]
+    level = along_axes(weighted, smoothing) / along_axes(weight, smoothing)
+    enlarging = [
+        linear_weights(np.minimum(np.arange(count) / stride, at[-1]), len(at))
+        for count, stride, at in zip(grid.shape, strides, coarse, strict=True)
+    ]
+    voxels *= along_axes(np.exp(-level) * np.float32(_MR_TISSUE_LEVEL / bright), enlarging)
     np.minimum(voxels, _MR_CEILING, out=voxels)

@@ -1,5 +1,6 @@
 """Showing the network only what matters: a few slices to find the liver, then every slice around it."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,13 @@ from scipy import ndimage
 
 from hepacs_workers.boxes import Box, bounding_box, grown
 from hepacs_workers.segmentation.engines import Network
-from hepacs_workers.segmentation.preprocessing import channel_slices, gaussian_weights, part_of, within
+from hepacs_workers.segmentation.grids import gaussian_weights, part_of, within
+from hepacs_workers.segmentation.preprocessing import channel_slices
 from hepacs_workers.segmentation.settings import SegmenterSettings
 from hepacs_workers.volume import Geometry, Volume
 
-_SCOUT_STEP_MM = 15.0
+_SCOUT_STEP_MM = 30.0
+_FOLLOWING_MM = 10.0
 _MARGIN_MM = 20.0
 _WIDENINGS = 2
 _CHUNK_PIXELS = 2**22
@@ -32,32 +35,32 @@ class Probabilities:
 def find_liver(prepared: Volume, network: Network, settings: SegmenterSettings) -> Probabilities | None:
     """None if nothing looks like liver."""
     grid = prepared.geometry
-    box = _scout(prepared, network, settings)
-    if box is None:
+    scouted = _scout(prepared, network, settings)
+    if scouted is None:
         return None
-    margin = _MARGIN_MM / grid.spacing[::-1]
+    levels, window = scouted[0], scouted[1:]
+    reach = int(2 * _MARGIN_MM / grid.spacing[0]) + 1
     for _ in range(1 + _WIDENINGS):
-        box = (box[0], *_window(box[1:], grid.shape[1:], settings.window))
-        slices = np.arange(box[0].start, box[0].stop)
-        raw = _run(prepared, network, settings, slices, box[1:])
-        heights = slices * grid.spacing[2]
+        window = _window(window, grid.shape[1:], settings.window)
+        levels, raw = _follow(prepared, network, settings, levels, window)
+        heights = np.arange(len(raw)) * grid.spacing[2]
         smoothing = gaussian_weights(heights, heights, settings.postprocessing.smoothing_mm)
         liver, tumour = (np.tensordot(smoothing, raw[:, channel], 1) for channel in range(2))
-        found = Probabilities(liver, tumour, largest_part(liver > 0.5), part_of(grid, box))
+        found = Probabilities(liver, tumour, largest_part(liver > 0.5), part_of(grid, (levels, *window)))
         inner = bounding_box(found.organ)
         if inner is None:
             return None
-        # The scout can miss a thin lobe, which then runs into the side of the box.
+        # The scout can miss a thin lobe, which then runs into the side of the window.
         wider = tuple(
             slice(
-                max(0, side.start - int(2 * extra + 1) * (part.start == 0)),
-                min(size, side.stop + int(2 * extra + 1) * (side.start + part.stop == side.stop)),
+                max(0, side.start - reach * (part.start == 0)),
+                min(size, side.stop + reach * (side.start + part.stop == side.stop)),
             )
-            for side, part, extra, size in zip(box, inner, margin, grid.shape, strict=True)
+            for side, part, size in zip(window, inner[1:], grid.shape[1:], strict=True)
         )
-        if wider == box:
+        if wider == window:
             break
-        box = wider
+        window = wider
     return found
 
 
@@ -81,7 +84,26 @@ def _scout(prepared: Volume, network: Network, settings: SegmenterSettings) -> B
         slice(int(slices[liver[0].start]), int(slices[liver[0].stop - 1]) + 1),
         *within(window, liver[1:]),
     )
-    return grown(box, [stride + 1, *(_MARGIN_MM / grid.spacing[:2])], grid.shape)
+    return grown(box, [stride // 2, *(_MARGIN_MM / grid.spacing[:2])], grid.shape)
+
+
+def _follow(
+    prepared: Volume, network: Network, settings: SegmenterSettings, levels: slice, window: Box
+) -> tuple[slice, NDArray[np.float32]]:
+    """The probabilities at `levels`, and on up and down until the liver ends."""
+    grid = prepared.geometry
+    step = max(2, round(_FOLLOWING_MM / grid.spacing[2]))
+    start, stop = levels.start, levels.stop
+    parts = deque([_run(prepared, network, settings, np.arange(start, stop), window)])
+    while start > 0 and (parts[0][:2, 0] > 0.5).any():
+        slices = np.arange(max(0, start - step), start)
+        parts.appendleft(_run(prepared, network, settings, slices, window))
+        start -= len(slices)
+    while stop < grid.shape[0] and (parts[-1][-2:, 0] > 0.5).any():
+        slices = np.arange(stop, min(grid.shape[0], stop + step))
+        parts.append(_run(prepared, network, settings, slices, window))
+        stop += len(slices)
+    return slice(start, stop), np.concatenate(parts)
 
 
 def _window(box: Box, shape: tuple[int, ...], least: int) -> Box:

@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from hepacs.errors import InputError
 from hepacs.evidence import Evidence
-from hepacs.options import ConfigOption
+from hepacs.options import ConfigOption, writable
+from hepacs.terminal import progress
 from hepacs_export.segmentation.options import DataArgument, SplitsOption
 from hepacs_workers.segmentation.options import DeviceOption, ModelOption, find_segmenter
 from hepacs_workers.segmentation.settings import FAMILY
@@ -21,7 +20,10 @@ app = typer.Typer()
 def segmenter(
     data: DataArgument,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", file_okay=False, help="For report.html and evaluation.json.")
+        Path,
+        typer.Option(
+            metavar="DIR", file_okay=False, callback=writable, help="For report.html and evaluation.json."
+        ),
     ],
     model: ModelOption = FAMILY,
     split: Annotated[
@@ -52,7 +54,7 @@ def segmenter(
     if record and (split == "val" or any(case.generated for case in cases)):
         raise InputError("Evidence is earned on real patients who were not tuned on: --split test, or all.")
     loaded = Segmenter(find_segmenter(model, config), device)
-    scores = [score(loaded, case) for case in track(cases, "Segmenting", console=Console(stderr=True))]
+    scores = [score(loaded, case) for case in progress("Segmenting", cases)]
     summary = summarise(scores)
     write_report(loaded.bundle.label, split, scores, summary, out)
     for modality, figures in summary.items():

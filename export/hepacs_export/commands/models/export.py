@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from hepacs.errors import InputError
+from hepacs.options import writable
 
 app = typer.Typer()
 
@@ -16,7 +17,9 @@ def export(
         Path,
         typer.Argument(exists=True, help="A Hugging Face SegFormer folder, or a run of `train segmenter`."),
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="The bundle's folder.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", file_okay=False, callback=writable, help="The bundle's folder.")
+    ],
     pixel_mm: Annotated[
         float,
         typer.Option(min=0.3, max=5, help="Hugging Face: the size of the pixels that it was trained on."),

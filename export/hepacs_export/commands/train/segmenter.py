@@ -8,6 +8,7 @@ import typer
 from pydantic import ValidationError
 
 from hepacs.errors import InputError
+from hepacs.options import writable
 from hepacs_export.segmentation.options import DataArgument, SplitsOption
 from hepacs_export.segmentation.recipe import Architecture, Preset, Recipe
 from hepacs_workers.segmentation.options import DeviceOption
@@ -19,7 +20,10 @@ app = typer.Typer()
 def segmenter(
     data: DataArgument,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", file_okay=False, help="For checkpoints and the bundle.")
+        Path,
+        typer.Option(
+            metavar="DIR", file_okay=False, callback=writable, help="For checkpoints and the bundle."
+        ),
     ],
     splits: SplitsOption = None,
     preset: Annotated[

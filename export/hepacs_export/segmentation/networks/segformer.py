@@ -6,6 +6,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import SegformerConfig, SegformerForSemanticSegmentation
 
 from hepacs.errors import InputError
@@ -103,4 +104,15 @@ class SegFormer(nn.Module):
 
     def forward(self, slices: Tensor) -> Tensor:
         pixels = (slices - self.mean[:, None, None]) / self.deviation[:, None, None]
-        return enlarge(self.model(pixel_values=pixels).logits.float(), 4)
+        levels = self.model.segformer(pixels, output_hidden_states=True).hidden_states
+        head = self.model.decode_head
+        # The decoder's projections, enlarging and fusion are all linear, so they may change places. Fusing
+        # each level at its own size gives the same result, and spares B5 a third of its work.
+        fusions = head.linear_fuse.weight.flatten(1).chunk(len(levels), dim=1)[::-1]
+        fused = [
+            functional.conv2d(level, (fusion @ mlp.proj.weight)[..., None, None], fusion @ mlp.proj.bias)
+            for level, mlp, fusion in zip(levels, head.linear_projections, fusions, strict=True)
+        ]
+        joined = fused[0] + sum(enlarge(level, 2**depth) for depth, level in enumerate(fused[1:], start=1))
+        logits = head.classifier(head.dropout(head.batch_norm(joined).relu()))
+        return enlarge(logits.float(), 4)
