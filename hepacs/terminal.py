@@ -3,9 +3,12 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic_core import to_json
+
+if TYPE_CHECKING:
+    from hepacs.result import SeriesVerdict
 
 Step = TypeVar("Step")
 
@@ -32,6 +35,21 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_series(verdicts: Iterable["SeriesVerdict"]) -> None:
+    rows = [
+        (
+            each.series_instance_uid,
+            each.part,
+            each.description,
+            each.images,
+            "yes" if each.chosen else "no",
+            each.reason,
+        )
+        for each in verdicts
+    ]
+    print_table(("Series", "Part", "Description", "Images", "Chosen", "Why"), rows)
 
 
 def progress(doing: str, steps: Iterable[Step], total: int | None = None) -> Iterable[Step]:

@@ -71,8 +71,9 @@ def test_every_command_has_help_with_an_example_that_parses():
     leaves = {words: each for words, each in commands().items() if not hasattr(each, "commands")}
     assert {("run",), ("jobs", "list"), ("db", "upgrade"), ("train", "resection")} <= set(leaves)
     for words, command in leaves.items():
-        assert "Example" in command.get_help(typer.Context(command)), words
+        shown = command.get_help(typer.Context(command))
         examples = _CALL.findall(command.help.partition("Example")[2])
+        assert all(each in shown for each in examples), words  # on one line, to be pasted
         assert any(each.startswith(" ".join(words)) for each in examples), words
         for example in examples:
             check_call(example, is_whole=True)

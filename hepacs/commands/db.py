@@ -5,12 +5,12 @@ import typer
 from hepacs.options import ConfigOption, site_settings
 from hepacs.store.database import Database
 
-app = typer.Typer(no_args_is_help=True)
+app = typer.Typer(help=__doc__, no_args_is_help=True)
 
 
 @app.callback()
 def db() -> None:
-    """Look after the job database."""
+    """Makes this a group, although it has only one command."""
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """List, show, retry, cancel and retract jobs."""
 
+import datetime as dt
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,7 +14,7 @@ from hepacs.result import Result
 from hepacs.store import audit, jobs, retraction, views
 from hepacs.store.database import Database
 from hepacs.store.tables import Job, JobStatus, Study
-from hepacs.terminal import print_json, print_note, print_table, printable
+from hepacs.terminal import print_json, print_note, print_series, print_table, printable
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
 
@@ -61,18 +62,7 @@ def show(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = None
     result = Result.model_validate(job["result"]) if job["result"] else None
     print()
     if result and result.series:
-        verdicts = [
-            (
-                each.series_instance_uid,
-                each.part,
-                each.description,
-                each.images,
-                "yes" if each.chosen else "no",
-                each.reason,
-            )
-            for each in result.series
-        ]
-        print_table(("Series", "Part", "Description", "Images", "Chosen", "Why"), verdicts)
+        print_series(result.series)
     else:
         print_table(
             ("Series", "Modality", "Description", "Objects"), [list(each.values()) for each in job["series"]]
@@ -84,14 +74,7 @@ def show(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = None
     ]
     print_table(("Stage", "Started", "Seconds", "Error"), stages)
     for version in job["versions"]:
-        state = "current" if version["is_current"] else "replaced"
-        state += ", signed" * bool(version["signed_at"]) + ", retracted" * bool(version["retracted_at"])
-        folder = settings.data_dir / version["folder"]
-        print(f"\nVersion {version['version']}, {version['status']}, {state}: {folder}")
-        if version["deliveries"]:
-            columns = "destination", "file", "status", "attempts", "commitment", "error"
-            rows = [[each[name] for name in columns] for each in version["deliveries"]]
-            print_table([name.capitalize() for name in columns], rows)
+        _print_version(version, settings.data_dir / version["folder"])
     if result:
         print(f"\n{printable(narrative.as_text(result))}")
 
@@ -127,6 +110,7 @@ def retry(
         )
         if mask:
             jobs.add_mask(session, job, mask, settings)
+        audit.record(session, operator(), "retry", [job_id])
     _print_changed(job_id, job.status, as_json)
 
 
@@ -138,6 +122,7 @@ def cancel(job_id: JobId, as_json: JsonOption = False, config: ConfigOption = No
     """
     with Database(site_settings(config)).write() as session:
         job = jobs.cancel(session, job_id)
+        audit.record(session, operator(), "cancel", [job_id])
     _print_changed(job_id, job.status, as_json)
 
 
@@ -183,5 +168,15 @@ def _print_summaries(found: list[dict[str, Any]]) -> None:
     print_table(("ID", "Status", "Received", "Sender", "Patient", "Accession", "Reason"), rows)
 
 
-def _when(moment: Any) -> str:
+def _print_version(version: dict[str, Any], folder: Path) -> None:
+    state = "current" if version["is_current"] else "replaced"
+    state += ", signed" * bool(version["signed_at"]) + ", retracted" * bool(version["retracted_at"])
+    print(f"\nVersion {version['version']}, {version['status']}, {state}: {folder}")
+    if version["deliveries"]:
+        columns = "destination", "file", "status", "attempts", "commitment", "error"
+        rows = [[each[name] for name in columns] for each in version["deliveries"]]
+        print_table([name.capitalize() for name in columns], rows)
+
+
+def _when(moment: dt.datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,20 +10,22 @@ from sqlalchemy.orm import Session
 
 from hepacs.errors import InputError
 from hepacs.options import ConfigOption, JsonOption, operator, site_settings
+from hepacs.settings import Settings
 from hepacs.store import accounts, audit
 from hepacs.store.accounts import Kind, UserRole
 from hepacs.store.database import Database
 from hepacs.terminal import print_json, print_note, print_table
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
+_ROLES = "A viewer looks, a clinician also changes and signs, an admin also runs the service."
 Name = Annotated[str, typer.Argument(help="The name to sign in with.")]
 FullName = Annotated[str, typer.Option(help="As it should stand under a signed report.")]
 FromStdin = Annotated[bool, typer.Option("--password-stdin", help="Read the password from standard input.")]
 
 
 @contextmanager
-def _changing(config: Path | None, action: str, name: str) -> Iterator[Session]:
-    with Database(site_settings(config)).write() as session:
+def _changing(settings: Settings, action: str, name: str) -> Iterator[Session]:
+    with Database(settings).write() as session:
         yield session
         audit.record(session, operator(), action, detail=name.lower())
 
@@ -45,7 +46,7 @@ def _print_link(link: str) -> None:
 @app.command()
 def add(
     name: Name,
-    role: Annotated[UserRole, typer.Option(case_sensitive=False)] = UserRole.VIEWER,
+    role: Annotated[UserRole, typer.Option(case_sensitive=False, help=_ROLES)] = UserRole.VIEWER,
     full_name: FullName = "",
     from_stdin: FromStdin = False,
     config: ConfigOption = None,
@@ -55,11 +56,12 @@ def add(
     Example: hepacs users add lchen --role clinician --full-name "Li Chen"
     """
     password = _password(True) if from_stdin else None
-    with _changing(config, "add user", f"{name}, {role}") as session:
+    settings = site_settings(config)
+    with _changing(settings, "add user", f"{name}, {role}") as session:
         user = accounts.add(session, name, role, full_name)
         if password is not None:
             accounts.set_password(session, user, password)
-        link = None if from_stdin else accounts.login_link(session, user, site_settings(config).console.url)
+        link = None if from_stdin else accounts.login_link(session, user, settings.console.url)
     print_note(f"Added {user.name} as {role}.")
     if link:
         _print_link(link)
@@ -91,7 +93,7 @@ def list_users(as_json: JsonOption = False, config: ConfigOption = None) -> None
 @app.command("set")
 def change(
     name: Name,
-    role: Annotated[UserRole | None, typer.Option(case_sensitive=False)] = None,
+    role: Annotated[UserRole | None, typer.Option(case_sensitive=False, help=_ROLES)] = None,
     full_name: FullName = "",
     disabled: Annotated[
         bool | None, typer.Option("--disable/--enable", help="Disabling ends all sessions and tokens.")
@@ -103,7 +105,7 @@ def change(
     Example: hepacs users set lchen --disable
     """
     asked = [name, role or "", {True: "disabled", False: "enabled", None: ""}[disabled]]
-    with _changing(config, "change user", ", ".join(filter(None, asked))) as session:
+    with _changing(site_settings(config), "change user", ", ".join(filter(None, asked))) as session:
         user = accounts.get(session, name)
         accounts.change(session, user, role=role, full_name=full_name, disabled=disabled)
     print(f"{user.name} ({user.full_name}) is {'disabled' if user.disabled else user.role}.")
@@ -116,7 +118,7 @@ def password(name: Name, from_stdin: FromStdin = False, config: ConfigOption = N
     Example: hepacs users password lchen
     """
     new = _password(from_stdin)
-    with _changing(config, "set password", name) as session:
+    with _changing(site_settings(config), "set password", name) as session:
         accounts.set_password(session, accounts.get(session, name), new)
     print("The password is set.")
 
@@ -127,8 +129,9 @@ def link(name: Name, config: ConfigOption = None) -> None:
 
     Example: hepacs users link lchen
     """
-    with _changing(config, "make login link", name) as session:
-        made = accounts.login_link(session, accounts.get(session, name), site_settings(config).console.url)
+    settings = site_settings(config)
+    with _changing(settings, "make login link", name) as session:
+        made = accounts.login_link(session, accounts.get(session, name), settings.console.url)
     _print_link(made)
 
 
@@ -146,6 +149,6 @@ def token(
 
     Example: hepacs users token lchen --label "tumour board list" --role viewer
     """
-    with _changing(config, "make token", name) as session:
+    with _changing(site_settings(config), "make token", name) as session:
         secret = accounts.issue(session, accounts.get(session, name), Kind.TOKEN, days * 86400, label, role)
     print(secret)

@@ -104,12 +104,12 @@ def _spool(settings: Settings) -> str:
             os.link(Path(trial, "image"), Path(trial, "kept"))  # as the listener does
     except OSError as error:
         raise HepacsError(f"Files and hard links cannot be made in {folder}: {describe(error)}.") from None
-    free_mb, least_mb = shutil.disk_usage(folder).free / 2**20, settings.listener.min_free_disk_mb
-    if free_mb < least_mb:
+    free, least_mb = shutil.disk_usage(folder).free, settings.listener.min_free_disk_mb
+    if free < least_mb * 2**20:
         raise HepacsError(f"{folder} has under {least_mb} MB free, so images are refused.")
     if folder == settings.data_dir and folder.stat().st_mode & 0o007:
         raise _Note(f"Every user of this machine may read patients' images. Run: chmod o= {folder}")
-    return f"{settings.data_dir} can be written, and has {free_mb / 1024:.0f} GB free."
+    return f"{settings.data_dir} can be written, and has {free / 1e9:.0f} GB free."
 
 
 def _database(settings: Settings) -> str:

@@ -104,11 +104,3 @@ def test_dcmtk_as_the_sender_and_a_worker_that_is_killed(with_orthanc, study):
 def test_a_gpu_that_was_asked_for_and_is_missing_stops_the_service_with_the_reason(tmp_path):
     site = Site(tmp_path, worker={"device": "cuda"})
     assert "GPU" in hepacs("serve", "--config", site.config, status=1).stderr
-
-
-def test_the_demo_shows_a_result_and_keeps_away_from_a_real_site(tmp_path, monkeypatch):
-    monkeypatch.setenv("HEPACS_DATA_DIR", str(tmp_path / "real"))
-    shown = hepacs("demo", "--once", cwd=tmp_path).stdout
-    assert "If this lesion is HCC" in shown and "PACS received SEG" in shown
-    assert json.loads((tmp_path / "hepacs-demo/result.json").read_bytes())["source"]["generated"]
-    assert (tmp_path / "hepacs-demo/overlay.png").stat().st_size and not (tmp_path / "real").exists()

@@ -16,7 +16,7 @@ from hepacs.errors import InputError
 from hepacs.options import ConfigOption, writable
 from hepacs.result import Status
 from hepacs.settings import load_settings
-from hepacs.terminal import print_note, printable
+from hepacs.terminal import print_note, print_series, printable
 from hepacs_workers.analysis import Request, analyse
 from hepacs_workers.dicom.instances import files_in
 from hepacs_workers.outputs import replace_files
@@ -54,9 +54,8 @@ def run(
     def record(header: Dataset, scan_date: dt.date | None) -> ClinicalRecord:
         if rows is None:
             return with_header(ClinicalRecord(), header)
-        return with_header(
-            record_for_scan(rows, identity_of(header), scan_date, settings.clinical.window_days), header
-        )
+        from_table = record_for_scan(rows, identity_of(header), scan_date, settings.clinical.window_days)
+        return with_header(from_table, header)
 
     if not (files := files_in(dicom_dir)):
         raise InputError(f"{dicom_dir} holds no files.")
@@ -68,8 +67,9 @@ def run(
     for problem in analysis.unreadable:
         print_note(f"Passed over: {problem}.")
     print(printable(narrative.as_text(result)))
-    if result.source is None:
-        for each in result.series:
-            print(printable(f"  {each.series_instance_uid} {each.part} {each.description}: {each.reason}"))
+    if result.source is None and result.series:
+        print()
+        print_series(result.series)
+        print("\nTo analyse one of these, give its UID with --series, and any part with --part.")
     print(f"\nThe files are in {out}.")
     raise typer.Exit(0 if result.status is Status.DONE else 3)
