@@ -5,7 +5,7 @@ from pathlib import Path
 from pydicom.dataset import Dataset
 
 from hepacs import files
-from hepacs.result import Result
+from hepacs.result import Result, Status
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import kinds, page
 from hepacs_workers.reports.decision import decision_report
@@ -16,7 +16,7 @@ from hepacs_workers.reports.measurements import measurements_report
 from hepacs_workers.reports.pictures import key_pictures
 from hepacs_workers.reports.seg import source_headers, write_seg
 from hepacs_workers.reports.segments import segments_of
-from hepacs_workers.reports.typesetting import typeset
+from hepacs_workers.reports.typesetting import rendered, typeset
 from hepacs_workers.volume import Segmentation, Volume
 
 
@@ -52,6 +52,11 @@ def write_notice(result: Result, header: Dataset, folder: Path) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     pdf = typeset(page.notice(result, header))
     return [write_secondary_capture(kinds.NOTICE, pdf, header, result, folder), write_json(result, folder)]
+
+
+def warm_up() -> None:
+    """Loads the fonts and both engines, so that the first patient does not wait."""
+    rendered(typeset(page.notice(Result(status=Status.FAILED), Dataset())))
 
 
 def write_json(result: Result, folder: Path) -> Path:
