@@ -10,7 +10,7 @@ from hepacs import narrative
 from hepacs.files import RESULT_FILES
 from hepacs.result import Result
 from hepacs.store.tables import Job, JobStatus
-from hepacs.terminal import printable
+from hepacs.terminal import print_series, printable
 from hepacs_service.demo.site import Site
 from hepacs_workers.queue.stored_scan import stored_scan
 from hepacs_workers.reports import overlay_picture
@@ -34,6 +34,9 @@ def show_job(site: Site, job_id: int, out: Path) -> JobStatus:
             scan = stored_scan(session, job.current, site.settings)
             overlay_picture(scan.volume, scan.segmentation, result).save(out / OVERLAY)
     print(f"\n{printable(narrative.as_text(result))}\n")
+    if result.source is None and result.series:
+        print_series(result.series)
+        print("\nTo have a series analysed anyway, give a folder with it alone, and --arterial-only.")
     for dataset in (pydicom.dcmread(io.BytesIO(content)) for content in site.pacs.received.values()):
         if dataset.StudyInstanceUID == (result.source and result.source.study_instance_uid):
             print(printable(f"PACS received {dataset.Modality:3}  {dataset.SeriesDescription}"))

@@ -113,4 +113,7 @@ def throwaway_site(*, arterial_only: bool) -> Iterator[Site]:
             try:
                 yield Site(config, settings, database, pacs, service)
             finally:
+                pacs.close()  # The service would wait for a transfer that Ctrl-C broke off.
                 service.terminate()
+                with spinner("Stopping"):
+                    service.wait()
