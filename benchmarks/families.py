@@ -1,7 +1,5 @@
 """Each further family against its limits: training on 1,500 generated rows, and predicting 10,000."""
 
-import contextlib
-import io
 import tempfile
 import time
 from pathlib import Path
@@ -10,27 +8,17 @@ import numpy as np
 
 from hepacs.registry import Registry
 from hepacs.tables import read_table
+from hepacs_export.cohorts.table import read_cohort
 from hepacs_export.families.early_survival import EarlySurvival
 from hepacs_export.families.nomogram import Nomogram
-from hepacs_export.families.training import columns_for
 from hepacs_export.families.treatment import Treatment
-from hepacs_export.outcomes.cohort import read_cohort
 from hepacs_workers.prediction.any_table import AnyTableModel
 from hepacs_workers.prediction.table_model import TableModel
 from tests.support import families
+from tests.support.shell import hepacs_here
 
 TRAINING_ROWS, TRAINING_LIMIT_S = 1500, 180
 PREDICTED_ROWS, PREDICTION_LIMIT_S = 10_000, 2
-TREATMENTS = (
-    "ablation",
-    "resection",
-    "TACE",
-    "TACE with radiotherapy",
-    "systemic",
-    "supportive",
-    "other",
-    "transplant",
-)
 # As many as five sequences give.
 FEATURES = {f"t2-original_glcm_Feature{number}": 10.0 for number in range(300)}
 SCANS = {"modality": "MR", "contrast": "hepatobiliary", "radiomics_settings": {}}
@@ -57,15 +45,14 @@ def bystanders(count):
 
 def seconds(work, *arguments):
     started = time.perf_counter()
-    with contextlib.redirect_stdout(io.StringIO()):
-        work(*arguments)
+    work(*arguments)
     return time.perf_counter() - started
 
 
 def predict_cohort(recipe, bundle, data):
     """From the patients' values to their figures, with the models' loading."""
     model = TableModel(bundle)
-    recipe.predict(model, columns_for(model, data))
+    recipe.predict(model, data.scaled_by(model.scaling))
 
 
 def predict_table(bundle, table):
@@ -76,17 +63,18 @@ def predict_table(bundle, table):
 def main(folder):
     count = TRAINING_ROWS
     work = {
-        "treatment": (Treatment(), families.treatment_columns(count, 0, TREATMENTS) | bystanders(count)),
-        "early_survival": (EarlySurvival(), families.early_columns(count)),
+        "treatment": (
+            Treatment(),
+            families.treatment_columns(count, 0, families.PAPERS_TREATMENTS) | bystanders(count),
+        ),
+        "early-survival": (EarlySurvival(), families.early_columns(count)),
         "nomogram": (Nomogram(radiomics=True), families.nomogram_columns(count, 0, FEATURES)),
         "automl": (None, families.marker_columns(count) | bystanders(count)),
     }
     for family, (recipe, columns) in work.items():
         table, out = families.write_table(folder / f"{family}.csv", columns, **SCANS), folder / family
         options = [] if recipe else ["--label", "diagnosis"]
-        training = seconds(
-            families.run, f"hepacs_export.commands.train.{family}", table, "--out", out, *options
-        )
+        training = seconds(hepacs_here, "train", family, table, "--out", out, *options)
         bundle = Registry().resolve(str(out))[-1]
         if recipe:
             data = recipe.dataset(read_cohort(table).patients, TableModel(bundle).inputs)

@@ -23,12 +23,11 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from hepacs.bundle import Bundle
 from hepacs.registry import Registry
-from hepacs_export.outcomes.cohort import Cohort, CohortInfo, write_cohort
-from hepacs_export.outcomes.dataset import Dataset
+from hepacs_export.cohorts.generated import generated_patients
+from hepacs_export.cohorts.table import Cohort, CohortInfo, write_cohort
+from hepacs_export.learning.dataset import Dataset
 from hepacs_export.outcomes.fitting import INNER_FOLDS
-from hepacs_export.outcomes.generated import generated_patients
 from hepacs_export.outcomes.screening import PENALTIES
 from hepacs_export.outcomes.site_training import RADIOMICS
 from hepacs_export.outcomes.validation import Plan, train
@@ -114,7 +113,7 @@ def main():
             f"hepacs train resection, from table to bundles and report: {spent:.0f} s; the goal is under 300"
         )
         registry = Registry(folder / "models")
-        registry.activate([Bundle.open(manifest.parent) for manifest in folder.glob("out/*/manifest.json")])
+        registry.activate(registry.resolve(str(folder / "out")))
         time_predictions(patients[0], registry)
         compare_one_head(patients, registry)
 

@@ -30,8 +30,8 @@ from hepacs.store import accounts, audit, jobs
 from hepacs.store.base import Base
 from hepacs.store.clinical import record_typed
 from hepacs.store.database import Database
-from hepacs_export.outcomes.cohort import Cohort, CohortInfo
-from hepacs_export.outcomes.generated import generated_patients
+from hepacs_export.cohorts.generated import generated_patients
+from hepacs_export.cohorts.table import Cohort, CohortInfo
 from hepacs_export.outcomes.site_training import Study, train_site
 from hepacs_service.delivery.actions import sign_off
 from hepacs_service.intake.inbox import Inbox
@@ -53,7 +53,7 @@ def outcome_bundles(folder):
     info = CohortInfo(generated=True, modality="CT", contrast="iodinated", radiomics_settings=settings)
     study = Study.of(Cohort(generated_patients(200, features), info), None)
     folder.mkdir()
-    trained = train_site(study, folder, 2, False, 1, lambda steps, total: steps).bundles
+    trained = train_site(study, folder, 2, False, 1).bundles
     return [each for each in trained if each.manifest.name in ("deepdmlr-radiomics", "deepsplr-clinical")]
 
 

@@ -11,10 +11,11 @@ from hepacs.clinical.identity import PatientIdentity
 from hepacs.registry import Registry
 from hepacs.store.clinical import record_typed
 from hepacs.store.tables import Instance
-from hepacs_export.outcomes.cohort import read_cohort
+from hepacs_export.cohorts.table import read_cohort
 from hepacs_service.housekeeping.retention import clear_expired
 from hepacs_workers.phantom import write_study
-from tests.support.families import nomogram_columns, run, train, write_table
+from tests.support.families import nomogram_columns, train, write_table
+from tests.support.shell import hepacs_here
 from tests.support.site import SMALL, running_site
 
 FEATURE = "portal-original_glcm_Contrast"
@@ -30,15 +31,7 @@ def test_a_further_sequence_reaches_the_model_and_outlives_its_images(tmp_path):
         f"PHANTOM-1,yes,{day + dt.timedelta(7)},yes,8\n"
     )
     built = tmp_path / "built.csv"
-    run(
-        "hepacs_export.commands.cohort.build",
-        tmp_path / "past",
-        "--clinical",
-        clinical,
-        "--sequences",
-        "--out",
-        built,
-    )
+    hepacs_here("cohort", "build", tmp_path / "past", "--clinical", clinical, "--sequences", "--out", built)
     cohort = read_cohort(built)
     features = cohort.patients[0].features
     assert (

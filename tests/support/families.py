@@ -1,6 +1,5 @@
-"""Generated tables with planted effects for the further model families, and running their commands."""
+"""Generated tables with planted effects for the further model families, and training on them."""
 
-import importlib
 import json
 
 import numpy as np
@@ -8,15 +7,22 @@ from scipy.special import expit
 
 from hepacs.registry import Registry
 from hepacs.tables import write_csv
+from tests.support.shell import hepacs_here
+
+PAPERS_TREATMENTS = (
+    "ablation",
+    "resection",
+    "TACE",
+    "TACE with radiotherapy",
+    "systemic",
+    "supportive",
+    "other",
+    "transplant",
+)
 
 
-def run(module, *arguments):
-    """A command in this process, which spares importing the training libraries for each."""
-    importlib.import_module(module).app(list(map(str, arguments)), standalone_mode=False)
-
-
-def train(family, *arguments):
-    run(f"hepacs_export.commands.train.{family}", *arguments, "--folds", 2)
+def train(family, *arguments, status=0):
+    return hepacs_here("train", family, *arguments, "--folds", 2, status=status)
 
 
 def activated(folder):

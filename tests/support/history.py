@@ -3,8 +3,6 @@
 import datetime as dt
 import uuid
 
-from typer.testing import CliRunner
-
 from hepacs.clinical.table import read_clinical_table
 from hepacs.result import Result, Status
 from hepacs.store.clinical import store_rows
@@ -57,10 +55,3 @@ def add_clinical(site, *lines):
     table.write_text("\n".join(lines))
     with site.database.write() as session:
         assert not store_rows(session, read_clinical_table(table)).faults
-
-
-def command(app, *arguments):
-    """Run a command in this process, and give what it printed."""
-    done = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.stdout

@@ -17,7 +17,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
 from hepacs_export.evaluation.bootstrap import Flags
-from hepacs_export.outcomes.recalibration import logistic_fit
+from hepacs_export.learning.recalibration import logistic_fit
 from hepacs_workers.prediction.table_model import Columns
 
 # An SVM's time grows with the square of its rows, and a forest's file with its leaves.
@@ -40,9 +40,8 @@ class Algorithm:
         return ", ".join(f"{name} {value:g}" for name, value in zip(self.grid, setting, strict=True))
 
     def fit(self, columns: Columns, yes: Flags, setting: Sequence[float]) -> Any:
-        with warnings.catch_warnings(
-            action="ignore", category=ConvergenceWarning
-        ):  # Their steps are limited.
+        # Their steps are limited on purpose.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             return self.fitter(columns, yes.astype(int), *setting)
 
 

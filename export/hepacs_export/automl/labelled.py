@@ -16,7 +16,7 @@ from hepacs.tables import Table, numbers
 from hepacs.terminal import printable
 from hepacs_export.evaluation.bootstrap import Flags
 from hepacs_export.evaluation.survival import Labels
-from hepacs_export.families.giveaways import GIVEAWAY_AUC, gives_away
+from hepacs_export.learning.giveaways import GIVEAWAY_AUC, gives_away
 from hepacs_workers.prediction.any_table import (
     Cells,
     Column,
@@ -67,6 +67,10 @@ class Labelled:
     """The reason for each column that is not used."""
     unlabelled: int
 
+    @property
+    def labels(self) -> Labels:
+        return Labels.certain(self.yes, self.people)
+
     @classmethod
     def of(cls, table: Table, wishes: Wishes) -> "Labelled":
         if len(table.rows) > MOST_ROWS or len(table.headings) > MOST_COLUMNS:
@@ -79,9 +83,7 @@ class Labelled:
         words = words_in(table, label)
         rows = words != ""
         positive, negative = _classes(table, label, words[rows], wishes.positive)
-        identifiers = [
-            at for at, heading in enumerate(table.headings) if _names_a_person(heading) and at != label
-        ]
+        identifiers = _identifiers(table, label)
         groups = find_columns(table, [wishes.group]) if wishes.group else identifiers
         if label in groups:
             raise InputError("--group names the label. It is for a column that says whose each row is.")
@@ -96,7 +98,7 @@ class Labelled:
             if at in ignored or (at in (*identifiers, *groups) and at not in kept):
                 left_out[heading] = "it was to be ignored" if at in ignored else "it says whose the row is"
                 continue
-            find_columns(table, [heading])
+            find_columns(table, [heading])  # Refuses a heading that stands twice.
             own = (numbers_in if _is_numeric(table, at) else words_in)(table, at)[rows]
             column = _column(heading, own[~untouched])
             if column is None:
@@ -123,14 +125,10 @@ def split(yes: Flags, people: NDArray[np.intp], parts: int) -> list[Flags]:
     """Each part has both classes, and all of a person's rows."""
     fewest = min(len(np.unique(people[side])) for side in (yes, ~yes))
     if fewest >= 2 * parts:
-        is_grouped = len(np.unique(people)) < len(people)
-        splitter = (StratifiedGroupKFold if is_grouped else StratifiedKFold)(
-            parts, shuffle=True, random_state=0
-        )
-        found = [
-            np.isin(np.arange(len(yes)), rows)
-            for _, rows in splitter.split(yes, yes, people if is_grouped else None)
-        ]
+        groups = people if len(np.unique(people)) < len(people) else None
+        kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+        splits = kind(parts, shuffle=True, random_state=0).split(yes, yes, groups)
+        found = [np.isin(np.arange(len(yes)), rows) for _, rows in splits]
         if all(min(Labels.certain(yes[part]).counts) >= 2 for part in found):
             return found
     raise InputError(
@@ -160,9 +158,17 @@ def _classes(table: Table, column: int, words: NDArray[np.str_], wanted: str | N
     return spelt[positive], spelt[next(word for word in counts if word != positive)]
 
 
-def _names_a_person(heading: str) -> bool:
-    meaning = read_heading(heading)
-    return spelling_key(heading) in _PERSON or (meaning is not None and meaning.role is Role.PATIENT_ID)
+def people_in(table: Table, label: int, rows: Flags) -> NDArray[np.intp]:
+    """Whose each of `rows` is, as far as the headings tell."""
+    return _people(table, _identifiers(table, label), rows)[1]
+
+
+def _identifiers(table: Table, label: int) -> list[int]:
+    def names_a_person(heading: str) -> bool:
+        meaning = read_heading(heading)
+        return spelling_key(heading) in _PERSON or (meaning is not None and meaning.role is Role.PATIENT_ID)
+
+    return [at for at, heading in enumerate(table.headings) if at != label and names_a_person(heading)]
 
 
 def _people(table: Table, columns: Sequence[int], rows: Flags) -> tuple[str | None, NDArray[np.intp]]:

@@ -6,44 +6,44 @@ import numpy as np
 
 from hepacs_export.automl.search import Search
 from hepacs_export.evaluation import plots
-from hepacs_export.evaluation.bootstrap import Flags, Floats
+from hepacs_export.evaluation.bootstrap import Floats
 from hepacs_export.evaluation.calibration import observed_rate
 from hepacs_export.evaluation.discrimination import auc, delong_test
-from hepacs_export.evaluation.report import Report
+from hepacs_export.evaluation.report import Report, p_text
 from hepacs_export.evaluation.survival import Labels
-from hepacs_export.families.recipe import Figures, is_above_chance, p_value
+from hepacs_export.learning.figures import Figures, is_above_chance
 from hepacs_workers.prediction.any_table import AnyTableModel, Cells
 
 _SINGLE_COLUMNS, _SHOWN_COLUMNS, _SHUFFLES = 3, 15, 3
 
 
-def measure(model: AnyTableModel, cells: Sequence[Cells], yes: Flags, report: Report) -> Figures:
-    settings, labels, probability = model.settings, Labels.certain(yes), model.run(cells)[:, 0]
+def measure(model: AnyTableModel, cells: Sequence[Cells], labels: Labels, report: Report) -> Figures:
+    settings, yes, probability = model.settings, labels.yes, model.run(cells)[:, 0]
     area, alone = auc(labels, probability), _single_columns(model, cells, labels)
     tests = {name: delong_test(labels, probability, score) for name, score in alone.items()}
     header = ("Model", "AUC", "DeLong, against the model")
     rows = [(settings.algorithm, f"{area:.3f}", "")]
     rows += [
-        (name, f"{auc(labels, score):.3f}", p_value(tests[name].p_value)) for name, score in alone.items()
+        (name, f"{auc(labels, score):.3f}", p_text(tests[name].p_value)) for name, score in alone.items()
     ]
     report.table(header, rows, f"Whether {settings.question}: {yes.sum()} rows yes, and {(~yes).sum()} no.")
 
     said = probability >= 0.5
-    shares = {"Accuracy": said == yes, "Sensitivity": said[yes], "Specificity": ~said[~yes]}
-    rates = {name: observed_rate(Labels.certain(right)) for name, right in shares.items()}
+    right = Labels.certain(said == yes, labels.people)
+    shares = {"Accuracy": right, "Sensitivity": right[yes], "Specificity": right[~yes]}
+    rates = {name: observed_rate(share) for name, share in shares.items()}
+    listed = "; ".join(f"{name} {rate}" for name, rate in rates.items())
     report.table(
         ("Truly", f"Called {settings.positive}", f"Called {settings.negative}"),
         [
             (name, int(said[side].sum()), int((~said[side]).sum()))
             for name, side in ((settings.positive, yes), (settings.negative, ~yes))
         ],
-        "The confusion matrix at a probability of one half. "
-        + "; ".join(f"{n} {r}" for n, r in rates.items())
-        + ".",
+        f"The confusion matrix at a probability of one half. {listed}.",
     )
     figure, (roc, calibration) = plots.panels(["ROC", "Calibration"], 2)
     plots.draw_roc(
-        roc, labels, {"Model": probability} | {_plain(name): score for name, score in alone.items()}
+        roc, labels, {"Model": probability} | {_short(name): score for name, score in alone.items()}
     )
     plots.draw_calibration(calibration, labels, probability)
     report.figure(figure, "Probabilities hold only where the classes are as common as in the training table.")
@@ -79,13 +79,10 @@ def describe_rows(found: Search, report: Report) -> None:
 
 def describe_search(found: Search, report: Report) -> None:
     report.heading("The search")
-    labels, untouched = (
-        Labels.certain(found.data.yes[found.data.untouched]),
-        found.columns[found.data.untouched],
-    )
+    labels, untouched = found.data.labels[found.data.untouched], found.columns[found.data.untouched]
     rows = [
         (
-            each.title + ": chosen" * (each is found.winner),
+            f"{each.title}: chosen" if each is found.winner else each.title,
             f"{each.areas.max():.3f}",
             f"{auc(labels, each.classifier.predict_proba(untouched)[:, 1]):.3f}",
         )
@@ -140,13 +137,12 @@ def _draw_importance(
     losses = np.array([np.mean([loss(at) for _ in range(_SHUFFLES)]) for at in range(len(columns))])
     order = np.argsort(losses)[-_SHOWN_COLUMNS:]
     figure, (panel,) = plots.panels(["Importance"], 1, left=0.25)
-    panel.barh(range(len(order)), losses[order], tick_label=[_plain(columns[at].heading) for at in order])
+    panel.barh(range(len(order)), losses[order], tick_label=[_short(columns[at].heading) for at in order])
     plots.name_axes(panel, "AUC lost when the column is shuffled", "")
     report.figure(
         figure, "The most important first: " + ", ".join(columns[at].heading for at in order[::-1]) + "."
     )
 
 
-def _plain(heading: str) -> str:
-    """Matplotlib would read dollars as mathematics, and hide a label that starts with an underscore."""
-    return heading[:36].replace("$", r"\$").lstrip("_")
+def _short(heading: str) -> str:
+    return plots.plain(heading[:36])

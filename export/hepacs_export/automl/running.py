@@ -1,27 +1,20 @@
 """What `hepacs train automl` and `hepacs evaluate automl` do."""
 
-import json
-import tempfile
-from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from hepacs.bundle import Bundle
-from hepacs.durable import write_durably
-from hepacs.errors import InputError, NeedsReview
-from hepacs.tables import read_table
+from hepacs.errors import InputError
+from hepacs.tables import Table, read_table
 from hepacs.terminal import print_table, printable
 from hepacs_export.automl import reporting
-from hepacs_export.automl.labelled import Labelled, Wishes
-from hepacs_export.automl.search import draft, search
+from hepacs_export.automl.labelled import Labelled, Wishes, people_in
+from hepacs_export.automl.search import draft_of_winner, search
+from hepacs_export.cohorts.table import CohortInfo
 from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import Labels
-from hepacs_export.families.options import progress
-from hepacs_export.families.recipe import gain_sentence, require_events
-from hepacs_export.outcomes.bundling import Measured, site_provenance, write_card
-from hepacs_export.outcomes.cohort import CohortInfo
-from hepacs_workers.prediction.any_table import AnyTableModel, find_columns, word_of, words_in
+from hepacs_export.learning.bundling import Provenance
+from hepacs_export.learning.figures import require_events
+from hepacs_export.options import REPORT, bundles_named, conclude_training, publish
+from hepacs_workers.prediction.any_table import FAMILY, AnyTableModel, find_columns, word_of, words_in
 
 _LIMITS = (
     "Its probabilities hold only where the classes are as common as in its table.",
@@ -36,36 +29,37 @@ def train_table(path: Path, wishes: Wishes, out: Path, folds: int, progress_file
     print(printable(f"Learning whether {data.label} is {data.positive}, against {data.negative}."))
     for heading, reason in data.left_out.items():
         print(printable(f"Left out: {heading}, as {reason}."))
-    found = search(data, folds, partial(_noting, progress_file))
-    provenance = site_provenance(CohortInfo(generated=False), len(set(data.people[~data.untouched])), _LIMITS)
+    found = search(data, folds, progress_file)
+    people = len(set(data.people[~data.untouched]))
+    draft = draft_of_winner(found, Provenance.site(CohortInfo(generated=False), people, _LIMITS))
     report = Report(f"Whether {data.label} is {data.positive}")
     report.heading("Untouched rows")
     reporting.describe_rows(found, report)
-    with tempfile.TemporaryDirectory() as folder:
-        model = AnyTableModel(draft(found, provenance, Path(folder)))
+    with draft.on_trial() as bundle:
         untouched = [own[data.untouched] for own in data.cells]
-        figures = reporting.measure(model, untouched, data.yes[data.untouched], report)
+        figures = reporting.measure(AnyTableModel(bundle), untouched, data.labels[data.untouched], report)
     reporting.describe_search(found, report)
-    out.mkdir(parents=True, exist_ok=True)
-    report.write(out / "report.html")
+    report.write(out / REPORT)
     print_table(figures.header, figures.rows)
-    print(printable(gain_sentence(figures)))
-    if not figures.beats_chance:
-        raise NeedsReview(
-            f"No model was written, as none was shown to be better than chance. See {out / 'report.html'}."
-        )
-    (written := out / model.bundle.manifest.name).mkdir()
-    manifest = draft(found, provenance, written).manifest.model_copy(
-        update={"performance": figures.for_manifest}
-    )
-    method = f"On {data.untouched.sum()} rows that had no part in any choice or fit. {gain_sentence(figures)}"
-    write_card(written, manifest, provenance, Measured({}, method, figures.header, figures.rows))
-    print(f"Wrote {Bundle.seal(written, manifest).label} ({provenance.evidence})")
-    print(f"Read {out / 'report.html'}, then: hepacs predict TABLE --model {out}")
+    print(printable(figures.gain_sentence))
+    bundles = []
+    if figures.beats_chance:
+        method = f"On {data.untouched.sum()} rows that had no part in any choice or fit."
+        bundles.append(draft.write(out, figures.measured_by(method)))
+    else:
+        print(f"Not written: {draft.name} was not shown to be better than chance.")
+    conclude_training(bundles, out, f"hepacs predict TABLE --model {out}")
 
 
-def evaluate_table(bundle: Bundle, path: Path, report: Report) -> None:
-    model, table = AnyTableModel(bundle), read_table(path)
+def evaluate_bundles(model: str, path: Path, out: Path | None, config: Path | None) -> None:
+    bundles, table = bundles_named(model, FAMILY, config), read_table(path)
+    report = Report(f"The {FAMILY} family on {path.name}")
+    for bundle in bundles:
+        _evaluate(AnyTableModel(bundle), table, report)
+    publish(report, out)
+
+
+def _evaluate(model: AnyTableModel, table: Table, report: Report) -> None:
     settings, cells = model.settings, model.read(table)
     (column,) = find_columns(table, [settings.label])
     words = words_in(table, column)
@@ -74,17 +68,9 @@ def evaluate_table(bundle: Bundle, path: Path, report: Report) -> None:
             raise InputError(
                 f"{table.place(row, column)}: it is neither {settings.positive} nor {settings.negative}."
             )
-    yes = words[words != ""] == word_of(settings.positive)
-    require_events(Labels.certain(yes), f"{settings.label} {settings.positive}", "", least=2)
-    report.heading(bundle.label)
+    rows = words != ""
+    labels = Labels.certain(words[rows] == word_of(settings.positive), people_in(table, column, rows))
+    require_events(labels, f"{settings.label} {settings.positive}", "", least=2)
+    report.heading(model.bundle.label)
     report.paragraph("This is a test only if training saw none of these people.")
-    report.paragraph(
-        gain_sentence(reporting.measure(model, [own[words != ""] for own in cells], yes, report))
-    )
-
-
-def _noting(file: Path | None, steps: Iterable[Any], total: int) -> Iterator[Any]:
-    for done, step in enumerate(progress(steps, total)):
-        if file:
-            write_durably(file, json.dumps(done / total).encode())
-        yield step
+    report.paragraph(reporting.measure(model, [own[rows] for own in cells], labels, report).gain_sentence)

@@ -1,23 +1,25 @@
 """The search: every setting on the validation folds, and only then the untouched rows."""
 
+import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hepacs.bundle import Bundle, Manifest, ModelInput
+from hepacs.durable import write_durably
 from hepacs.errors import HepacsError
+from hepacs.terminal import progress
 from hepacs_export.automl.algorithms import ALGORITHMS, Algorithm
 from hepacs_export.automl.labelled import Labelled, split
-from hepacs_export.evaluation.bootstrap import Floats
+from hepacs_export.evaluation.bootstrap import Flags, Floats
 from hepacs_export.evaluation.discrimination import auc
 from hepacs_export.evaluation.survival import Labels
-from hepacs_export.outcomes.bundling import Provenance, library_versions
-from hepacs_export.outcomes.onnx_export import export_classifier
-from hepacs_export.outcomes.recalibration import Recalibration
-from hepacs_export.outcomes.validation import Track
+from hepacs_export.learning.bundling import Draft, Provenance, model_input
+from hepacs_export.learning.onnx_export import export_classifier
+from hepacs_export.learning.recalibration import Recalibration
 from hepacs_workers.prediction.any_table import FAMILY, GRAPH, AnyTableSettings, encode
 from hepacs_workers.prediction.table_model import Columns
 
@@ -36,7 +38,7 @@ class Contender:
     @property
     def title(self) -> str:
         setting = self.algorithm.describe(self.algorithm.settings[int(self.areas.argmax())])
-        return self.algorithm.name + f" ({setting})" * bool(setting)
+        return f"{self.algorithm.name} ({setting})" if setting else self.algorithm.name
 
 
 @dataclass(frozen=True)
@@ -51,26 +53,22 @@ class Search:
     """Better contenders whose ONNX did not give their probabilities."""
 
 
-def search(data: Labelled, folds: int, track: Track) -> Search:
+def search(data: Labelled, folds: int, progress_file: Path | None) -> Search:
+    """`progress_file` gets the share that is done, for the console."""
     everything = encode(data.columns, data.cells)
     columns, yes = everything[~data.untouched], data.yes[~data.untouched]
     parts = split(yes, data.people[~data.untouched], folds)
     trials = [(algorithm, setting) for algorithm in ALGORITHMS for setting in algorithm.settings]
     tried: dict[str, list[Floats]] = {}
-    contenders = []
-    for algorithm, setting in track(trials, len(trials)):
+    for done, (algorithm, setting) in enumerate(progress("Training", trials)):
+        if progress_file:
+            write_durably(progress_file, json.dumps(done / len(trials)).encode())
         votes = np.zeros(len(yes))
         for part in parts:
-            votes[part] = algorithm.fit(columns[~part], yes[~part], setting).predict_proba(columns[part])[
-                :, 1
-            ]
-        (own := tried.setdefault(algorithm.name, [])).append(votes)
-        if setting == algorithm.settings[-1]:
-            areas = np.array(
-                [np.mean([auc(Labels.certain(yes[p]), each[p]).value for p in parts]) for each in own]
-            )
-            classifier = algorithm.fit(columns, yes, algorithm.settings[int(areas.argmax())])
-            contenders.append(Contender(algorithm, areas, own[int(areas.argmax())], classifier))
+            classifier = algorithm.fit(columns[~part], yes[~part], setting)
+            votes[part] = classifier.predict_proba(columns[part])[:, 1]
+        tried.setdefault(algorithm.name, []).append(votes)
+    contenders = [_at_its_best(each, tried[each.name], columns, yes, parts) for each in ALGORITHMS]
     refused = []
     for contender in sorted(contenders, key=lambda each: -round(each.areas.max(), 3)):
         try:
@@ -82,10 +80,20 @@ def search(data: Labelled, folds: int, track: Track) -> Search:
     raise HepacsError(" ".join(refused))
 
 
-def draft(found: Search, provenance: Provenance, folder: Path) -> Bundle:
-    """The winner as a bundle, as yet with no figures and no card."""
+def _at_its_best(
+    algorithm: Algorithm, votes: Sequence[Floats], columns: Columns, yes: Flags, parts: Sequence[Flags]
+) -> Contender:
+    """`votes` are the held-out ones of each setting."""
+    areas = np.mean(
+        [[auc(Labels.certain(yes[part]), each[part]).value for part in parts] for each in votes], axis=1
+    )
+    best = int(areas.argmax())
+    return Contender(algorithm, areas, votes[best], algorithm.fit(columns, yes, algorithm.settings[best]))
+
+
+def draft_of_winner(found: Search, provenance: Provenance) -> Draft:
     data = found.data
-    labels = Labels.certain(data.yes[~data.untouched])
+    labels = data.labels[~data.untouched]
     settings = AnyTableSettings(
         label=data.label,
         positive=data.positive,
@@ -94,25 +102,7 @@ def draft(found: Search, provenance: Provenance, folder: Path) -> Bundle:
         columns=data.columns,
         calibration=Recalibration(found.winner.votes, labels, np.full(len(labels.yes), "")).pooled(),
     )
-    inputs = [
-        ModelInput(
-            name=each.heading,
-            low=each.scale and each.scale.quantiles[0],
-            high=each.scale and each.scale.quantiles[-1],
-        )
-        for each in data.columns
-    ]
-    manifest = Manifest(
-        family=FAMILY,
-        name="-".join([FAMILY, *re.findall("[a-z0-9]+", data.label.lower())])[:60],
-        version=provenance.version,
-        description=f"The probability that {settings.question}, by {settings.algorithm}",
-        evidence=provenance.evidence,
-        licence=provenance.licence,
-        training_data=provenance.training_data,
-        inputs=inputs,
-        settings=settings.model_dump(mode="json"),
-        libraries=library_versions(),
-    )
-    (folder / GRAPH).write_bytes(found.graph)
-    return Bundle.seal(folder, manifest)
+    name = "-".join([FAMILY, *re.findall("[a-z0-9]+", data.label.lower())])[:60]
+    description = f"The probability that {settings.question}, by {settings.algorithm}"
+    inputs = [model_input(column.heading, column.scale) for column in data.columns]
+    return Draft(FAMILY, name, description, provenance, inputs, settings, {GRAPH: found.graph})

@@ -2,15 +2,15 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.errors import InputError, NeedsReview
 from hepacs.result import ContrastKind, Modality, Result
+from hepacs.terminal import progress
 from hepacs_export.cohorts.history import Content, History, LeftOut, Omissions, PastScan, commonest_first
-from hepacs_export.outcomes.cohort import Cohort, CohortInfo, Outcome, Patient
+from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome, Patient
 from hepacs_workers.prediction.case import Case, ScanEvidence
 from hepacs_workers.prediction.eligibility import check_eligibility
 from hepacs_workers.prediction.table_model import contrast_kind
@@ -44,7 +44,7 @@ class Kind(NamedTuple):
     contrast: ContrastKind
 
     def __str__(self) -> str:
-        return f"{'generated ' * self.generated}{self.modality} with {self.contrast} contrast"
+        return f"{'generated ' if self.generated else ''}{self.modality} with {self.contrast} contrast"
 
 
 @dataclass(frozen=True)
@@ -63,15 +63,11 @@ class _Row(NamedTuple):
     mask: str
 
 
-def build_cohort(
-    archive: Archive[Content],
-    wanted: Wanted,
-    track: Callable[[Sequence[Any]], Iterable[Any]] = lambda steps: steps,
-) -> Built:
+def build_cohort(archive: Archive[Content], wanted: Wanted) -> Built:
     """Of the kinds of scan that `wanted` allows, the cohort takes the one that most patients had."""
     omissions = Omissions()
     offers: list[tuple[str, dict[Kind, _Row | LeftOut]]] = []
-    for history in track(archive.histories(omissions)):
+    for history in progress("Reading patients", archive.histories(omissions)):
         try:
             offers.append((history.whereabouts, _last_of_each_kind(history, archive, wanted)))
         except LeftOut as why:

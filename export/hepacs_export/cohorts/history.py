@@ -12,7 +12,7 @@ from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import follow_up_of
 from hepacs.errors import InputError
-from hepacs_export.outcomes.cohort import Outcome
+from hepacs_export.cohorts.table import Outcome
 
 NO_OPERATION = "no operation is recorded"
 

@@ -5,7 +5,6 @@ recurrence and death. Nothing else has any effect.
 """
 
 import datetime as dt
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,8 +14,9 @@ from pydicom import Dataset
 from pydicom.uid import generate_uid
 
 from hepacs.tables import write_csv
-from hepacs_export.outcomes.cohort import DAYS_A_MONTH, Outcome
-from hepacs_export.outcomes.generated import generated_outcomes
+from hepacs.terminal import progress
+from hepacs_export.cohorts.generated import generated_outcomes
+from hepacs_export.cohorts.table import DAYS_A_MONTH, Outcome
 from hepacs_workers.images import write_mask
 from hepacs_workers.phantom import liver_phantom
 from hepacs_workers.phantom.study import series_images, study_elements
@@ -50,13 +50,13 @@ class _Patient:
     afp: float
 
 
-def write_past(folder: Path, count: int, seed: int, track: Callable[[Sequence[int]], Iterable[int]]) -> None:
+def write_past(folder: Path, count: int, seed: int) -> None:
     """`past/` and `past.csv` to train on; `new/` and `new.csv` for typical patients who are yet to come."""
     random = np.random.default_rng([seed, 2])
     size, brightness, afp = random.uniform(-1, 1, (3, count)) * np.sqrt(3)
     outcomes = generated_outcomes(1.6 * size, 1.7 * brightness + 0.9 * afp, seed)
     past, new = [], []
-    for row in track(range(count)):
+    for row in progress("Generating", range(count)):
         date = _FIRST_SCAN + dt.timedelta(int(random.integers(1500)))
         patient = _Patient(f"PAST-{seed}-{row + 1:04}", date, size[row], brightness[row], afp[row])
         own = folder / "past" / patient.patient_id

@@ -19,6 +19,11 @@ class Interval:
     lower: float
     upper: float
 
+    @classmethod
+    def ratio(cls, log: float, error: float) -> "Interval":
+        """A hazard or odds ratio, from its logarithm with the standard error of that."""
+        return cls(*np.exp(log + 1.96 * error * np.array([0, -1, 1])).tolist())
+
     def __format__(self, spec: str) -> str:
         spec = spec or ".2f"
         return f"{self.value:{spec}} ({self.lower:{spec}} to {self.upper:{spec}})"

@@ -20,7 +20,7 @@ class RiskGroup:
 def observed_rate(labels: Labels) -> Interval:
     """The weighted share of yes, with Wilson's interval at the effective number of patients."""
     rate = float(np.average(labels.yes, weights=labels.weight))
-    pull = 1.96**2 * float((labels.weight**2).sum() / labels.weight.sum() ** 2)
+    pull = 1.96**2 / labels.effective_size
     centre = (rate + pull / 2) / (1 + pull)
     reach = float(np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)) / (1 + pull)
     return Interval(rate, max(min(centre - reach, rate), 0), min(max(centre + reach, rate), 1))

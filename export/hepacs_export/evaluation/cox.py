@@ -24,8 +24,7 @@ class CoxFit:
 
     def hazard_ratio(self, column: int, step: float = 1.0) -> Interval:
         """The hazard ratio for a rise of `step` in one column."""
-        logs = step * (self.coefficients[column] + np.array([0, -1.96, 1.96]) * self.errors[column])
-        return Interval(*np.exp(logs).tolist())
+        return Interval.ratio(step * self.coefficients[column], step * self.errors[column])
 
 
 def fit_cox(

@@ -1,6 +1,8 @@
 """How well a score ranks patients: ROC, AUC, DeLong's test and Harrell's C. A higher score means a yes."""
 
+from bisect import bisect_left, bisect_right, insort
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from scipy import stats
@@ -53,17 +55,25 @@ def youden_threshold(labels: Labels, score: Floats) -> float:
 
 def concordance(follow_up: FollowUp, risk: Floats) -> float:
     """Harrell's C: of the pairs whose order of events is known, the share that `risk` orders rightly."""
-    months, event = follow_up.months, follow_up.event
-    earlier = months[event, None]
-    comparable = (months > earlier) | ((months == earlier) & ~event)
-    higher = (comparable & (risk[event, None] > risk)).sum()
-    tied = (comparable & (risk[event, None] == risk)).sum()
-    pairs = comparable.sum()
-    return float((higher + tied / 2) / pairs) if pairs else float("nan")
+    known = follow_up[follow_up.known]
+    # The longest followed first. At a tie, whoever was lost has outlasted whoever had the event.
+    patients = zip(
+        (-known.months).tolist(), known.event.tolist(), risk[follow_up.known].tolist(), strict=True
+    )
+    outlasting: list[float] = []
+    right, pairs = 0.0, 0
+    for (_, event), tied in groupby(sorted(patients), key=lambda patient: patient[:2]):
+        risks = [own for *_, own in tied]
+        if event:
+            right += sum(bisect_left(outlasting, own) + bisect_right(outlasting, own) for own in risks) / 2
+            pairs += len(risks) * len(outlasting)
+        for own in risks:
+            insort(outlasting, own)
+    return right / pairs if pairs else float("nan")
 
 
 def _placements(labels: Labels, score: Floats) -> tuple[float, Floats]:
-    """The AUC, and each patient's influence on it, whose squares sum to DeLong's variance."""
+    """The AUC, and each person's influence on it, whose squares sum to DeLong's variance."""
     if min(labels.counts) < 2:
         raise ValueError("An AUC needs two patients of each class.")
     yes, no = labels.yes & labels.known, ~labels.yes & labels.known
@@ -71,11 +81,10 @@ def _placements(labels: Labels, score: Floats) -> tuple[float, Floats]:
     yes_places = _share_below(score[yes], score[no], no_weight)
     no_places = _share_below(-score[no], -score[yes], yes_weight)
     area = float(yes_weight @ yes_places)
-    influence = [
-        weight * (places - area) * np.sqrt(len(places) / (len(places) - 1))
-        for weight, places in ((yes_weight, yes_places), (no_weight, no_places))
-    ]
-    return area, np.concatenate(influence)
+    influence = np.zeros(len(score))
+    for side, weight, places in ((yes, yes_weight, yes_places), (no, no_weight, no_places)):
+        influence[side] = weight * (places - area) * np.sqrt(len(places) / (len(places) - 1))
+    return area, labels.by_person(influence)
 
 
 def _share_below(values: Floats, others: Floats, weight: Floats) -> Floats:

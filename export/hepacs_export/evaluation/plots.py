@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from hepacs_export.evaluation.bootstrap import Floats
 from hepacs_export.evaluation.calibration import calibration_curve, net_benefit
 from hepacs_export.evaluation.discrimination import auc, roc_curve
-from hepacs_export.evaluation.survival import FollowUp, KaplanMeier, Labels
+from hepacs_export.evaluation.survival import FollowUp, Labels, kaplan_meier
 
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "linestyle": "--"}
 
@@ -28,6 +28,11 @@ def panels(titles: Sequence[str], across: int = 3, left: float = 0.07) -> tuple[
         panel.spines[["top", "right"]].set_visible(False)
         panel.tick_params(labelsize=8)
     return figure, axes
+
+
+def plain(label: str) -> str:
+    """Matplotlib would read dollars as mathematics, and hide a label that starts with an underscore."""
+    return label.replace("$", r"\$").lstrip("_")
 
 
 def name_axes(panel: Axes, across: str, up: str) -> None:
@@ -69,9 +74,11 @@ def draw_decision_curve(
 
 def draw_survival(panel: Axes, groups: Mapping[str, FollowUp]) -> None:
     for name, follow_up in groups.items():
-        curve = KaplanMeier.fit(follow_up)
-        label = f"{name}, {follow_up.known.sum()} patients".replace("$", r"\$")
-        panel.step(curve.months, curve.survival, where="post", linewidth=1.3, label=label)
+        curve = kaplan_meier(follow_up)
+        label = plain(f"{name}, {follow_up.known.sum()} patients")
+        panel.step(
+            np.r_[0, curve.quantiles], np.r_[1, curve.probabilities], where="post", linewidth=1.3, label=label
+        )
     panel.set_ylim(0, 1.02)
     name_axes(panel, "Months", "Free of the event")
     panel.legend(loc="lower left", fontsize=7)

@@ -63,7 +63,12 @@ class Report:
     def write(self, path: Path) -> None:
         source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
         template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(template.render(report=self, disclaimer=DISCLAIMER), encoding="utf-8")
+
+
+def p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
 
 
 def _cell(value: object) -> str:

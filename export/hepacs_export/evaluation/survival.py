@@ -1,7 +1,9 @@
 """Times to an event that follow-up may have cut short: Kaplan-Meier, and the status at a horizon."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,14 +38,32 @@ class Labels:
 
     yes: Flags
     weight: Floats
+    people: Rows | None = None
+    """Whose each row is, if somebody may have several. They are no independent evidence."""
 
     @classmethod
-    def certain(cls, yes: ArrayLike) -> "Labels":
+    def certain(cls, yes: ArrayLike, people: Rows | None = None) -> "Labels":
         flags = np.asarray(yes, dtype=bool)
-        return cls(flags, np.ones(len(flags)))
+        return cls(flags, np.ones(len(flags)), people)
 
     def __getitem__(self, rows: Rows | Flags) -> "Labels":
-        return Labels(self.yes[rows], self.weight[rows])
+        return Labels(self.yes[rows], self.weight[rows], None if self.people is None else self.people[rows])
+
+    def by_person(self, values: Floats) -> Floats:
+        """The sum over each person's rows."""
+        if self.people is None:
+            return values
+        return np.bincount(np.unique(self.people, return_inverse=True)[1], values).astype(float)
+
+    @property
+    def effective_size(self) -> float:
+        """How many patients, each known and counted once, would tell as much."""
+        return float(self.weight.sum() ** 2 / (self.by_person(self.weight) ** 2).sum())
+
+    @property
+    def strata(self) -> Rows:
+        """Unknown, no and yes as numbers, for folds to share out."""
+        return self.yes + 2 * self.known
 
     @property
     def known(self) -> Flags:
@@ -55,29 +75,21 @@ class Labels:
         return int((self.yes & self.known).sum()), int((~self.yes & self.known).sum())
 
 
-@dataclass(frozen=True)
-class KaplanMeier:
-    """The share still free of the event, as a step function that starts at (0, 1)."""
+def kaplan_meier(follow_up: FollowUp) -> Any:
+    """The share still free of the event, as SciPy's step function."""
+    return stats.ecdf(_censored(follow_up)).sf
 
-    months: Floats
-    survival: Floats
-    greenwood: Floats
 
-    @classmethod
-    def fit(cls, follow_up: FollowUp) -> "KaplanMeier":
-        months, events, at_risk, _ = _life_table(follow_up)
-        with np.errstate(divide="ignore"):
-            greenwood = np.cumsum(events / (at_risk * (at_risk - events)))
-        return cls(np.r_[0, months], np.r_[1, np.cumprod(1 - events / at_risk)], np.r_[0, greenwood])
-
-    def at(self, months: float) -> Interval:
-        """Survival at a time, with the log-log interval."""
-        step = np.searchsorted(self.months, months, side="right") - 1
-        survival = float(self.survival[step])
-        if survival in (0, 1):
-            return Interval(survival, survival, survival)
-        stretch = float(np.exp(-1.96 * np.sqrt(self.greenwood[step]) / np.log(survival)))
-        return Interval(survival, survival**stretch, survival ** (1 / stretch))
+def survival_at(follow_up: FollowUp, months: float) -> Interval:
+    """Kaplan-Meier's estimate at a time, with the log-log interval."""
+    curve = kaplan_meier(follow_up)
+    survival = float(curve.evaluate(months))
+    if survival in (0, 1):
+        return Interval(survival, survival, survival)
+    # It warns of the times at which all or none survive.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        ends = curve.confidence_interval(method="log-log")
+    return Interval(survival, float(ends.low.evaluate(months)), float(ends.high.evaluate(months)))
 
 
 def event_by(follow_up: FollowUp, months: float) -> Labels:
@@ -103,11 +115,13 @@ def log_rank_scores(follow_up: FollowUp) -> Floats:
 
 
 def log_rank_test(follow_up: FollowUp, group: Flags) -> float:
-    """The p-value for `group` against the others. Every patient's time must be known."""
-    times, events, at_risk, _ = _life_table(follow_up)
-    share = (group.sum() - np.searchsorted(np.sort(follow_up.months[group]), times)) / at_risk
-    variance = (events * share * (1 - share) * (at_risk - events) / np.maximum(at_risk - 1, 1)).sum()
-    return float(stats.chi2.sf(log_rank_scores(follow_up)[group].sum() ** 2 / variance, 1)) if variance else 1
+    """The p-value for `group` against the others."""
+    return float(stats.logrank(_censored(follow_up[group]), _censored(follow_up[~group])).pvalue)
+
+
+def _censored(follow_up: FollowUp) -> Any:
+    known = follow_up[follow_up.known]
+    return stats.CensoredData.right_censored(known.months, ~known.event)
 
 
 def _life_table(follow_up: FollowUp) -> tuple[Floats, Floats, Floats, Floats]:

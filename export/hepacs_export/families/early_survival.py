@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
 from hepacs.clinical.span import Span
+from hepacs_export.cohorts.table import Patient
 from hepacs_export.evaluation.bootstrap import Floats
 from hepacs_export.evaluation.discrimination import youden_threshold
 from hepacs_export.evaluation.report import Report
@@ -17,22 +18,11 @@ from hepacs_export.evaluation.survival import Labels, log_rank_scores
 from hepacs_export.families import early_survival_report
 from hepacs_export.families.early_survival_report import STAGING, least_score, staging_column
 from hepacs_export.families.forest import select_variables
-from hepacs_export.families.recipe import (
-    LEAST_EVENTS,
-    Details,
-    Figures,
-    Fitted,
-    Material,
-    Predictions,
-    Recipe,
-    not_resected,
-    require_events,
-    status_by,
-)
-from hepacs_export.outcomes.cohort import Patient
-from hepacs_export.outcomes.dataset import Dataset, stratified_folds
-from hepacs_export.outcomes.onnx_export import export_vote
-from hepacs_export.outcomes.recalibration import Recalibration
+from hepacs_export.families.recipe import Details, Fitted, Material, Predictions, Recipe, not_resected
+from hepacs_export.learning.dataset import LEAST_EVENTS, Dataset, stratified_folds
+from hepacs_export.learning.figures import Figures, require_events
+from hepacs_export.learning.onnx_export import export_vote
+from hepacs_export.learning.recalibration import Recalibration
 from hepacs_workers.prediction.families.early_survival import FAMILY, Outlook
 from hepacs_workers.prediction.further import survival_curve
 from hepacs_workers.prediction.table_model import Columns, Head, TableModel
@@ -80,16 +70,14 @@ class EarlySurvival(Recipe):
         return Dataset.of(list(map(staged, patients)), [*inputs, *map(staging_column, STAGING)])
 
     def plan(self, data: Dataset, usable: Sequence[str]) -> Details:
-        labels = {months: status_by(data, "OS", months) for months in _HORIZONS}
+        labels = {months: data.event_by("OS", months) for months in _HORIZONS}
         best = max(labels, key=lambda months: min(labels[months].counts))
         require_events(labels[best], f"death by {best} months", "Check death and os_time.")
         return Outlook(horizons=[m for m in _HORIZONS if min(labels[m].counts) >= LEAST_EVENTS]).model_dump()
 
     def targets(self, data: Dataset, plan: Details) -> Mapping[str, Labels]:
         outlook = Outlook.model_validate(plan)
-        return {
-            head: status_by(data, "OS", m) for head, m in zip(outlook.heads, outlook.horizons, strict=True)
-        }
+        return {head: data.event_by("OS", m) for head, m in zip(outlook.heads, outlook.horizons, strict=True)}
 
     def fit(self, material: Material, plan: Details) -> Fitted:
         data, names, selection = material.data, list(material.scaling.names), None
@@ -98,17 +86,20 @@ class EarlySurvival(Recipe):
                 material.columns, log_rank_scores(data.follow_up["OS"]), len(PUBLISHED)
             )
         kept = selection.kept if selection else [names.index(name) for name in PUBLISHED]
-        columns, files, heads = material.columns[:, kept], {}, {}
-        for head, labels in self.targets(data, plan).items():
+        columns, targets = material.columns[:, kept], self.targets(data, plan)
+        files, heads, risks = {}, {}, {}
+        for head, labels in targets.items():
             votes = np.zeros(len(columns))
-            for fold in stratified_folds([labels.yes + 2 * labels.known], _INNER_FOLDS):
+            for fold in stratified_folds([labels.strata], _INNER_FOLDS):
                 votes[fold] = _vote(_networks(columns[~fold], labels[~fold]), columns[fold])
             calibration = Recalibration(votes, labels, data.centre).pooled()
             files[head] = export_vote(_networks(columns, labels), columns)[0]
             heads[head] = Head(inputs=material.names(kept), calibration=calibration)
-        threshold = youden_threshold(labels, calibration.apply(votes)[:, 0])
-        describe = partial(early_survival_report.describe, material, selection, labels)
-        return Fitted(files, heads, plan | {"high_risk_from": threshold}, describe)
+            risks[head] = calibration.apply(votes)[:, 0]
+        *_, last = targets
+        details = plan | {"high_risk_from": youden_threshold(targets[last], risks[last])}
+        describe = partial(early_survival_report.describe, material, selection, targets[last])
+        return Fitted(files, heads, details, describe)
 
     def predict(self, model: TableModel, columns: Columns) -> Predictions:
         outlook = Outlook.model_validate(model.settings.details)

@@ -11,17 +11,17 @@ from hepacs.clinical.scores.formulas import FORMULAS
 from hepacs.clinical.variable import Kind
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
+from hepacs_export.cohorts.table import Patient
 from hepacs_export.evaluation import plots
 from hepacs_export.evaluation.bootstrap import Flags
 from hepacs_export.evaluation.cox import fit_cox
 from hepacs_export.evaluation.discrimination import auc, concordance, delong_test
-from hepacs_export.evaluation.report import Report
-from hepacs_export.evaluation.survival import FollowUp, KaplanMeier, Labels, log_rank_test
+from hepacs_export.evaluation.report import Report, p_text
+from hepacs_export.evaluation.survival import FollowUp, Labels, log_rank_test, survival_at
 from hepacs_export.families.forest import Selection
-from hepacs_export.families.recipe import Figures, Material, Predictions, is_above_chance, p_value, status_by
-from hepacs_export.families.training import columns_for
-from hepacs_export.outcomes.cohort import Patient
-from hepacs_export.outcomes.dataset import Dataset
+from hepacs_export.families.recipe import Material, Predictions
+from hepacs_export.learning.dataset import Dataset
+from hepacs_export.learning.figures import Figures, is_above_chance
 from hepacs_workers.prediction.families.early_survival import Outlook, shap_values
 from hepacs_workers.prediction.further import span_of_time
 from hepacs_workers.prediction.table_model import TableModel, label_of, unit_of
@@ -53,7 +53,7 @@ def measure(data: Dataset, predictions: Predictions, outlook: Outlook, report: R
     judged = {
         months: (labels, risk)
         for months, risk in zip(outlook.horizons, risks, strict=True)
-        if min((labels := status_by(data, "OS", months)).counts) >= 2
+        if min((labels := data.event_by("OS", months)).counts) >= 2
     }
     if not judged:
         raise InputError(
@@ -62,22 +62,13 @@ def measure(data: Dataset, predictions: Predictions, outlook: Outlook, report: R
     figures: dict[str, Any] = {"c_index": round(concordance(follow_up, risks.mean(axis=0)), 4)}
     rows = []
     for months, (labels, risk) in judged.items():
-        rivals = {
-            title: (auc(labels, score).value, delong_test(labels, risk, score))
+        area, rivals = auc(labels, risk), {title: auc(labels, score).value for title, score in stages.items()}
+        figures[f"OS-{months}"] = {"auc": area.as_json()} | {t: round(a, 4) for t, a in rivals.items()}
+        compared = (
+            f"{rivals[title]:.3f}, {p_text(delong_test(labels, risk, score).p_value)}"
             for title, score in stages.items()
-        }
-        figures[f"OS-{months}"] = {"auc": auc(labels, risk).as_json()} | {
-            t: round(r[0], 4) for t, r in rivals.items()
-        }
-        compared = (f"{area:.3f}, {p_value(test.p_value)}" for area, test in rivals.values())
-        rows.append(
-            (
-                rounding.horizon(months),
-                "{} / {}".format(*labels.counts),
-                f"{auc(labels, risk):.3f}",
-                *compared,
-            )
         )
+        rows.append((rounding.horizon(months), "{} / {}".format(*labels.counts), f"{area:.3f}", *compared))
     header = ("Death by", "Yes / no", "AUC", *STAGING.values())
     caption = (
         "Each staging system's AUC, and DeLong's test against the network. Parts of a stage that are not "
@@ -89,16 +80,16 @@ def measure(data: Dataset, predictions: Predictions, outlook: Outlook, report: R
         plots.draw_roc(panel, labels, {"Network": risk} | stages)
     report.figure(figure, "ROC curves, weighted for censoring.")
 
+    months, (labels, risk) = max(judged), judged[max(judged)]
     figure, panels = plots.panels(["Risk groups", "Calibration", "Decision curve"])
     figures |= _risk_groups(follow_up, predictions["high"] > 0, outlook, report, panels[0])
     plots.draw_calibration(panels[1], labels, risk)
     plots.draw_decision_curve(panels[2], labels, risk)
     report.figure(figure, f"Kaplan-Meier curves by risk group, and the {span_of_time(months)} risk of death.")
-    best = max(rivals, key=lambda title: rivals[title][0])
+    best = max(stages, key=lambda title: auc(labels, stages[title]).value)
     baseline = f"{best}, the best staging system, in {span_of_time(months)} AUC"
-    return Figures(
-        header, rows, figures, is_above_chance(auc(labels, risk)), baseline, rivals[best][1].difference
-    )
+    gain = delong_test(labels, risk, stages[best]).difference
+    return Figures(header, rows, figures, is_above_chance(auc(labels, risk)), baseline, gain)
 
 
 def describe(
@@ -115,7 +106,7 @@ def describe(
             for at in np.argsort(-selection.importance)
         ]
         report.table(("Variable", "Rise in out-of-bag error", "Used"), ranked, "The random survival forest.")
-    columns = material.columns[:, [names.index(name) for name in model.inputs]]
+    columns = material.data.scaled_by(model.scaling)
     values = shap_values(model, outlook.heads[-1], columns)
     order = np.argsort(np.abs(values).mean(axis=0))
     figure, (bars, swarm) = plots.panels(
@@ -142,17 +133,15 @@ def _risk_groups(
         return {}
     groups = {"Low risk": follow_up[~high], "High risk": follow_up[high]}
     plots.draw_survival(panel, groups)
-    ratio, chance = (
-        fit_cox(high[:, None].astype(float), follow_up).hazard_ratio(0),
-        log_rank_test(follow_up, high),
-    )
+    ratio = fit_cox(high[:, None].astype(float), follow_up).hazard_ratio(0)
+    chance = log_rank_test(follow_up, high)
     report.table(
         ("Group", "Patients", *(f"Alive at {rounding.horizon(months)}" for months in outlook.horizons)),
         [
-            (name, len(own.months), *map(KaplanMeier.fit(own).at, outlook.horizons))
+            (name, len(own.months), *(survival_at(own, months) for months in outlook.horizons))
             for name, own in groups.items()
         ],
-        f"Hazard ratio {ratio}; log-rank test {p_value(chance)}.",
+        f"Hazard ratio {ratio}; log-rank test {p_text(chance)}.",
     )
     return {"hazard_ratio": ratio.as_json(), "log_rank_p": chance}
 
@@ -162,7 +151,7 @@ def _tree(
 ) -> Iterator[tuple[object, ...]]:
     """Each leaf as a sentence, in the variables' own units. A bound or a gap is what the network sees."""
     scaling, follow_up = model.scaling, material.data.follow_up["OS"]
-    values = np.sinh(columns_for(model, material.data) * scaling.deviation + scaling.mean) * scaling.knee
+    values = np.sinh(material.data.scaled_by(scaling) * scaling.deviation + scaling.mean) * scaling.knee
     tree = DecisionTreeClassifier(
         max_depth=_TREE_DEPTH, min_weight_fraction_leaf=_SMALLEST_LEAF, random_state=0
     )
@@ -171,7 +160,7 @@ def _tree(
 
     def leaves(node: int, conditions: list[str]) -> Iterator[tuple[object, ...]]:
         if nodes.feature[node] < 0:
-            survival = KaplanMeier.fit(follow_up[leaf_of == node]).at(outlook.horizons[-1])
+            survival = survival_at(follow_up[leaf_of == node], outlook.horizons[-1])
             yield "; ".join(conditions) or "Any values", int((leaf_of == node).sum()), survival
             return
         sides = _sides(model.inputs[nodes.feature[node]], nodes.threshold[node])

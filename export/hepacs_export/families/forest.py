@@ -16,7 +16,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from hepacs_export.evaluation.bootstrap import Floats, Rows
 from hepacs_export.evaluation.survival import FollowUp
-from hepacs_export.outcomes.onnx_export import checked_graph
+from hepacs_export.learning.onnx_export import checked_graph, with_splits
 from hepacs_workers.prediction.table_model import Columns
 
 _TREES = 80
@@ -95,7 +95,6 @@ class Forest:
     def export(self, leaves: Sequence[Floats]) -> bytes:
         """The mean vote as ONNX, checked on the patients and on either side of every threshold."""
         nodes: dict[str, Any] = {}
-        probes = [self.columns]
         for number, (tree, table) in enumerate(zip(self.trees, leaves, strict=True)):
             is_leaf, classes = tree.feature < 0, table.shape[1]
             # scikit-learn compares with a float64; the float32 at or below it parts the same values.
@@ -115,10 +114,6 @@ class Forest:
                 "target_weights": table[is_leaf].ravel(),
             }.items():
                 nodes.setdefault(name, []).extend(values.tolist())
-            reaching = tree.decision_path(self.columns).toarray()[:, ~is_leaf].argmax(axis=0)
-            for side in (thresholds, np.nextafter(thresholds, np.float32(np.inf))):
-                probes.append(self.columns[reaching])
-                probes[-1][np.arange(len(reaching)), tree.feature[~is_leaf]] = side[~is_leaf]
         node = helper.make_node(
             "TreeEnsembleRegressor",
             ["columns"],
@@ -128,7 +123,7 @@ class Forest:
             aggregate_function="AVERAGE",
             **nodes,
         )
-        rows = np.concatenate(probes)
+        rows = with_splits(self.trees, self.columns)
         return checked_graph([node], {}, rows, self.votes(leaves, rows).mean(axis=0), "forest")
 
 

@@ -11,27 +11,18 @@ from sklearn.linear_model import LogisticRegression
 
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
+from hepacs_export.cohorts.table import Patient
 from hepacs_export.evaluation.agreement import intraclass_correlation
 from hepacs_export.evaluation.bootstrap import Floats
 from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import Labels
 from hepacs_export.families import nomogram_report
-from hepacs_export.families.nomogram_report import CLINICAL, MONTHS, SCORE, Learnt
-from hepacs_export.families.recipe import (
-    Details,
-    Figures,
-    Fitted,
-    Material,
-    Predictions,
-    Recipe,
-    not_resected,
-    require_events,
-    status_by,
-)
-from hepacs_export.outcomes.cohort import Patient
-from hepacs_export.outcomes.dataset import Dataset, stratified_folds
-from hepacs_export.outcomes.onnx_export import checked_graph
-from hepacs_export.outcomes.recalibration import Recalibration, logistic_fit
+from hepacs_export.families.nomogram_report import ADVICE, CLINICAL, EVENT, MONTHS, SCORE, Learnt
+from hepacs_export.families.recipe import Details, Fitted, Material, Predictions, Recipe, not_resected
+from hepacs_export.learning.dataset import Dataset, stratified_folds
+from hepacs_export.learning.figures import Figures, require_events
+from hepacs_export.learning.onnx_export import checked_graph
+from hepacs_export.learning.recalibration import Recalibration, logistic_fit
 from hepacs_workers.prediction.case import Case
 from hepacs_workers.prediction.families import nomogram
 from hepacs_workers.prediction.families.nomogram import (
@@ -98,22 +89,17 @@ class Nomogram(Recipe):
         return Dataset.of(patients, [*inputs, *repeats, "tumour_size"])
 
     def plan(self, data: Dataset, usable: Sequence[str]) -> Details:
-        labels = self.targets(data, {})[HEAD]
-        require_events(labels, f"recurrence or death by {MONTHS} months", "Check recurrence and rfs_time.")
+        require_events(self.targets(data, {})[HEAD], EVENT, ADVICE)
         if self._radiomics and set(usable) <= set(FINDINGS):
             raise InputError("No radiomic feature varies and is recorded for most of the patients.")
         return {}
 
     def targets(self, data: Dataset, plan: Details) -> Mapping[str, Labels]:
-        return {HEAD: status_by(data, "RFS", MONTHS)}
+        return {HEAD: data.event_by("RFS", MONTHS)}
 
     def fit(self, material: Material, plan: Details) -> Fitted:
-        data, names, labels = (
-            material.data,
-            list(material.scaling.names),
-            self.targets(material.data, plan)[HEAD],
-        )
-        columns = material.columns
+        data, names, columns = material.data, material.scaling.names, material.columns
+        labels = self.targets(data, plan)[HEAD]
         factors = [_finding(material, name) for name in FINDINGS if name in names]
         values = [factor.of(columns) for factor in factors]
         designs, agreement = {HEAD: list(range(len(factors)))}, None
@@ -126,11 +112,9 @@ class Nomogram(Recipe):
         used = np.flatnonzero(np.any([factor.weights for factor in factors], axis=0))
         files, heads, lines = {}, {}, {}
         for head, own in ((head, own) for head, own in designs.items() if own):
-            design, votes = (
-                np.column_stack([np.ones(len(data)), *(values[at] for at in own)]),
-                np.zeros(len(data)),
-            )
-            for fold in stratified_folds([labels.yes + 2 * labels.known], _INNER_FOLDS):
+            design = np.column_stack([np.ones(len(data)), *(values[at] for at in own)])
+            votes = np.zeros(len(data))
+            for fold in stratified_folds([labels.strata], _INNER_FOLDS):
                 votes[fold] = expit(design[fold] @ _logistic(design[~fold], labels[~fold])[0])
             lines[head] = _logistic(design, labels)
             files[head] = _graph([factors[at] for at in own], lines[head][0], columns, used)
@@ -197,11 +181,11 @@ def _score(
         return model.fit(columns[rows], labels.yes[rows], labels.weight[rows])
 
     unseen = np.zeros((len(strengths), len(columns)))
-    for fold in stratified_folds([labels.yes + 2 * known], _INNER_FOLDS):
+    for fold in stratified_folds([labels.strata], _INNER_FOLDS):
         for step, strength in enumerate(strengths):
-            unseen[step, fold] = lasso(strength / (~fold).mean(), ~fold & known).decision_function(
-                columns[fold]
-            )
+            fitted = lasso(strength / (~fold).mean(), ~fold & known)
+            unseen[step, fold] = fitted.decision_function(columns[fold])
+    # The best penalty that keeps a feature.
     for step in np.argsort(-log_expit(unseen * np.where(labels.yes, 1, -1)) @ labels.weight):
         if (model := lasso(strengths[step], known)).coef_.any():
             break

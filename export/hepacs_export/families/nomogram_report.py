@@ -9,20 +9,16 @@ from hepacs_export.evaluation import plots
 from hepacs_export.evaluation.bootstrap import Floats, Interval
 from hepacs_export.evaluation.calibration import hosmer_lemeshow
 from hepacs_export.evaluation.discrimination import auc, delong_test
-from hepacs_export.evaluation.report import Report
+from hepacs_export.evaluation.report import Report, p_text
 from hepacs_export.evaluation.survival import Labels
-from hepacs_export.families.recipe import (
-    Figures,
-    Predictions,
-    is_above_chance,
-    p_value,
-    require_events,
-)
-from hepacs_export.outcomes.dataset import LEAST_RECORDED, Dataset
+from hepacs_export.families.recipe import Predictions
+from hepacs_export.learning.dataset import LEAST_RECORDED, Dataset
+from hepacs_export.learning.figures import Figures, is_above_chance, require_events
 from hepacs_workers.prediction.families.nomogram import HEAD, Nomogram, draw
 from hepacs_workers.prediction.table_model import TableModel
 
 MONTHS = 12
+EVENT, ADVICE = f"recurrence or death by {MONTHS} months", "Check recurrence and rfs_time."
 SCORE, CLINICAL = "score", "clinical"
 """The heads that a radiomics nomogram carries only to be compared with."""
 _TITLES = {HEAD: "Nomogram", CLINICAL: "Findings alone", SCORE: "Radiomics score alone"}
@@ -40,9 +36,7 @@ class Learnt:
 
 
 def measure(data: Dataset, labels: Labels, predictions: Predictions, report: Report) -> Figures:
-    require_events(
-        labels, f"recurrence or death by {MONTHS} months", "Check recurrence and rfs_time.", least=2
-    )
+    require_events(labels, EVENT, ADVICE, least=2)
     models = {title: predictions[head] for head, title in _TITLES.items() if head in predictions}
     scores, ours, size = dict(models), predictions[HEAD], data.with_columns(["tumour_size"])
     if size.known.mean() >= LEAST_RECORDED:
@@ -53,8 +47,8 @@ def measure(data: Dataset, labels: Labels, predictions: Predictions, report: Rep
         (
             title,
             f"{auc(labels, score):.3f}",
-            p_value(tests[title].p_value) if title in tests else "",
-            p_value(fits[title]) if title in fits else "",
+            p_text(tests[title].p_value) if title in tests else "",
+            p_text(fits[title]) if title in fits else "",
         )
         for title, score in scores.items()
     ]
@@ -81,15 +75,10 @@ def measure(data: Dataset, labels: Labels, predictions: Predictions, report: Rep
 
 
 def describe(learnt: Learnt, model: TableModel, report: Report) -> None:
+    axes = Nomogram.model_validate(model.settings.details).axes
     rows = [
-        (
-            axis.label,
-            axis.coefficient,
-            Interval(*np.exp(axis.coefficient + 1.96 * error * np.array([0, -1, 1]))),
-        )
-        for axis, error in zip(
-            Nomogram.model_validate(model.settings.details).axes, learnt.errors, strict=True
-        )
+        (axis.label, axis.coefficient, Interval.ratio(axis.coefficient, error))
+        for axis, error in zip(axes, learnt.errors, strict=True)
     ]
     report.table(
         ("Factor", "Coefficient", "Odds ratio"), rows, "A finding that the cohort lacks is left out."

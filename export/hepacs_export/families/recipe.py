@@ -5,20 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from hepacs.errors import InputError
-from hepacs_export.evaluation.bootstrap import Floats, Interval
+from hepacs_export.cohorts.table import Patient
+from hepacs_export.evaluation.bootstrap import Floats
 from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import Labels
-from hepacs_export.outcomes.cohort import Patient
-from hepacs_export.outcomes.dataset import Dataset
+from hepacs_export.learning.dataset import Dataset
+from hepacs_export.learning.figures import Figures
 from hepacs_workers.prediction.scaling import Scaling
 from hepacs_workers.prediction.table_model import Columns, Head, TableModel
-from hepacs_workers.prediction.targets import Endpoint, Horizon
-
-LEAST_EVENTS = 15
-"""Of each kind, for anything that is to be learnt."""
 
 Details = dict[str, Any]
 Predictions = dict[str, Floats]
@@ -33,6 +27,11 @@ class Material:
     scaling: Scaling
     columns: Columns
 
+    @classmethod
+    def of(cls, data: Dataset, inputs: Sequence[str]) -> "Material":
+        scaling = data.with_columns(inputs).fit_scaling()
+        return cls(data, scaling, data.scaled_by(scaling))
+
     def names(self, positions: Sequence[int]) -> list[str]:
         return [self.scaling.names[position] for position in positions]
 
@@ -45,19 +44,6 @@ class Fitted:
     details: Details
     describe: Callable[[TableModel, Report], None]
     """Adds what was learnt to the report."""
-
-
-@dataclass(frozen=True)
-class Figures:
-    """How a model did on patients that it had not seen."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    for_manifest: dict[str, Any]
-    beats_chance: bool
-    baseline: str
-    gain: Interval | None = None
-    """Over the baseline. None if the cohort cannot give one."""
 
 
 class Recipe(ABC):
@@ -102,37 +88,6 @@ class Recipe(ABC):
         """Adds its pictures and further tables to the report."""
 
 
-def require_events(labels: Labels, what: str, advice: str, least: int = LEAST_EVENTS) -> None:
-    if min(labels.counts) < least:
-        yes, no = labels.counts
-        raise InputError(
-            f"Too few events: {yes} patients with {what}, and {no} known to be without. "
-            f"It takes {least} of each. {advice}"
-        )
-
-
 def not_resected(patient: Patient) -> str | None:
     """A cohort that names no treatment is taken to be of resections."""
     return None if patient.treatment in (None, "resection") else "another first treatment than resection"
-
-
-def p_value(value: float) -> str:
-    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
-
-
-def gain_sentence(figures: Figures) -> str:
-    if figures.gain is None:
-        return f"The cohort cannot give its baseline, {figures.baseline}."
-    return f"Gain over the baseline, {figures.baseline}: {figures.gain:+.3f}."
-
-
-def is_above_chance(area: Interval) -> bool:
-    """Rounded, as a model that gives everybody the same has an interval of no width at about one half."""
-    return round(area.lower, 3) > 0.5
-
-
-def status_by(data: Dataset, endpoint: Endpoint, months: int) -> Labels:
-    """Who had the event by then. A centre that followed nobody so long would show only its events."""
-    labels = data.labels(Horizon(endpoint, months, "any").head)
-    reaching = np.isin(data.centre, data.centre[labels.known & ~labels.yes])
-    return Labels(labels.yes, labels.weight * reaching) if reaching.any() else labels

@@ -8,24 +8,16 @@ from functools import partial
 import numpy as np
 
 from hepacs.errors import InputError
+from hepacs_export.cohorts.table import Patient
 from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import Labels, log_rank_scores
 from hepacs_export.families import treatment_report
 from hepacs_export.families.forest import Forest, class_shares, select_variables, times_of_death
-from hepacs_export.families.recipe import (
-    LEAST_EVENTS,
-    Details,
-    Figures,
-    Fitted,
-    Material,
-    Predictions,
-    Recipe,
-    status_by,
-)
+from hepacs_export.families.recipe import Details, Fitted, Material, Predictions, Recipe
 from hepacs_export.families.treatment_report import fork_labels, fork_title, grouped
-from hepacs_export.outcomes.cohort import Patient
-from hepacs_export.outcomes.dataset import Dataset
-from hepacs_export.outcomes.recalibration import Recalibration
+from hepacs_export.learning.dataset import LEAST_EVENTS, Dataset
+from hepacs_export.learning.figures import Figures
+from hepacs_export.learning.recalibration import Recalibration
 from hepacs_workers.prediction.families.treatment import (
     FAMILY,
     TRANSPLANT,
@@ -95,9 +87,9 @@ class Treatment(Recipe):
                 f"and the cohort has: {found}."
             )
         horizons = {}
-        for treatment in [*common, *[TRANSPLANT] * bool(transplants)]:
+        for treatment in [*common, TRANSPLANT] if transplants else common:
             own = data[given == treatment]
-            if months := [m for m in _HORIZONS if min(status_by(own, "OS", m).counts) >= _LEAST_AT_A_HORIZON]:
+            if months := [m for m in _HORIZONS if min(own.event_by("OS", m).counts) >= _LEAST_AT_A_HORIZON]:
                 horizons[treatment] = months
         return Hierarchy(
             forks=_forks(common), horizons=horizons, commonest=common.most_common(1)[0][0]
@@ -124,20 +116,16 @@ class Treatment(Recipe):
         given = grouped(data.operation, hierarchy.treatments)
         for treatment, horizons in hierarchy.horizons.items():
             rows = (given == treatment) & data.follow_up["OS"].known
-            columns, follow_up, file = (
-                material.columns[rows],
-                data.follow_up["OS"][rows],
-                forest_name(treatment),
-            )
-            selection = select_variables(columns, scores := log_rank_scores(follow_up), len(KEY_VARIABLES))
+            own, columns, file = data[rows], material.columns[rows], forest_name(treatment)
+            follow_up = own.follow_up["OS"]
+            scores = log_rank_scores(follow_up)
+            selection = select_variables(columns, scores, len(KEY_VARIABLES))
             forest = Forest.tuned(columns[:, selection.kept], scores)
             leaves = forest.leaves(times_of_death(follow_up, horizons))
             dead = forest.out_of_bag(leaves).cumsum(axis=1)
             files[file], selections[f"Survival after {name_of(treatment)}"] = forest.export(leaves), selection
             for step, head in enumerate(survival_heads(treatment, horizons)):
-                line = Recalibration(
-                    dead[:, step], status_by(data[rows], "OS", horizons[step]), data.centre[rows]
-                )
+                line = Recalibration(dead[:, step], own.event_by("OS", horizons[step]), own.centre)
                 heads[head] = Head(
                     inputs=material.names(selection.kept),
                     calibration=line.pooled(),

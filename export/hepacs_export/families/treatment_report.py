@@ -15,8 +15,9 @@ from hepacs_export.evaluation.discrimination import auc, concordance
 from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import FollowUp, Labels
 from hepacs_export.families.forest import Selection
-from hepacs_export.families.recipe import Figures, Predictions, is_above_chance
-from hepacs_export.outcomes.dataset import Dataset
+from hepacs_export.families.recipe import Predictions
+from hepacs_export.learning.dataset import Dataset
+from hepacs_export.learning.figures import Figures, is_above_chance
 from hepacs_workers.prediction.families.treatment import (
     GUIDELINE,
     TRANSPLANT,
@@ -62,14 +63,8 @@ def measure(data: Dataset, predictions: Predictions, hierarchy: Hierarchy, repor
             share, majority = _share(yes == said), max(yes.mean(), 1 - yes.mean())
             areas.append(auc(labels, probability))
             figures[head] = {"accuracy": share.as_json(), "auc": areas[-1].as_json()}
-            rows.append(
-                (
-                    fork_title(fork),
-                    str(len(yes)),
-                    f"Accuracy {share:.3f}; AUC {areas[-1]:.3f}",
-                    f"{majority:.3f}",
-                )
-            )
+            shown = f"Accuracy {share:.3f}; AUC {areas[-1]:.3f}"
+            rows.append((fork_title(fork), str(len(yes)), shown, f"{majority:.3f}"))
             cells = (said[yes], ~said[~yes], yes[said], ~yes[~said])
             details.append((fork_title(fork), *(float(each.mean()) if len(each) else None for each in cells)))
     followed = {}

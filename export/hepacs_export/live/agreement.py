@@ -51,17 +51,10 @@ def agreement(patients: Sequence[Issued]) -> Agreement:
     ]
     counts = Counter((choice, operation) for choice, operation, _ in compared)
     done = {choice.value: {name: counts[choice, name] for name in ("AR", "NAR")} for choice in Choice}
-    groups = [
-        _group(
-            name,
-            [
-                (choice in _FOR_AR, operation == "AR")
-                for choice, operation, _ in compared
-                if choice in choices
-            ],
-        )
-        for name, choices in _GROUPS.items()
-    ]
+    groups = []
+    for name, choices in _GROUPS.items():
+        pairs = [(choice in _FOR_AR, had == "AR") for choice, had, _ in compared if choice in choices]
+        groups.append(_group(name, pairs))
     return Agreement(done, sum(was_sent for *_, was_sent in compared), groups)
 
 

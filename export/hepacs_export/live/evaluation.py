@@ -1,6 +1,5 @@
 """The whole of a live evaluation."""
 
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,12 +29,8 @@ class LiveEvaluation:
         }
 
 
-def evaluate_live(
-    archive: StoredArchive,
-    within_days: int,
-    track: Callable[[Sequence[Any]], Iterable[Any]] = lambda steps: steps,
-) -> LiveEvaluation:
-    patients, omissions = issued_results(archive, within_days, track)
+def evaluate_live(archive: StoredArchive, within_days: int) -> LiveEvaluation:
+    patients, omissions = issued_results(archive, within_days)
     return LiveEvaluation(
         patients=len(patients),
         generated=any(each.generated for each in patients),

@@ -1,15 +1,15 @@
 """For each resected patient, the result that stood when they went to the theatre."""
 
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from hepacs.result import Prediction
 from hepacs.store import jobs
+from hepacs.terminal import progress
 from hepacs_export.cohorts.history import History, LeftOut, Omissions, Resection
 from hepacs_export.cohorts.stored import StoredArchive, standing
 
 _SAID = ("recommendation", "survival", "findings", "models")
+"""All that is kept of a result, whose radiomics would fill the memory."""
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,9 @@ class Issued:
     whereabouts: str
 
 
-def issued_results(
-    archive: StoredArchive, within_days: int, track: Callable[[Sequence[Any]], Iterable[Any]]
-) -> tuple[list[Issued], Omissions]:
+def issued_results(archive: StoredArchive, within_days: int) -> tuple[list[Issued], Omissions]:
     found, omissions = [], Omissions()
-    for history in track(archive.histories(omissions)):
+    for history in progress("Reading patients", archive.histories(omissions)):
         try:
             found.append(_last_before(history, archive, within_days))
         except LeftOut as why:
@@ -43,9 +41,8 @@ def _last_before(history: History[int], archive: StoredArchive, within_days: int
     resection, unusable = history.resection(), []
     for scan in history.scans_before(resection.date, within_days):
         versions = jobs.get(archive.session, scan.content).results
-        if not (
-            earlier := [each for each in versions if each.created_at.astimezone().date() < resection.date]
-        ):
+        earlier = [each for each in versions if each.created_at.astimezone().date() < resection.date]
+        if not earlier:
             continue
         try:
             result = standing(stored := earlier[-1])

@@ -11,14 +11,13 @@ from hepacs.result import Prediction
 from hepacs_export.evaluation.bootstrap import Floats, Interval, bootstrap
 from hepacs_export.evaluation.calibration import RiskGroup, brier_score, calibration_curve, observed_rate
 from hepacs_export.evaluation.discrimination import auc, concordance
-from hepacs_export.evaluation.survival import FollowUp, KaplanMeier, Labels, event_by
+from hepacs_export.evaluation.survival import FollowUp, Labels, event_by, survival_at
 from hepacs_export.live.issued import Issued
 from hepacs_workers.prediction.targets import DECISION, horizons_of
 
 LEAST_OF_EACH = 10
 ALL_MODELS = "all"
 _BUNDLES = {"OS": "deepsplr", "RFS": "deeprplr", DECISION: "deepdmlr"}
-# Harrell's C compares all pairs, in each resample.
 _RESAMPLES = 200
 
 
@@ -103,7 +102,7 @@ def _survival(output: str, model: str, everyone: FollowUp, probability: Floats, 
             follow_up.event,
             _RESAMPLES,
         )
-        measures = _measures(free, probability, KaplanMeier.fit(follow_up).at(months), ranking)
+        measures = _measures(free, probability, survival_at(follow_up, months), ranking)
     unknown = int((~everyone.known).sum())
     assessment = Assessment(output, model, len(everyone.months), unknown, *events.counts, measures)
     return Assessed(assessment, free, probability)

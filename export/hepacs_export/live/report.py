@@ -60,17 +60,7 @@ def _probabilities(
         )
         report.table(
             ("Output", "Model", "AUC", "Harrell's C", "Brier score", "Of a constant"),
-            [
-                (
-                    each.output,
-                    each.model,
-                    m.auc,
-                    m.concordance,
-                    f"{m.brier_score:.3f}",
-                    f"{m.brier_score_of_a_constant:.3f}",
-                )
-                for each, m in rows
-            ],
+            [(each.output, each.model, m.auc, m.concordance, *_brier_scores(m)) for each, m in rows],
             "Discrimination: 0.5 is chance. A Brier score should lie below that of a constant.",
         )
         if pictures:
@@ -83,6 +73,10 @@ def _probabilities(
             [_counts(each.assessment) for each in found],
             f"A figure needs {LEAST_OF_EACH} patients {classes[0]} and {LEAST_OF_EACH} {classes[1]}.",
         )
+
+
+def _brier_scores(measures: Measures) -> tuple[str, str]:
+    return f"{measures.brier_score:.3f}", f"{measures.brier_score_of_a_constant:.3f}"
 
 
 def _capitalised(text: str) -> str:

@@ -61,9 +61,8 @@ def comparators() -> tuple[Architecture, ...]:
 
 
 def _fitted(classifier: Any, data: Balanced) -> Any:
-    with warnings.catch_warnings():
-        # A network is stopped early on purpose.
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    # A network is stopped early on purpose.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return classifier.fit(data.columns, data.yes.astype(int), sample_weight=data.weight)
 
 
@@ -97,9 +96,7 @@ def _tree(data: Balanced, leaf: float) -> Any:
 def _svm(data: Balanced, c: float, shareable: bool) -> Any:
     """An SVM keeps training rows as its support vectors; a shareable one is shown only cluster means."""
     shown = _cluster_means(data) if shareable else data
-    both = Balanced(
-        *(np.concatenate(pair) for pair in zip(vars(shown).values(), vars(data).values(), strict=True))
-    )
+    both = Balanced.joined([shown, data])
     # The SVM learns from the first part, and the sigmoid that gives its probabilities from the second.
     split = np.split(np.arange(len(both.yes)), [len(shown.yes)])
     svm = SVC(C=c, gamma=0.1 / data.columns.shape[1])
@@ -116,8 +113,8 @@ def _cluster_means(data: Balanced) -> Balanced:
         )
         large = np.bincount(clusters.labels_, minlength=count) >= _SMALLEST_CLUSTER
         weight = np.bincount(clusters.labels_, data.weight[rows], count)
-        parts.append((clusters.cluster_centers_[large], np.full(large.sum(), side), weight[large]))
-    return Balanced(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+        parts.append(Balanced(clusters.cluster_centers_[large], np.full(large.sum(), side), weight[large]))
+    return Balanced.joined(parts)
 
 
 def _boosting(data: Balanced, depth: float) -> Any:

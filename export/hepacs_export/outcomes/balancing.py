@@ -1,6 +1,7 @@
 """SMOTE, within each centre."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from imblearn.over_sampling import SMOTE
@@ -11,11 +12,14 @@ from hepacs_export.evaluation.survival import Labels
 from hepacs_workers.prediction.table_model import Columns
 
 
-@dataclass(frozen=True)
-class Balanced:
+class Balanced(NamedTuple):
     columns: Columns
     yes: Flags
     weight: Floats
+
+    @classmethod
+    def joined(cls, parts: Iterable["Balanced"]) -> "Balanced":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def balance(columns: Columns, labels: Labels, centre: NDArray[np.str_]) -> Balanced:
@@ -26,15 +30,14 @@ def balance(columns: Columns, labels: Labels, centre: NDArray[np.str_]) -> Balan
     """
     groups = [labels.known & (centre == name) for name in np.unique(centre)]
     usable = [rows for rows in groups if min(labels[rows].counts) >= 2] or [labels.known]
-    parts = [_balance(columns[rows], labels[rows]) for rows in usable]
-    return Balanced(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+    return Balanced.joined(_balance(columns[rows], labels[rows]) for rows in usable)
 
 
-def _balance(columns: Columns, labels: Labels) -> tuple[Columns, Flags, Floats]:
+def _balance(columns: Columns, labels: Labels) -> Balanced:
     fewer, more = sorted(labels.counts)
     grown, yes = SMOTE(k_neighbors=min(5, fewer - 1), random_state=0).fit_resample(columns, labels.yes)
     weight = np.r_[labels.weight, np.full(more - fewer, labels.weight[labels.yes == yes[-1]].mean())]
     # Made-up rows add no information, so each class weighs only the harmonic mean of the real counts.
     for side in (yes, ~yes):
         weight[side] *= 2 * fewer * more / (fewer + more) / weight[side].sum()
-    return grown.astype(np.float32), yes, weight
+    return Balanced(grown.astype(np.float32), yes, weight)

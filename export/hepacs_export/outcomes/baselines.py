@@ -7,8 +7,7 @@ import numpy as np
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs_export.evaluation.bootstrap import Flags, Floats
 from hepacs_export.evaluation.cox import fit_cox
-from hepacs_export.outcomes.dataset import Dataset
-from hepacs_workers.prediction.scaling import Scaling
+from hepacs_export.learning.dataset import Dataset
 
 _RIDGE = 0.05
 _BASELINE_COHORTS = ("Gao", "GSE14520", "asaur")
@@ -26,8 +25,8 @@ def banded_cox(data: Dataset, inputs: Sequence[str], endpoint: str, held_out: Fl
 
 def continuous_cox(data: Dataset, inputs: Sequence[str], endpoint: str, held_out: Flags) -> Floats:
     """A stronger rival, given exactly the ensemble's own columns and patients."""
-    scaling = Scaling.fit(data.names, data.low[~held_out], data.high[~held_out])
-    columns = scaling.apply(data.low, data.high)[:, [data.names.index(name) for name in inputs]]
+    own = data.with_columns(inputs)
+    columns = own.scaled_by(own[~held_out].fit_scaling())
     return _risk(columns.astype(float), data, endpoint, ~held_out)[held_out]
 
 

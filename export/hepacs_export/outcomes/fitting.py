@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from hepacs_export.evaluation.bootstrap import Flags, Floats, Rows
+from hepacs_export.learning.dataset import Dataset, stratified_folds
+from hepacs_export.learning.recalibration import Recalibration
 from hepacs_export.outcomes.architectures import Architecture
 from hepacs_export.outcomes.balancing import Balanced, balance
-from hepacs_export.outcomes.dataset import Dataset, stratified_folds
-from hepacs_export.outcomes.recalibration import Recalibration
 from hepacs_export.outcomes.screening import LassoPath, cox_screen, tied_to_operation
 from hepacs_workers.prediction.calibration import Calibration
 from hepacs_workers.prediction.scaling import Scaling
@@ -47,8 +47,12 @@ class Ensemble:
     def input_names(self) -> list[str]:
         return [self.scaling.names[column] for column in self.inputs]
 
+    @property
+    def members_text(self) -> str:
+        return "; ".join(f"{name} ({setting})" for name, setting in self.settings.items())
+
     def columns(self, data: Dataset) -> Columns:
-        return self.scaling.apply(data.low, data.high)[:, self.inputs]
+        return data.scaled_by(self.scaling)[:, self.inputs]
 
     def predict(self, data: Dataset) -> Floats:
         """For each patient, the probability of the event and the two ends of its interval."""
@@ -77,7 +81,7 @@ class HeadFitter:
         held_out = stratified_folds([labels.known, labels.yes, data.centre], INNER_FOLDS)
         parts = [_Part(data[~rows], head) for rows in held_out]
         self._inner = [
-            (part, rows, part.scaling.apply(data.low[rows], data.high[rows]))
+            (part, rows, data[rows].scaled_by(part.scaling))
             for part, rows in zip(parts, held_out, strict=True)
         ]
 
@@ -133,8 +137,8 @@ class _Part:
 
     def __init__(self, data: Dataset, head: str) -> None:
         self.data, self.head, self.labels = data, head, data.labels(head)
-        self.scaling = Scaling.fit(data.names, data.low, data.high)
-        self.columns = self.scaling.apply(data.low, data.high)
+        self.scaling = data.fit_scaling()
+        self.columns = data.scaled_by(self.scaling)
         self.radiomic = np.flatnonzero(~data.is_clinical)
 
     @cached_property

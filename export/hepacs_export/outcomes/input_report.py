@@ -11,21 +11,16 @@ from hepacs.clinical.vocabulary import VARIABLES
 from hepacs_export.evaluation import plots
 from hepacs_export.evaluation.bootstrap import Floats, Interval
 from hepacs_export.evaluation.cox import fit_cox, univariate_p_values
-from hepacs_export.evaluation.report import Report
+from hepacs_export.evaluation.report import Report, p_text
+from hepacs_export.learning.dataset import LEAST_RECORDED, Dataset
 from hepacs_export.outcomes.bundling import head_title
-from hepacs_export.outcomes.dataset import Dataset
 from hepacs_export.outcomes.screening import PENALTIES, SCREENING_LEVEL, cox_screen
-from hepacs_export.outcomes.site_training import LEAST_RECORDED, RADIOMICS
+from hepacs_export.outcomes.site_training import RADIOMICS
 from hepacs_export.outcomes.validation import Trained
-from hepacs_workers.prediction.scaling import Scaling
 from hepacs_workers.prediction.table_model import described, label_of, unit_of
 
 _OPERATIONS = ("AR", "NAR")
 _MOST_IN_HEAT_MAP = 30
-
-
-def p_text(p_value: float) -> str:
-    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
 
 
 def describe_cohort(report: Report, data: Dataset, heading: str) -> None:
@@ -72,8 +67,7 @@ def describe_screening(report: Report, data: Dataset) -> None:
     if not clinical.names:
         return
     report.heading("Hazard ratios")
-    scaling = Scaling.fit(clinical.names, clinical.low, clinical.high)
-    columns = scaling.apply(clinical.low, clinical.high)
+    columns = clinical.scaled_by(clinical.fit_scaling())
     steps = [np.ptp(columns[:, i]) if _is_binary(name) else 1.0 for i, name in enumerate(clinical.names)]
     for endpoint, follow_up in data.follow_up.items():
         entered, kept = (found.tolist() for found in cox_screen(columns, follow_up, data.centre))
@@ -121,7 +115,7 @@ def describe_radiomics(report: Report, data: Dataset, trained: Trained) -> None:
 
 
 def _heat_map(data: Dataset) -> Figure:
-    columns = Scaling.fit(data.names, data.low, data.high).apply(data.low, data.high)
+    columns = data.scaled_by(data.fit_scaling())
     figure = Figure(figsize=(10, 6))
     panel = figure.add_axes((0.42, 0.07, 0.52, 0.9))
     image = panel.imshow(np.atleast_2d(np.corrcoef(columns.T)), cmap="RdBu_r", vmin=-1, vmax=1)

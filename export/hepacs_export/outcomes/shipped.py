@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 
 from hepacs.bundle import Bundle
-from hepacs.evidence import Evidence
+from hepacs_export.cohorts.public import RESECTION_COHORTS, read_public_cohorts
 from hepacs_export.evaluation.bootstrap import Floats, Interval, Rows, bootstrap
 from hepacs_export.evaluation.discrimination import concordance
 from hepacs_export.evaluation.report import Report
-from hepacs_export.evaluation.survival import KaplanMeier
+from hepacs_export.evaluation.survival import survival_at
+from hepacs_export.learning.bundling import Provenance
+from hepacs_export.learning.card import Measured
+from hepacs_export.learning.dataset import Dataset, eligible
 from hepacs_export.outcomes.baselines import banded_cox, continuous_cox
-from hepacs_export.outcomes.bundling import Measured, Provenance, bundle_name, head_title, write_bundle
-from hepacs_export.outcomes.cohort import CohortInfo
-from hepacs_export.outcomes.dataset import Dataset, eligible
+from hepacs_export.outcomes.bundling import bundle_name, head_title, write_bundle
 from hepacs_export.outcomes.fitting import Variant
-from hepacs_export.outcomes.public_cohorts import PUBLIC_COHORTS, read_public_cohorts
-from hepacs_export.outcomes.validation import Plan, Predictions, Track, train
+from hepacs_export.outcomes.validation import Plan, Predictions, train
 from hepacs_workers.prediction.targets import Horizon, horizons_of
 
-VERSION = "1"
 _TUMOUR = ("tumour_size", "tumour_count")
 VARIANTS = (
     Variant("tumour", 0, fixed=_TUMOUR),
@@ -65,20 +64,14 @@ class _Rate:
     observed: Interval
 
 
-def train_shipped(folder: Path, out: Path, processes: int, track: Track) -> list[Bundle]:
+def train_shipped(folder: Path, out: Path, processes: int) -> list[Bundle]:
     """Writes a bundle for each variant and endpoint that is no worse than the baseline, and the report."""
-    patients, left_out = eligible(read_public_cohorts(folder))
+    patients, left_out = eligible(read_public_cohorts(folder, RESECTION_COHORTS))
     data = Dataset.of(patients, VARIANTS[-1].fixed)
-    sources = [
-        cohort.source.model_copy(update={"patients": int((data.centre == cohort.source.name).sum())})
-        for cohort in PUBLIC_COHORTS
-    ]
     horizons = horizons_of("any")
     plan = Plan([horizon.head for horizon in horizons], VARIANTS, shareable=True, processes=processes)
-    trained = train(data, plan, [data.centre == source.name for source in sources], track)
-    provenance = Provenance(
-        VERSION, Evidence.PUBLIC_DATA, "Apache-2.0", sources, CohortInfo(generated=False), _LIMITS
-    )
+    trained = train(data, plan, [data.centre == cohort.source.name for cohort in RESECTION_COHORTS])
+    provenance = Provenance.public(data, RESECTION_COHORTS, _LIMITS)
 
     report, bundles = Report("Survival after resection, from public cohorts"), []
     report.paragraph(_METHOD)
@@ -101,7 +94,7 @@ def train_shipped(folder: Path, out: Path, processes: int, track: Track) -> list
 def _measure(data: Dataset, variant: Variant, horizons: list[Horizon], held_out: Predictions) -> Measured:
     endpoint = horizons[0].endpoint
     follow_up = data.follow_up[endpoint]
-    names = [cohort.source.name for cohort in PUBLIC_COHORTS]
+    names = [cohort.source.name for cohort in RESECTION_COHORTS]
     cohorts = {name: rows for name in names if (rows := follow_up.known & (data.centre == name)).any()}
     ours = np.mean([held_out[horizon.head][:, 0] for horizon in horizons], axis=0)
     baseline, rival = np.zeros((2, len(data)))
@@ -123,10 +116,8 @@ def _measure(data: Dataset, variant: Variant, horizons: list[Horizon], held_out:
     figures: dict[str, Any] = {"left_out": {}}
     table = []
     everybody = np.flatnonzero(follow_up.known)
-    for name, rows in {
-        **{name: np.flatnonzero(rows) for name, rows in cohorts.items()},
-        "Pooled": everybody,
-    }.items():
+    tested = {name: np.flatnonzero(members) for name, members in cohorts.items()} | {"Pooled": everybody}
+    for name, rows in tested.items():
         index = interval(lambda drawn: pooled(ours, drawn), rows)
         others, events = (pooled(baseline, rows), pooled(rival, rows)), int(follow_up.event[rows].sum())
         rates = {h.head: _rate(data, h, held_out, rows) for h in horizons if name in cohorts}
@@ -155,5 +146,5 @@ def _measure(data: Dataset, variant: Variant, horizons: list[Horizon], held_out:
 
 def _rate(data: Dataset, horizon: Horizon, held_out: Predictions, rows: Rows) -> _Rate:
     estimate, upper, lower = (1 - held_out[horizon.head][rows].mean(axis=0)).tolist()
-    observed = KaplanMeier.fit(data.follow_up[horizon.endpoint][rows]).at(horizon.months)
+    observed = survival_at(data.follow_up[horizon.endpoint][rows], horizon.months)
     return _Rate(Interval(estimate, lower, upper), observed)

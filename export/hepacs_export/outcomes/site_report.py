@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from hepacs_export.evaluation import plots
-from hepacs_export.evaluation.discrimination import delong_test
-from hepacs_export.evaluation.report import Report
+from hepacs_export.evaluation.discrimination import Comparison, delong_test
+from hepacs_export.evaluation.report import Report, p_text
+from hepacs_export.learning.dataset import Dataset
 from hepacs_export.outcomes import input_report
 from hepacs_export.outcomes.bundling import head_title
-from hepacs_export.outcomes.dataset import Dataset
 from hepacs_export.outcomes.site_training import HEADS, SiteTraining, auc_of
 from hepacs_export.outcomes.validation import Predictions
 
@@ -89,13 +89,10 @@ def _performance(report: Report, data: Dataset, predictions: dict[str, Predictio
         plots.draw_decision_curve(use_panels[index], labels, probability)
     report.figure(roc, "ROC curves, each with its AUC and 95% interval.")
     if others:
-        rows = [
-            (
-                head_title(head),
-                *(_difference(data, head, predictions[first], predictions[other]) for other in others),
-            )
-            for head in heads
-        ]
+        rows = []
+        for head in heads:
+            tests = [_test(data, head, predictions[first], predictions[other]) for other in others]
+            rows.append((head_title(head), *(f"{t.difference:+.2f}; {p_text(t.p_value)}" for t in tests)))
         report.table(
             ("Output", *(f"Over {other}" for other in others)),
             rows,
@@ -112,18 +109,13 @@ def _comparisons(report: Report, training: SiteTraining) -> None:
     if trained.comparators:
         report.heading("Other models")
     for variant, rivals in trained.comparators.items():
-        ours = trained.held_out[variant]
-        rows = [
-            (
-                head_title(head),
-                auc_of(data, head, ours),
-                *(
-                    f"{auc_of(data, head, rival)}; {_p_value(data, head, ours, rival)}"
-                    for rival in rivals.values()
-                ),
-            )
-            for head in HEADS
-        ]
+        ours, rows = trained.held_out[variant], []
+        for head in HEADS:
+            cells = [
+                f"{auc_of(data, head, rival)}; {p_text(_test(data, head, ours, rival).p_value)}"
+                for rival in rivals.values()
+            ]
+            rows.append((head_title(head), auc_of(data, head, ours), *cells))
         caption = f"AUC with {variant} inputs, and DeLong's test against the ensemble (uncorrected)."
         report.table(("Output", "Ensemble", *rivals), rows, caption)
 
@@ -132,20 +124,11 @@ def _members(report: Report, training: SiteTraining) -> None:
     report.heading("Final models")
     for variant, ensembles in training.trained.ensembles.items():
         rows = [
-            (
-                head_title(head),
-                "; ".join(f"{name} ({setting})" for name, setting in ensemble.settings.items()),
-                ", ".join(ensemble.input_names),
-            )
-            for head, ensemble in ensembles.items()
+            (head_title(head), each.members_text, ", ".join(each.input_names))
+            for head, each in ensembles.items()
         ]
         report.table(("Output", "Members, as the grid search chose them", "Inputs"), rows, variant)
 
 
-def _difference(data: Dataset, head: str, first: Predictions, second: Predictions) -> str:
-    test = delong_test(data.labels(head), first[head][:, 0], second[head][:, 0])
-    return f"{test.difference:+.2f}; {input_report.p_text(test.p_value)}"
-
-
-def _p_value(data: Dataset, head: str, first: Predictions, second: Predictions) -> str:
-    return _difference(data, head, first, second).rpartition("; ")[2]
+def _test(data: Dataset, head: str, first: Predictions, second: Predictions) -> Comparison:
+    return delong_test(data.labels(head), first[head][:, 0], second[head][:, 0])

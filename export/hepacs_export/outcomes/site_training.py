@@ -11,17 +11,25 @@ import numpy as np
 from hepacs.bundle import Bundle
 from hepacs.clinical.vocabulary import RESECTION_BASELINE
 from hepacs.errors import InputError
+from hepacs_export.cohorts.table import Cohort, Patient
 from hepacs_export.evaluation.bootstrap import Interval
 from hepacs_export.evaluation.calibration import brier_score
 from hepacs_export.evaluation.discrimination import auc
+from hepacs_export.learning.bundling import Provenance
+from hepacs_export.learning.card import Measured
+from hepacs_export.learning.dataset import (
+    LEAST_EVENTS,
+    LEAST_RECORDED,
+    Dataset,
+    eligible,
+    informative,
+    stratified_folds,
+)
 from hepacs_export.outcomes.architectures import comparators
-from hepacs_export.outcomes.bundling import Measured, bundle_name, head_title, site_provenance, write_bundle
-from hepacs_export.outcomes.cohort import Cohort, Patient
-from hepacs_export.outcomes.dataset import LEAST_RECORDED, Dataset, eligible, informative, stratified_folds
+from hepacs_export.outcomes.bundling import bundle_name, head_title, write_bundle
 from hepacs_export.outcomes.fitting import Variant
 from hepacs_export.outcomes.overlap import overlap
-from hepacs_export.outcomes.validation import Plan, Predictions, Track, Trained, train
-from hepacs_workers.prediction.table_model import contrast_kind
+from hepacs_export.outcomes.validation import Plan, Predictions, Trained, train
 from hepacs_workers.prediction.targets import DECISION, Horizon, horizons_of
 from hepacs_workers.sequences import REPEAT
 
@@ -31,7 +39,6 @@ RADIOMICS = Variant("radiomics", 1, radiomics=True)
 CLINICAL = Variant("clinical", 0, screened_clinical=True)
 CANDIDATES = (*RESECTION_BASELINE, "sex", "hepatitis_b", "alt", "alp", "tumour_size", "tumour_count")
 """What screening may choose from. The surgeons' criteria are not here: they would give the decision away."""
-LEAST_EVENTS = 15
 _LIMITS = (
     "DeepDMLR imitates the site's surgeons. It does not show which operation is better.",
     "Survival after each operation describes the patients who had it, not the effect of choosing it.",
@@ -58,9 +65,9 @@ class Study:
         features = [name for name in cohort.feature_names if not name.startswith(REPEAT)]
         offered = Dataset.of(patients, [*CANDIDATES, *features])
         _require_events(offered)
-        _require_distinct(patients)
         data = offered.with_columns(informative(offered))
-        unused = [name for name, seen in zip(offered.names, offered.known.T, strict=True) if seen.any()]
+        recorded = [name for name, seen in zip(offered.names, offered.known.T, strict=True) if seen.any()]
+        unused = [name for name in recorded if name not in data.names]
         clinical, radiomics = data.is_clinical.any(), not data.is_clinical.all()
         variants = [
             variant
@@ -69,15 +76,10 @@ class Study:
         ]
         if not variants:
             raise InputError(f"No input varies and is recorded for {LEAST_RECORDED:.0%} of the patients.")
-        info = cohort.info
-        if radiomics and info.modality and contrast_kind(info.modality, info.contrast) == "unknown":
-            raise InputError(
-                "A radiomics model needs the kind of contrast agent: set `contrast` beside the table."
-            )
+        if radiomics:
+            cohort.info.require_contrast()
         outside = _external(external, cohort, data) if external else None
-        return cls(
-            cohort, data, variants, left_out, [name for name in unused if name not in data.names], outside
-        )
+        return cls(cohort, data, variants, left_out, unused, outside)
 
 
 @dataclass(frozen=True)
@@ -91,15 +93,13 @@ class SiteTraining:
     """The bundles that did no better than chance, and so were not written."""
 
 
-def train_site(
-    study: Study, out: Path, folds: int, compare: bool, processes: int, track: Track
-) -> SiteTraining:
+def train_site(study: Study, out: Path, folds: int, compare: bool, processes: int) -> SiteTraining:
     data = study.data
     plan = Plan(HEADS, study.variants, comparators() if compare else (), processes=processes)
-    statuses = [labels.yes + 2 * labels.known for labels in map(data.labels, HEADS)]
-    trained = train(data, plan, stratified_folds(statuses, folds), track)
+    statuses = [data.labels(head).strata for head in HEADS]
+    trained = train(data, plan, stratified_folds(statuses, folds))
     external = {v.name: trained.predict(v.name, study.external) for v in study.variants if study.external}
-    provenance = site_provenance(study.cohort.info, len(data), _LIMITS)
+    provenance = Provenance.site(study.cohort.info, len(data), _LIMITS)
     bundles, refused, figures = [], [], {}
     for variant in study.variants:
         ensembles = trained.ensembles[variant.name]
@@ -116,6 +116,7 @@ def train_site(
             # A survival bundle carries the decision too, to tell whether like patients had each operation.
             with_decision = own | {DECISION: ensembles[DECISION]}
             bundles.append(write_bundle(out, variant, with_decision, data, provenance, measured, shared))
+    out.mkdir(parents=True, exist_ok=True)
     (out / "figures.json").write_text(json.dumps(figures, indent=1) + "\n", encoding="utf-8")
     return SiteTraining(study, folds, trained, external, bundles, refused)
 
@@ -157,15 +158,6 @@ def _require_events(data: Dataset) -> None:
     raise InputError("\n".join([opening, *short, advice]))
 
 
-def _require_distinct(patients: list[Patient], where: str = "twice in the cohort") -> None:
-    """A cohort has no identifiers, but no two tumours have the same features."""
-    prints = [
-        tuple(p.features.values()) for p in patients if sum(v is not None for v in p.features.values()) > 9
-    ]
-    if repeats := len(prints) - len(set(prints)):
-        raise InputError(f"{repeats} scans are {where}. A model would be tested on what it was trained on.")
-
-
 def _external(external: Cohort, cohort: Cohort, data: Dataset) -> Dataset:
     if not data.is_clinical.all():
         for name in ("modality", "contrast", "radiomics_settings"):
@@ -177,7 +169,11 @@ def _external(external: Cohort, cohort: Cohort, data: Dataset) -> Dataset:
     ]
     if not patients:
         raise InputError("The external cohort has no eligible patient with an `operation`.")
-    _require_distinct([*_usable(cohort)[0], *patients], "in both cohorts, or twice in the external one")
+    trained_on = {mark for patient in cohort.patients for mark in patient.fingerprints}
+    if shared := sum(not trained_on.isdisjoint(patient.fingerprints) for patient in patients):
+        raise InputError(
+            f"{shared} patients are in both cohorts. A model would be tested on what it was trained on."
+        )
     return Dataset.of(patients, data.names)
 
 
@@ -207,15 +203,8 @@ def _measure(
             "brier_score": round(brier, 4),
             "external_auc": outside.as_json() if outside else None,
         }
-        rows.append(
-            (
-                head_title(head),
-                "{} / {}".format(*labels.counts),
-                f"{area}",
-                f"{brier:.3f}",
-                f"{outside or '–'}",
-            )
-        )
+        counts = "{} / {}".format(*labels.counts)
+        rows.append((head_title(head), counts, f"{area}", f"{brier:.3f}", f"{outside or '–'}"))
     method = (
         f"{folds}-fold cross-validation, with every fitted step inside the folds, weighted for censoring."
     )

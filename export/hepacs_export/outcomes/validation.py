@@ -1,22 +1,20 @@
 """Fitting the final models, and predicting each patient from models that never saw them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn import config_context
 from threadpoolctl import threadpool_limits
 
+from hepacs.terminal import progress
 from hepacs_export.evaluation.bootstrap import Flags, Floats
+from hepacs_export.learning.dataset import Dataset
 from hepacs_export.outcomes.architectures import Architecture, architecture_of
-from hepacs_export.outcomes.dataset import Dataset
 from hepacs_export.outcomes.fitting import Ensemble, HeadFitter, LassoChoice, Variant
 from hepacs_workers.prediction.targets import DECISION, Horizon, keep_in_order
 
-Track = Callable[[Iterable[Any], int], Iterable[Any]]
-"""Wraps the steps of the work, given how many there are, to show progress."""
 Predictions = dict[str, Floats]
 """For each head, a row for each patient: the probability of its event, and the ends of the interval."""
 
@@ -50,16 +48,14 @@ class Trained:
         return in_order({head: ensemble.predict(data) for head, ensemble in self.ensembles[variant].items()})
 
 
-def train(
-    data: Dataset, plan: Plan, folds: Sequence[Flags], track: Track = lambda steps, _: steps
-) -> Trained:
+def train(data: Dataset, plan: Plan, folds: Sequence[Flags]) -> Trained:
     """`folds` say who is held out in turn. The final models are fitted in the same way, to everybody."""
     tasks = [(head, rows) for head in plan.heads for rows in (*folds, None)]
     outcomes = Parallel(plan.processes, return_as="generator")(
         delayed(_fit_head)(data, plan, head, rows) for head, rows in tasks
     )
     trained = Trained()
-    for (fitted, lasso), (head, rows) in zip(track(outcomes, len(tasks)), tasks, strict=True):
+    for (fitted, lasso), (head, rows) in zip(progress("Training", outcomes, len(tasks)), tasks, strict=True):
         if lasso:
             trained.lasso[head] = lasso
         for variant, (own, *others) in fitted.items():

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -9,11 +10,12 @@ from hepacs.errors import InputError
 from hepacs.tables import read_table
 from hepacs_export.automl.algorithms import ALGORITHMS
 from hepacs_export.automl.labelled import GIVEAWAY, Labelled, Wishes, split
-from hepacs_export.outcomes.onnx_export import export_classifier
+from hepacs_export.learning.onnx_export import export_classifier
 from hepacs_workers.prediction import predict
 from hepacs_workers.prediction.any_table import AnyTableModel
 from tests.support.cases import reasons, record
-from tests.support.families import activated, marker_columns, run, train, write_table
+from tests.support.families import activated, marker_columns, train, write_table
+from tests.support.shell import hepacs_here
 
 HEADER = "AFP [ng/mL],Albumin [g/dL],Sex\n"
 
@@ -59,17 +61,15 @@ def test_the_model_is_measured_and_the_giveaway_named(trained, registry):
     assert "biopsy" in report and "gives the label away" in report and "first: AFP" in report
 
 
-def test_predict_prints_the_table_with_its_probabilities(trained, tmp_path, capsys):
+def test_predict_prints_the_table_with_its_probabilities(trained, tmp_path):
     (tmp_path / "new.csv").write_text(f"name,{HEADER}=1+1,3,4.1,F\nB,300,,M\n")
-    run("hepacs_workers.commands.predict", tmp_path / "new.csv", "--model", trained)
-    low, high = csv.DictReader(io.StringIO(capsys.readouterr().out))
-    assert float(low["probability that diagnosis is HCC"]) < 0.25 and low["name"] == "'=1+1"
-    run("hepacs_workers.commands.predict", tmp_path / "new.csv", "--model", trained, "--json")
-    assert (
-        json.loads(capsys.readouterr().out)[1]["probability"]
-        == float(high["probability that diagnosis is HCC"])
-        > 0.75
+    command, heading = (
+        ("predict", tmp_path / "new.csv", "--model", trained),
+        "probability that diagnosis is HCC",
     )
+    low, high = csv.DictReader(io.StringIO(hepacs_here(*command)))
+    assert float(low[heading]) < 0.25 and low["name"] == "'=1+1"
+    assert json.loads(hepacs_here(*command, "--json"))[1]["probability"] == float(high[heading]) > 0.75
 
 
 def test_another_spelling_of_a_table_gives_the_same_and_what_is_new_is_noted(answers):
@@ -111,14 +111,15 @@ def test_a_column_whose_unit_is_in_doubt_is_tied_to_no_variable(tmp_path):
     assert [each.variable for each in labelled(tmp_path, columns).columns] == ["afp", None, "sex"]
 
 
-def test_evaluate_measures_another_table(trained, tmp_path, capsys):
-    run(
-        "hepacs_export.commands.evaluate.automl",
-        write_table(tmp_path / "a.csv", marker_columns(80, 1)),
-        "--model",
-        trained,
+def test_evaluate_measures_another_table_and_learns_nothing_from_a_persons_repeated_rows(trained, tmp_path):
+    def measured(columns):
+        said = hepacs_here("evaluate", "automl", write_table(tmp_path / "a.csv", columns), "--model", trained)
+        return [float(each) for each in re.search(r"AFP \[ng/mL\] alone +(\S+) \((\S+) to", said).groups()]
+
+    once = marker_columns(80, 1)
+    assert measured({name: np.repeat(values, 6) for name, values in once.items()}) == pytest.approx(
+        measured(once), abs=0.005
     )
-    assert "AFP [ng/mL] alone" in capsys.readouterr().out
 
 
 def test_a_persons_rows_stay_together_and_untouched_rows_shape_nothing(tmp_path):

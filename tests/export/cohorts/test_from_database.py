@@ -2,18 +2,15 @@ import datetime as dt
 import json
 import re
 
-import pytest
-
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.errors import InputError
 from hepacs.store.audit import AuditEvent
 from hepacs.store.base import now
 from hepacs.store.clinical import merge_patients
 from hepacs.store.tables import StoredResult
-from hepacs_export.commands.cohort.build import app
-from hepacs_export.outcomes.cohort import Outcome, read_cohort
+from hepacs_export.cohorts.table import Outcome, read_cohort
 from hepacs_workers.radiomics import default_settings
-from tests.support.history import add_clinical, add_scans, command, reported
+from tests.support.history import add_clinical, add_scans, reported
+from tests.support.shell import hepacs_here
 from tests.support.site import Site
 
 OPERATED = dt.date(2021, 3, 17)
@@ -33,7 +30,9 @@ def operate(site, *patient_ids):
 
 def build(site, *options, name="cohort.csv"):
     out = site.config.with_name(name)
-    summary = json.loads(command(app, "--out", out, "--config", site.config, "--json", *options))
+    summary = json.loads(
+        hepacs_here("cohort", "build", "--out", out, "--config", site.config, "--json", *options)
+    )
     return summary, read_cohort(out)
 
 
@@ -164,12 +163,10 @@ def test_the_cohort_takes_the_commonest_kind_of_scan_or_the_one_asked_for(tmp_pa
 def test_nothing_is_overwritten_and_an_empty_cohort_is_not_written(tmp_path):
     site = Site(tmp_path)
     add_scans(site, [scan("a")])
-    with pytest.raises(InputError, match="No patient is left"):
-        build(site)
+    command = "cohort", "build", "--config", site.config, "--out"
+    assert "No patient is left" in hepacs_here(*command, tmp_path / "cohort.csv", status=2)
     assert not list(tmp_path.glob("cohort.*"))
     (tmp_path / "cohort.json").write_text("mine")
-    with pytest.raises(InputError, match=r"cohort\.json exists"):
-        build(site)
+    assert "cohort.json exists" in hepacs_here(*command, tmp_path / "cohort.csv", status=2)
     site.config.write_text('data_dir = "mistyped"')
-    with pytest.raises(InputError, match="no job database"):
-        build(site, name="other.csv")
+    assert "no job database" in hepacs_here(*command, tmp_path / "other.csv", status=2)

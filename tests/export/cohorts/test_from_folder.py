@@ -10,15 +10,14 @@ from hepacs.errors import InputError
 from hepacs_export.cohorts.folder import FolderArchive, find_studies
 from hepacs_export.cohorts.history import Omissions
 from hepacs_export.cohorts.phantoms import write_past
-from hepacs_export.commands.cohort.build import app
-from hepacs_export.outcomes.cohort import read_cohort
+from hepacs_export.cohorts.table import read_cohort
 from hepacs_workers.dicom.instances import files_in
-from tests.support.history import command
+from tests.support.shell import hepacs_here
 
 
 @pytest.fixture(scope="module")
 def generated(tmp_path_factory):
-    write_past(folder := tmp_path_factory.mktemp("generated"), 4, 0, iter)
+    write_past(folder := tmp_path_factory.mktemp("generated"), 4, 0)
     return folder
 
 
@@ -30,7 +29,7 @@ def scans(generated, tmp_path):
 def build(scans, table, name="cohort.csv"):
     out = scans.with_name(name)
     options = "--masks", "--arterial-only", "--json", "--who"
-    return json.loads(command(app, scans, "--clinical", table, "--out", out, *options)), out
+    return json.loads(hepacs_here("cohort", "build", scans, "--clinical", table, "--out", out, *options)), out
 
 
 def test_bad_studies_are_counted_and_the_others_are_used(generated, scans):

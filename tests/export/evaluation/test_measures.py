@@ -5,11 +5,18 @@ import pytest
 from scipy import optimize, stats
 from sklearn import metrics
 
+from hepacs_export.evaluation.agreement import intraclass_correlation
 from hepacs_export.evaluation.bootstrap import bootstrap, bootstrap_mean
-from hepacs_export.evaluation.calibration import brier_score, calibration_curve, net_benefit, observed_rate
+from hepacs_export.evaluation.calibration import (
+    brier_score,
+    calibration_curve,
+    hosmer_lemeshow,
+    net_benefit,
+    observed_rate,
+)
 from hepacs_export.evaluation.cox import fit_cox, univariate_p_values
-from hepacs_export.evaluation.discrimination import auc, concordance, delong_test, roc_curve
-from hepacs_export.evaluation.survival import FollowUp, KaplanMeier, Labels, event_by
+from hepacs_export.evaluation.discrimination import auc, concordance, delong_test, roc_curve, youden_threshold
+from hepacs_export.evaluation.survival import FollowUp, Labels, event_by, log_rank_test, survival_at
 
 
 def cohort(count=300, seed=0):
@@ -30,19 +37,19 @@ def test_bootstrap_agrees_with_the_normal_interval_and_keeps_strata():
     assert f"{bootstrap(lambda rows: rare[rows].sum(), 50, rare, 20):.0f}" == "2 (2 to 2)"
 
 
-def test_kaplan_meier_agrees_with_scipy():
-    follow_up = cohort()[2]
-    theirs = stats.ecdf(stats.CensoredData.right_censored(follow_up.months, ~follow_up.event)).sf
-    ends = theirs.confidence_interval(method="log-log")
-    for months in (1, 12, 24.5, 36):
-        expected = [float(curve.evaluate(months)) for curve in (theirs, ends.low, ends.high)]
-        assert list(vars(KaplanMeier.fit(follow_up).at(months)).values()) == pytest.approx(expected, abs=1e-4)
+def test_kaplan_meier_by_hand():
+    follow_up = FollowUp.of([(1, True), (2, False), (3, True), (4, False), (5, True), None])
+    survival, greenwood = 4 / 5 * 2 / 3, 1 / (5 * 4) + 1 / (3 * 2)
+    stretch = np.exp(1.96 * np.sqrt(greenwood) / -np.log(survival))
+    expected = [survival, survival**stretch, survival ** (1 / stretch)]
+    assert list(vars(survival_at(follow_up, 3)).values()) == pytest.approx(expected, abs=1e-4)
+    assert [f"{survival_at(follow_up, months):.0f}" for months in (0.5, 5)] == ["1 (1 to 1)", "0 (0 to 0)"]
 
 
 @pytest.mark.parametrize("months", [12, 24.5, 36])
 def test_censoring_weights_give_the_kaplan_meier_rate(months):
     follow_up = cohort()[2]
-    labels, truth = event_by(follow_up, months), 1 - KaplanMeier.fit(follow_up).at(months).value
+    labels, truth = event_by(follow_up, months), 1 - survival_at(follow_up, months).value
     assert observed_rate(labels).value == pytest.approx(truth)
     assert labels.yes[labels.known].mean() > truth + 0.01
 
@@ -84,6 +91,14 @@ def test_concordance_counts_only_pairs_whose_order_is_known():
     assert concordance(follow_up, np.array([5.0, 2, 2, 1, 9])) == pytest.approx(4.5 / 5)
 
 
+def test_concordance_agrees_with_counting_every_pair():
+    risk, _, follow_up = cohort()
+    months, event = follow_up.months, follow_up.event
+    comparable = (months > months[event, None]) | ((months == months[event, None]) & ~event)
+    right = (1 + np.sign(risk[event, None] - risk)) / 2
+    assert concordance(follow_up, risk) == pytest.approx(right[comparable].mean())
+
+
 def test_cox_maximises_the_stratified_partial_likelihood():
     risk, _, follow_up = cohort(120)
     columns, strata = np.c_[risk, np.random.default_rng(2).normal(size=120)], np.arange(120) % 2
@@ -102,11 +117,8 @@ def test_cox_maximises_the_stratified_partial_likelihood():
 def test_the_score_test_of_a_yes_or_no_is_the_log_rank_test():
     random = np.random.default_rng(3)
     group, follow_up = np.arange(100) < 40, FollowUp(random.exponential(size=100), random.random(100) < 0.7)
-    halves = [
-        stats.CensoredData.right_censored(follow_up.months[r], ~follow_up.event[r]) for r in (group, ~group)
-    ]
     assert univariate_p_values(group[:, None] * 1.0, follow_up)[0] == pytest.approx(
-        stats.logrank(*halves).pvalue
+        log_rank_test(follow_up, group)
     )
 
 
@@ -124,3 +136,25 @@ def test_calibration_tells_true_probabilities_from_inflated_ones():
 def test_net_benefit_by_hand():
     labels, probability = Labels.certain([1, 1, 0, 0, 0]), np.array([0.9, 0.3, 0.6, 0.25, 0.1])
     assert net_benefit(labels, probability, np.array([0.2, 0.5])) == pytest.approx([2 / 5 - 2 / 5 / 4, 0])
+
+
+def test_the_icc_is_that_of_the_two_way_analysis_of_variance():
+    ratings = np.array([[9, 2], [6, 1], [8, 4], [7, 1], [10, 5], [6, 2]], dtype=float)
+    rows, raters = 2 * ratings.mean(axis=1).var(ddof=1), 6 * ratings.mean(axis=0).var(ddof=1)
+    error = (12 * ratings.var() - 5 * rows - raters) / 5
+    assert intraclass_correlation(*ratings.T) == pytest.approx(
+        (rows - error) / (rows + error + 2 * (raters - error) / 6)
+    )
+    assert intraclass_correlation(ratings[:, 0], ratings[:, 0]) == 1
+
+
+def test_hosmer_lemeshow_keeps_its_level_and_finds_a_shift():
+    random = np.random.default_rng(0)
+    probability = random.uniform(0.1, 0.7, 400)
+    trials = [Labels.certain(random.random(400) < probability) for _ in range(300)]
+    assert 0.02 < np.mean([hosmer_lemeshow(labels, probability) < 0.05 for labels in trials]) < 0.09
+    assert hosmer_lemeshow(trials[0], probability + 0.2) < 0.001
+
+
+def test_youdens_threshold():
+    assert youden_threshold(Labels.certain([0, 1, 0, 0, 1, 1]), np.arange(6.0)) == 4

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from hepacs.errors import InputError
+from hepacs_export.cohorts.table import Outcome, Patient, read_cohort
 from hepacs_export.evaluation.report import Report
 from hepacs_export.families.early_survival import PUBLISHED, EarlySurvival
 from hepacs_export.families.early_survival_report import least_score
-from hepacs_export.families.training import Study, evaluate, material_of
-from hepacs_export.outcomes.cohort import Outcome, Patient, read_cohort
+from hepacs_export.families.recipe import Material
+from hepacs_export.families.training import Study, evaluate
 from hepacs_workers.prediction import predict
 from hepacs_workers.prediction.case import Case
 from hepacs_workers.prediction.families.early_survival import FAMILY, shap_values
@@ -24,7 +25,7 @@ PATIENT |= {"platelets": 180, "lymphocytes": 1.5}
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("early")
-    train("early_survival", write_table(folder / "cohort.csv", early_columns(300)), "--out", folder / "out")
+    train("early-survival", write_table(folder / "cohort.csv", early_columns(300)), "--out", folder / "out")
     return folder / "out"
 
 
@@ -84,7 +85,7 @@ def test_other_patients_are_measured_and_the_forest_selects_where_the_six_are_no
     assert evaluate(EarlySurvival(), registry.find("early-survival"), cohort, Report("")).gain.lower > 0
     del columns["inr"]
     study = Study.of(EarlySurvival(), read_cohort(write_table(tmp_path / "a.csv", columns)))
-    inputs = study.recipe.fit(material_of(study.data, study.inputs), {"horizons": [36]}).heads["OS-36"].inputs
+    inputs = study.recipe.fit(Material.of(study.data, study.inputs), {"horizons": [36]}).heads["OS-36"].inputs
     assert inputs[0] == "lmr" and len(inputs) < 5
 
 

@@ -3,13 +3,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from hepacs.errors import InputError
 from hepacs_workers.prediction import predict
 from hepacs_workers.prediction.case import Case
 from hepacs_workers.prediction.families.nomogram import FAMILY, HEAD, Nomogram
 from hepacs_workers.prediction.table_model import TableModel
 from tests.support.cases import RADIOMICS_SETTINGS, reasons, record, scan
-from tests.support.families import activated, nomogram_columns, run, train, write_table
+from tests.support.families import activated, nomogram_columns, train, write_table
+from tests.support.shell import hepacs_here
 
 STRONG, UNREPEATABLE = "t2-original_glcm_Contrast", "portal-original_glcm_Idm"
 FEATURES = dict.fromkeys(
@@ -47,10 +47,8 @@ def test_the_score_takes_the_repeatable_feature_and_adds_to_the_findings(trained
     low, high = (answer(registry, scan(features=FEATURES | {STRONG: value})) for value in (7.0, 13.0))
     assert low[0] == "nomogram-radiomics" and high[1] > 3 * low[1]
     report = (trained / "report.html").read_text()
-    assert (
-        "11 of 12 features have an ICC" in report
-        and "Hosmer-Lemeshow" in report
-        and "image/svg+xml" in report
+    assert all(
+        text in report for text in ("11 of 12 features have an ICC", "Hosmer-Lemeshow", "image/svg+xml")
     )
 
 
@@ -92,15 +90,10 @@ def test_the_drawing_marks_the_patients_points(registry):
     assert [float(mark.get("cx")) for mark in marks[:3]] == [610, 190, 190] and len(marks) == 5
 
 
-def test_evaluate_takes_only_the_kind_of_scan_that_was_trained_on(trained, tmp_path, capsys):
-    columns, bundle = nomogram_columns(80, 1, FEATURES), trained / "nomogram-radiomics"
-    run(
-        "hepacs_export.commands.evaluate.nomogram",
-        write_table(tmp_path / "a.csv", columns, **INFO),
-        "--model",
-        bundle,
-    )
-    assert "Radiomics score alone" in capsys.readouterr().out
-    other = write_table(tmp_path / "a.csv", columns, **INFO | {"contrast": "hepatobiliary"})
-    with pytest.raises(InputError, match="modality, contrast or radiomics settings"):
-        run("hepacs_export.commands.evaluate.nomogram", other, "--model", bundle)
+def test_evaluate_takes_only_the_kind_of_scan_that_was_trained_on(trained, tmp_path):
+    columns, table = nomogram_columns(80, 1, FEATURES), tmp_path / "a.csv"
+    command = "evaluate", "nomogram", table, "--model", trained / "nomogram-radiomics"
+    write_table(table, columns, **INFO)
+    assert "Radiomics score alone" in hepacs_here(*command)
+    write_table(table, columns, **INFO | {"contrast": "hepatobiliary"})
+    assert "modality, contrast or radiomics settings" in hepacs_here(*command, status=2)

@@ -7,32 +7,23 @@ from hypothesis import strategies as st
 
 from hepacs import narrative
 from hepacs.bundle import Bundle
-from hepacs.errors import InputError, NeedsReview
+from hepacs.errors import InputError
 from hepacs.evidence import Evidence
-from hepacs_export.evaluation.survival import FollowUp, KaplanMeier
+from hepacs_export.cohorts.public import NEWCASTLE, SYSUCC, read_public_cohorts
+from hepacs_export.cohorts.table import Cohort, CohortInfo, read_cohort
+from hepacs_export.evaluation.survival import FollowUp, survival_at
 from hepacs_export.families.forest import times_of_death
-from hepacs_export.families.public import NEWCASTLE, SYSUCC, public_cohort
 from hepacs_export.families.training import Study, giveaway_warning
 from hepacs_export.families.treatment import IntermediateStage, Treatment
-from hepacs_export.outcomes.cohort import read_cohort
 from hepacs_workers.prediction import predict
 from hepacs_workers.prediction.case import Case
 from hepacs_workers.prediction.families.treatment import FAMILY, Hierarchy, shares
 from tests.support.cases import reasons, record, scan
-from tests.support.families import activated, run, train, treatment_columns, write_table
+from tests.support.families import PAPERS_TREATMENTS, activated, train, treatment_columns, write_table
+from tests.support.shell import hepacs_here
 
 PATIENT = {"tumour_size": 2.5, "tumour_count": 1, "afp": 20, "age": 60, "albumin": 42}
 STAGED = {"ecog": 0, "child_pugh": "A", "macrovascular_invasion": "no", "metastasis": "no"}
-PAPER = (
-    "ablation",
-    "resection",
-    "TACE",
-    "TACE with radiotherapy",
-    "systemic",
-    "supportive",
-    "other",
-    "transplant",
-)
 
 
 @pytest.fixture(scope="module")
@@ -110,27 +101,21 @@ def test_the_chart_has_the_commonest_treatment_first_and_its_alternative(registr
     assert [line.split(":")[0] for line in chart.lines[:2]] == ["TACE", "Resection"]
 
 
-def test_evaluate_measures_other_patients_and_names_a_missing_column(trained, tmp_path, capsys):
-    columns = treatment_columns(90, seed=1)
-    run(
-        "hepacs_export.commands.evaluate.treatment",
-        write_table(tmp_path / "a.csv", columns),
-        "--model",
-        trained,
-    )
-    assert "The treatment given" in capsys.readouterr().out
+def test_evaluate_measures_other_patients_and_names_a_missing_column(trained, tmp_path):
+    columns, report = treatment_columns(90, seed=1), tmp_path / "new folder" / "later.html"
+    command = "evaluate", "treatment", write_table(tmp_path / "a.csv", columns), "--model", trained
+    assert "The treatment given" in hepacs_here(*command, "--out", report)
+    assert "The treatment given" in report.read_text()
+    assert "ends in .html" in hepacs_here(*command, "--out", tmp_path / "a.csv", status=2)
     del columns["tumour_size [cm]"]
-    with pytest.raises(InputError, match="no values of tumour_size"):
-        run(
-            "hepacs_export.commands.evaluate.treatment",
-            write_table(tmp_path / "a.csv", columns),
-            "--model",
-            trained,
-        )
+    write_table(tmp_path / "a.csv", columns)
+    assert "no values of tumour_size" in hepacs_here(*command, status=2)
 
 
 def test_the_papers_treatments_give_the_papers_six_classifiers(tmp_path):
-    hierarchy = Hierarchy.model_validate(study(tmp_path, treatment_columns(320, treatments=PAPER)).plan)
+    hierarchy = Hierarchy.model_validate(
+        study(tmp_path, treatment_columns(320, treatments=PAPERS_TREATMENTS)).plan
+    )
     assert [fork.yes for fork in hierarchy.forks.values()] == [
         ["resection", "ablation"],
         *([each] for each in ("resection", "TACE", "TACE with radiotherapy", "systemic", "supportive")),
@@ -153,8 +138,8 @@ def test_a_cohort_that_will_not_do_is_told_why(tmp_path):
 
 def test_treatments_that_follow_nothing_give_no_bundle(tmp_path):
     columns = {"age": np.random.default_rng(1).integers(40, 80, 80), "treatment": ["TACE", "resection"] * 40}
-    with pytest.raises(NeedsReview, match="No model was good enough"):
-        train("treatment", write_table(tmp_path / "cohort.csv", columns), "--out", tmp_path / "out")
+    table = write_table(tmp_path / "cohort.csv", columns)
+    assert "No model was good enough" in train("treatment", table, "--out", tmp_path / "out", status=3)
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["report.html"]
 
 
@@ -162,12 +147,16 @@ def test_treatments_that_follow_nothing_give_no_bundle(tmp_path):
 def test_a_leaf_holds_its_patients_kaplan_meier_curve(patients):
     follow_up, everybody = FollowUp.of(patients), np.ones(len(patients), dtype=int)
     (classes,) = times_of_death(follow_up, [6, 24])(0 * everybody, everybody, 1)
-    curve = KaplanMeier.fit(follow_up)
-    assert 1 - classes.cumsum() == pytest.approx([curve.at(6).value, curve.at(24).value, 0])
+    assert 1 - classes.cumsum() == pytest.approx(
+        [survival_at(follow_up, 6).value, survival_at(follow_up, 24).value, 0]
+    )
 
 
 def test_the_public_cohorts_are_read_whole(real_data):
-    newcastle = Study.of(Treatment(), public_cohort(real_data / "clinical", [NEWCASTLE]))
+    def public_cohort(source):
+        return Cohort(read_public_cohorts(real_data / "clinical", [source]), CohortInfo(generated=False))
+
+    newcastle = Study.of(Treatment(), public_cohort(NEWCASTLE))
     assert len(newcastle.data) == 310 and "resection" not in json.dumps(newcastle.plan)
-    sysucc = Study.of(IntermediateStage(), public_cohort(real_data / "clinical", [SYSUCC]))
+    sysucc = Study.of(IntermediateStage(), public_cohort(SYSUCC))
     assert len(sysucc.data) == 1615 and sysucc.plan["commonest"] == "TACE"

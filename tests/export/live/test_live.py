@@ -9,8 +9,8 @@ from hepacs.evidence import Evidence
 from hepacs.result import ModelUse, Recommendation, SurvivalEstimate
 from hepacs.store.base import now
 from hepacs.store.tables import Delivery, DeliveryStatus, StoredResult
-from hepacs_export.commands.evaluate.live import app
-from tests.support.history import add_clinical, add_scans, command, reported
+from tests.support.history import add_clinical, add_scans, reported
+from tests.support.shell import hepacs_here
 from tests.support.site import Site
 
 OPERATED = dt.date(2021, 3, 17)
@@ -44,7 +44,7 @@ def said(patient_id, survival, choice="AR", days_before=7, issued_before=None, v
 
 
 def evaluate(site):
-    return json.loads(command(app, "--config", site.config, "--json"))
+    return json.loads(hepacs_here("evaluate", "live", "--config", site.config, "--json"))
 
 
 def holds(interval, value):
@@ -72,7 +72,7 @@ def test_true_probabilities_come_out_calibrated_under_heavy_censoring_and_hopefu
         site, HEADINGS, *(f"MRN-{r},{done[r]},{OPERATED},{died[r]},{months[r]:.2f}" for r in range(count))
     )
 
-    text = command(app, "--config", site.config, "--out", tmp_path / "live.html")
+    text = hepacs_here("evaluate", "live", "--config", site.config, "--out", tmp_path / "live.html")
     found = evaluate(site)
     together, true, hopeful = found["survival"]
     assert [each["model"] for each in found["survival"]] == ["all", "deepsplr-x@1", "deepsplr-x@2"]
@@ -134,13 +134,9 @@ def test_only_what_stood_before_the_operation_counts_and_too_few_outcomes_give_n
     assert found["agreement"]["sent_before_the_operation"] == 1
     assert found["agreement"]["groups"][0]["share"] is None
     (survival,) = found["survival"]
-    assert [survival[name] for name in ("patients", "without_follow_up", "events", "measures")] == [
-        2,
-        1,
-        1,
-        None,
-    ]
-    assert command(app, "--config", site.config).count("too few outcomes") == 2
+    counts = [survival[name] for name in ("patients", "without_follow_up", "events")]
+    assert (counts, survival["measures"]) == ([2, 1, 1], None)
+    assert hepacs_here("evaluate", "live", "--config", site.config).count("too few outcomes") == 2
 
 
 def test_a_site_with_no_follow_up_at_all_is_told_so(tmp_path):
@@ -148,5 +144,5 @@ def test_a_site_with_no_follow_up_at_all_is_told_so(tmp_path):
     assert evaluate(site)["patients"] == 0
     add_scans(site, [said("a", {"any": 0.7}, generated=True)])
     add_clinical(site, HEADINGS, f"a,AR,{OPERATED},,")
-    text = command(app, "--config", site.config, "--out", tmp_path / "live.html")
+    text = hepacs_here("evaluate", "live", "--config", site.config, "--out", tmp_path / "live.html")
     assert "say nothing of patients" in text and "too few outcomes" in text

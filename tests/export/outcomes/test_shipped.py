@@ -3,10 +3,10 @@ import pytest
 
 from hepacs.errors import InputError
 from hepacs.registry import Registry
+from hepacs_export.cohorts.public import RESECTION_COHORTS, read_public_cohorts
 from hepacs_export.evaluation.discrimination import concordance
+from hepacs_export.learning.dataset import Dataset, eligible
 from hepacs_export.outcomes.baselines import banded_cox
-from hepacs_export.outcomes.dataset import Dataset, eligible
-from hepacs_export.outcomes.public_cohorts import read_public_cohorts
 from hepacs_export.outcomes.shipped import VARIANTS
 from hepacs_export.outcomes.validation import Plan, train
 from hepacs_workers.prediction.table_model import TableModel
@@ -16,7 +16,7 @@ INPUTS = VARIANTS[-1].fixed
 
 @pytest.fixture(scope="module")
 def patients(real_data):
-    return read_public_cohorts(real_data / "clinical")
+    return read_public_cohorts(real_data / "clinical", RESECTION_COHORTS)
 
 
 @pytest.mark.parametrize(
@@ -65,4 +65,4 @@ def test_nothing_shipped_is_worse_than_the_baseline_and_each_has_its_card():
 
 def test_a_folder_without_the_cohorts_is_refused(tmp_path):
     with pytest.raises(InputError, match="has no resection_gao2019"):
-        read_public_cohorts(tmp_path)
+        read_public_cohorts(tmp_path, RESECTION_COHORTS)

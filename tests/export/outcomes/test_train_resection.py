@@ -4,28 +4,22 @@ import json
 from dataclasses import replace
 
 import pytest
-from typer.testing import CliRunner
 
 from hepacs.bundle import Bundle
-from hepacs.errors import InputError
 from hepacs.evidence import Evidence
 from hepacs.registry import Registry
-from hepacs_export.commands.train.resection import app
-from hepacs_export.outcomes.cohort import Cohort, CohortInfo, write_cohort
-from hepacs_export.outcomes.generated import generated_patients
+from hepacs_export.cohorts.generated import generated_patients
+from hepacs_export.cohorts.table import Cohort, CohortInfo, write_cohort
 from hepacs_export.outcomes.site_training import Study, train_site
 from hepacs_workers.prediction import predict
 from hepacs_workers.prediction.targets import horizons_of
 from tests.support.cases import RADIOMICS_SETTINGS, assert_in_order, figures, reasons, record, scan
+from tests.support.families import activated, train
 
 FEATURES = [f"original_glszm_Feature{number}" for number in range(20)]
 DECIDING, PROGNOSTIC = FEATURES[:2]
 TYPICAL = generated_patients(1, FEATURES, seed=5)[0].record
-CHEAPLY = ["--folds", "2", "--no-compare", "--processes", "1"]
-
-
-def train(*arguments):
-    return CliRunner().invoke(app, [*map(str, arguments), *CHEAPLY], catch_exceptions=False)
+CHEAPLY = ("--no-compare", "--processes", 1)
 
 
 @pytest.fixture(scope="module")
@@ -36,18 +30,21 @@ def trained(tmp_path_factory):
     )
     write_cohort(Cohort(generated_patients(260, FEATURES), info), folder / "cohort.csv")
     write_cohort(Cohort(generated_patients(12, FEATURES, seed=1), info), folder / "external.csv")
-    assert (
-        train(folder / "cohort.csv", "--external", folder / "external.csv", "--out", folder / "out").exit_code
-        == 0
+    train(
+        "resection",
+        folder / "cohort.csv",
+        "--external",
+        folder / "external.csv",
+        "--out",
+        folder / "out",
+        *CHEAPLY,
     )
     return folder / "out"
 
 
 @pytest.fixture(scope="module")
 def registry(trained):
-    active = Registry(trained.parent / "models")
-    active.activate([Bundle.open(manifest.parent) for manifest in trained.glob("*/manifest.json")])
-    return active
+    return activated(trained)
 
 
 def predicted(registry, known=TYPICAL, values=None, **images):
@@ -184,14 +181,13 @@ def test_an_undefined_or_extreme_feature_withholds_survival(registry, images, re
 
 
 def test_earlier_results_are_never_overwritten(trained):
-    with pytest.raises(InputError, match="not empty"):
-        train(trained.parent / "cohort.csv", "--out", trained)
+    assert "not empty" in train("resection", trained.parent / "cohort.csv", "--out", trained, status=2)
 
 
 def test_a_real_cohort_without_radiomics_gives_site_models_for_a_table(tmp_path):
     patients = [replace(patient, features={}) for patient in generated_patients(300, FEATURES)]
     study = Study.of(Cohort(patients, CohortInfo(generated=False)))
-    training = train_site(study, tmp_path, folds=2, compare=False, processes=1, track=lambda steps, _: steps)
+    training = train_site(study, tmp_path, folds=2, compare=False, processes=1)
     registry = Registry(tmp_path / "models")
     registry.activate(training.bundles)
     assert [each.evidence for each in predict(TYPICAL, registry).survival] == ["site"] * 8

@@ -4,16 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import expit
 
+from hepacs_export.cohorts.generated import generated_patients
 from hepacs_export.evaluation.calibration import observed_rate
 from hepacs_export.evaluation.discrimination import auc
 from hepacs_export.evaluation.survival import FollowUp, Labels
+from hepacs_export.learning.dataset import Dataset, stratified_folds
 from hepacs_export.outcomes.architectures import architecture_of, comparators
 from hepacs_export.outcomes.balancing import balance
-from hepacs_export.outcomes.dataset import Dataset, stratified_folds
-from hepacs_export.outcomes.generated import generated_patients
-from hepacs_export.outcomes.recalibration import Recalibration
 from hepacs_export.outcomes.site_training import RADIOMICS_CLINICAL, beats_chance
 from hepacs_export.outcomes.validation import Plan, train
 
@@ -64,26 +62,6 @@ def test_probabilities_are_calibrated_after_smote():
     assert observed_rate(labels).value < 0.3
     for half in (probability < np.median(probability), probability >= np.median(probability)):
         assert probability[half].mean() == pytest.approx(observed_rate(labels[half]).value, abs=0.06)
-
-
-def test_intervals_widen_by_the_spread_between_cohorts():
-    random = np.random.default_rng(0)
-    score, centre = random.normal(size=3000), np.arange(3000) % 6
-
-    def calibration(shifts):
-        yes = random.random(3000) < expit(0.5 * score - 1 + shifts[centre])
-        return Recalibration(expit(score), Labels.certain(yes), centre.astype(str)).pooled()
-
-    alike, apart = calibration(np.zeros(6)), calibration(np.linspace(-0.8, 0.8, 6))
-    assert (apart.intercept, apart.slope) == pytest.approx((-1, 0.5), abs=0.12)
-    (_, near_low, near_high), (_, low, high) = (each.apply(np.array([0.5]))[0] for each in (alike, apart))
-    assert low < expit(-1.8) < near_low < expit(-1) < near_high < expit(-0.2) < high
-
-
-def test_votes_that_point_the_wrong_way_give_everybody_the_common_rate():
-    votes = np.linspace(0.1, 0.9, 200)
-    line = Recalibration(votes, Labels.certain(votes < 0.3), np.full(200, "")).pooled()
-    assert line.apply(votes)[:, 0] == pytest.approx(0.25, abs=0.01)
 
 
 @pytest.mark.parametrize("shareable", [False, True])

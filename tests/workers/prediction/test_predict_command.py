@@ -1,11 +1,9 @@
 import json
 
 import pytest
-from typer.testing import CliRunner
 
-from hepacs.errors import InputError
 from hepacs.result import Result
-from hepacs_workers.commands.predict import app
+from tests.support.shell import hepacs_here
 
 TABLE = """patient_id,date,age,sex,tumour_size [cm],tumour_count,afp [ng/mL],satellites,metastasis
 007,2026-03-14,61,male,4.4,1,35.5,yes,no
@@ -20,9 +18,9 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HEPACS_DATA_DIR", str(tmp_path / "data"))
 
-    def invoke(text, *options):
+    def invoke(text, *options, status=0):
         (tmp_path / "patients.csv").write_text(text)
-        return CliRunner().invoke(app, ["patients.csv", *options], catch_exceptions=False).stdout
+        return hepacs_here("predict", "patients.csv", *options, status=status)
 
     return invoke
 
@@ -44,5 +42,4 @@ def test_people_see_rounded_figures_with_their_evidence(run):
 
 
 def test_a_table_without_patients_is_refused(run):
-    with pytest.raises(InputError, match="no patients"):
-        run(TABLE.splitlines()[0])
+    assert "no patients" in run(TABLE.splitlines()[0], status=2)

@@ -20,7 +20,7 @@ from hepacs_workers.prediction.scaling import ColumnScale, Floats, Scaling
 from hepacs_workers.prediction.table_model import Columns, open_session, run_classifier, settings_of
 
 FAMILY = "automl"
-GRAPH = "model.onnx"
+GRAPH = "model"
 _BOUND = "<>=≤≥ "
 
 Cells = Floats | NDArray[np.str_]
@@ -151,7 +151,7 @@ class AnyTableModel:
 
     @cached_property
     def _session(self) -> object:
-        return open_session(self.bundle.read(GRAPH))
+        return open_session(self.bundle.read(f"{GRAPH}.onnx"))
 
 
 def encode(columns: Sequence[Column], cells: Sequence[Cells]) -> Columns:

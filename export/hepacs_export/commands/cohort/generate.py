@@ -1,20 +1,21 @@
 """Generate scans, masks and outcomes with planted effects, to try training without patients."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hepacs.errors import InputError
-from hepacs_export.cohorts.options import progress
+from hepacs.options import writable
 
 app = typer.Typer()
 
 
 @app.command()
 def generate(
-    folder: Annotated[Path, typer.Argument(file_okay=False, help="A new or empty folder.")],
+    folder: Annotated[
+        Path, typer.Argument(file_okay=False, callback=writable, help="A new or empty folder.")
+    ],
     patients: Annotated[int, typer.Option(min=1, max=5000, help="Training needs about 150.")] = 150,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Another seed gives other patients.")] = 0,
 ) -> None:
@@ -29,7 +30,7 @@ def generate(
 
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Give a new folder, so that nothing real is mixed in.")
-    write_past(folder, patients, seed, partial(progress, "Generating"))
+    write_past(folder, patients, seed)
     print(f"Wrote {patients} past patients and {NEW_PATIENTS} new ones to {folder}. Next:")
     scans, table = folder / "past", folder / "past.csv"
     print(f"hepacs cohort build {scans} --clinical {table} --masks --arterial-only --out cohort.csv")

@@ -3,7 +3,7 @@
 import typer
 
 from hepacs.options import ConfigOption
-from hepacs_export.families.options import ModelOption, ReportOption, TableArgument, bundles_named, publish
+from hepacs_export.options import ModelOption, ReportOption, TableArgument
 
 app = typer.Typer()
 
@@ -16,11 +16,6 @@ def automl(
 
     Example: hepacs evaluate automl later.csv --model trained --out later.html
     """
-    from hepacs_export.automl.running import evaluate_table
-    from hepacs_export.evaluation.report import Report
-    from hepacs_workers.prediction.any_table import FAMILY
+    from hepacs_export.automl.running import evaluate_bundles
 
-    report = Report(f"The {FAMILY} family on {table.name}")
-    for bundle in bundles_named(model, FAMILY, config):
-        evaluate_table(bundle, table, report)
-    publish(report, out)
+    evaluate_bundles(model, table, out, config)

@@ -3,7 +3,7 @@
 import typer
 
 from hepacs.options import ConfigOption
-from hepacs_export.families.options import ModelOption, ReportOption, TableArgument
+from hepacs_export.options import ModelOption, ReportOption, TableArgument
 
 app = typer.Typer()
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hepacs_export.families.options import FoldsOption, OutOption, check_training
+from hepacs_export.options import FoldsOption, OutOption, check_training
 
 app = typer.Typer()
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from hepacs_export.families.options import (
+from hepacs_export.options import (
     CohortArgument,
     FoldsOption,
     OutOption,
@@ -33,10 +33,10 @@ def early_survival(
     Example: hepacs train early-survival cohort.csv --out trained
     """
     check_training(cohort, out, public)
+    from hepacs_export.cohorts.public import WITH_SIZE_AND_AFP
+    from hepacs_export.cohorts.table import read_cohort
     from hepacs_export.families.early_survival import EarlySurvival
-    from hepacs_export.families.public import WITH_SIZE_AND_AFP
     from hepacs_export.families.running import train_public, train_site
-    from hepacs_export.outcomes.cohort import read_cohort
 
     if public:
         train_public([(EarlySurvival(select), WITH_SIZE_AND_AFP)], cohort, out, folds)

@@ -2,7 +2,7 @@
 
 import typer
 
-from hepacs_export.families.options import (
+from hepacs_export.options import (
     CohortArgument,
     FoldsOption,
     OutOption,
@@ -25,10 +25,10 @@ def nomogram(
     Example: hepacs train nomogram cohort.csv --out trained
     """
     check_training(cohort, out, public)
+    from hepacs_export.cohorts.public import WITH_EXACT_AFP_AND_RECURRENCE
+    from hepacs_export.cohorts.table import read_cohort
     from hepacs_export.families.nomogram import FINDINGS, Nomogram
-    from hepacs_export.families.public import WITH_EXACT_AFP_AND_RECURRENCE
     from hepacs_export.families.running import train_public, train_site
-    from hepacs_export.outcomes.cohort import read_cohort
 
     if public:
         train_public([(Nomogram(), WITH_EXACT_AFP_AND_RECURRENCE)], cohort, out, folds)

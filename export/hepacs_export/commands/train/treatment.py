@@ -2,7 +2,7 @@
 
 import typer
 
-from hepacs_export.families.options import (
+from hepacs_export.options import (
     CohortArgument,
     FoldsOption,
     OutOption,
@@ -24,10 +24,10 @@ def treatment(
     Example: hepacs train treatment cohort.csv --out trained
     """
     check_training(cohort, out, public)
-    from hepacs_export.families.public import NEWCASTLE, SYSUCC
+    from hepacs_export.cohorts.public import NEWCASTLE, SYSUCC
+    from hepacs_export.cohorts.table import read_cohort
     from hepacs_export.families.running import train_public, train_site
     from hepacs_export.families.treatment import AllReferrals, IntermediateStage, Treatment
-    from hepacs_export.outcomes.cohort import read_cohort
 
     if public:
         work = [(IntermediateStage(), [SYSUCC]), (AllReferrals(), [NEWCASTLE])]

@@ -5,7 +5,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from hepacs_export.evaluation.discrimination import auc
 from hepacs_export.evaluation.survival import Labels
-from hepacs_export.outcomes.dataset import stratified_folds
+from hepacs_export.learning.dataset import stratified_folds
 from hepacs_workers.prediction.table_model import Columns
 
 GIVEAWAY_AUC = 0.98

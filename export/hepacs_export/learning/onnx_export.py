@@ -21,7 +21,8 @@ def export_vote(members: Mapping[str, Any], columns: Columns) -> tuple[bytes, fl
     """The soft vote of fitted members as one graph, and the largest gap of it or of any member alone."""
     vote = VotingClassifier(list(members.items()), voting="soft", flatten_transform=False)
     vote.estimators_, vote.classes_ = list(members.values()), np.array([0, 1])
-    rows = np.concatenate([columns, *(_at_splits(member, columns) for member in members.values())])
+    trees = [member.tree_ for member in members.values() if hasattr(member, "tree_")]
+    rows = with_splits(trees, columns)
     gaps = [export_classifier(member, rows, name)[1] for name, member in members.items()]
     onnx, gap = export_classifier(vote, rows, "vote")
     return onnx, max(gap, *gaps)
@@ -76,13 +77,15 @@ def _parity(onnx: bytes, rows: Columns, expected: Callable[[], Any], name: str) 
     return gap
 
 
-def _at_splits(member: Any, columns: Columns) -> Columns:
-    """For each split of a tree, a patient who reaches it, moved onto it and to the float32 on either side."""
-    if not hasattr(member, "tree_"):
-        return columns[:0]
-    nodes = np.flatnonzero(member.tree_.feature >= 0)
-    rows = np.repeat(columns[member.decision_path(columns).toarray()[:, nodes].argmax(axis=0)], 3, axis=0)
-    threshold = member.tree_.threshold[nodes].astype(np.float32)
-    nearby = np.c_[np.nextafter(threshold, -np.inf), threshold, np.nextafter(threshold, np.inf)]
-    rows[np.arange(len(rows)), np.repeat(member.tree_.feature[nodes], 3)] = nearby.ravel()
-    return rows
+def with_splits(trees: Sequence[Any], columns: Columns) -> Columns:
+    """The patients, and for each split one who reaches it, moved onto it and one float32 to each side."""
+    columns = np.ascontiguousarray(columns)
+    probes = [columns]
+    for tree in trees:
+        nodes = np.flatnonzero(tree.feature >= 0)
+        rows = np.repeat(columns[tree.decision_path(columns).toarray()[:, nodes].argmax(axis=0)], 3, axis=0)
+        threshold = tree.threshold[nodes].astype(np.float32)
+        nearby = np.c_[np.nextafter(threshold, -np.inf), threshold, np.nextafter(threshold, np.inf)]
+        rows[np.arange(len(rows)), np.repeat(tree.feature[nodes], 3)] = nearby.ravel()
+        probes.append(rows)
+    return np.concatenate(probes)

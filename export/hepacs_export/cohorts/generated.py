@@ -7,8 +7,8 @@ from scipy.special import expit
 
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
+from hepacs_export.cohorts.table import Outcome, Patient
 from hepacs_export.evaluation.bootstrap import Floats
-from hepacs_export.outcomes.cohort import Outcome, Patient
 
 _SOURCE = "generated"
 # Median and spread on the log scale of variables that have no effect.

@@ -1,4 +1,4 @@
-"""Turning votes, which SMOTE has centred on one half, back into probabilities."""
+"""Turning held-out votes, which SMOTE may have centred on one half, into probabilities."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ class Recalibration:
         members = np.unique(centre[labels.known], return_inverse=True)[1]
         design = np.c_[np.eye(members.max() + 1)[members], vote_logit(votes[labels.known])]
         # Scaled to the effective number of patients, or censoring would pass for extra information.
-        weight = known.weight * known.weight.sum() / (known.weight**2).sum()
+        weight = known.weight * known.effective_size / known.weight.sum()
         precision = np.r_[np.full(members.max() + 1, _INTERCEPT_PRECISION), _SLOPE_PRECISION]
         self._line, self._information = logistic_fit(design, known.yes, weight, precision)
         if self._line[-1] < 0:

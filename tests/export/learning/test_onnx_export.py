@@ -5,7 +5,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from hepacs.errors import HepacsError
-from hepacs_export.outcomes.onnx_export import export_classifier, export_vote
+from hepacs_export.learning.onnx_export import export_classifier, export_vote
 from hepacs_workers.prediction.table_model import open_session, run_classifier
 
 RANDOM = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""The seven public resection cohorts behind the shipped models, each read from its authors' own columns."""
+"""The public cohorts that the models are trained and measured on, each read from its authors' own columns."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +13,7 @@ from hepacs.clinical.values import read_value
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
 from hepacs.tables import read_table
-from hepacs_export.outcomes.cohort import DAYS_A_MONTH, Outcome, Patient
+from hepacs_export.cohorts.table import DAYS_A_MONTH, Outcome, Patient
 
 Rows = list[dict[str, str]]
 
@@ -25,9 +25,9 @@ class PublicCohort:
     source: TrainingData
 
 
-def read_public_cohorts(folder: Path, cohorts: Iterable[PublicCohort] | None = None) -> list[Patient]:
+def read_public_cohorts(folder: Path, cohorts: Iterable[PublicCohort]) -> list[Patient]:
     patients = []
-    for cohort in cohorts or PUBLIC_COHORTS:
+    for cohort in cohorts:
         path = folder / cohort.file
         if not path.is_file():
             raise InputError(
@@ -41,7 +41,7 @@ def read_public_cohorts(folder: Path, cohorts: Iterable[PublicCohort] | None = N
     return patients
 
 
-def public_patient(outcome: Outcome, **values: str | float | bool | Span | None) -> Patient:
+def _patient(outcome: Outcome, **values: str | float | bool | Span | None) -> Patient:
     """Each value as a clinical table would give it, in the vocabulary's unit. A Span is a band."""
     bands = {name: value for name, value in values.items() if isinstance(value, Span)}
     readings = (
@@ -55,7 +55,7 @@ def public_patient(outcome: Outcome, **values: str | float | bool | Span | None)
     return Patient(ClinicalRecord().filled_with(each.as_input() for each in known), outcome, bands=bands)
 
 
-def public_outcome(
+def _outcome(
     os_time: str, death: str, rfs_time: str = "", recurrence: str = "", months: float = 1
 ) -> Outcome:
     """`months` is the length of the source's unit of time."""
@@ -69,8 +69,8 @@ def _gao(rows: Rows) -> Iterator[Patient]:
     for row in rows:
         # The headings hold legends, double spaces and full-width brackets.
         cell = {" ".join(heading.split("(")[0].split()[:2]): value for heading, value in row.items()}
-        yield public_patient(
-            public_outcome(
+        yield _patient(
+            _outcome(
                 cell["Overall survial"], cell["Survial"], cell["Recurrence-free survival"], cell["Recurrence"]
             ),
             age=cell["Age"],
@@ -86,8 +86,8 @@ def _gao(rows: Rows) -> Iterator[Patient]:
 
 def _gse14520(rows: Rows) -> Iterator[Patient]:
     for row in rows:
-        yield public_patient(
-            public_outcome(
+        yield _patient(
+            _outcome(
                 row["Survival months"], row["Survival status"], row["Recurr months"], row["Recurr status"]
             ),
             age=row["Age"],
@@ -103,8 +103,8 @@ def _gse14520(rows: Rows) -> Iterator[Patient]:
 def _asaur(rows: Rows) -> Iterator[Patient]:
     # Its vascular invasion may be microscopic, so it excludes nobody.
     for row in rows:
-        yield public_patient(
-            public_outcome(row["OS"], row["Death"], row["RFS"], row["Recurrence"]),
+        yield _patient(
+            _outcome(row["OS"], row["Death"], row["RFS"], row["Recurrence"]),
             age=row["Age"],
             sex={"1": "male", "0": "female"}[row["Gender"]],
             cirrhosis=row["Cirrhosis"],
@@ -118,8 +118,8 @@ def _mengchao(rows: Rows) -> Iterator[Patient]:
     ages: dict[str, str | Span] = {"<40": "<40", "40~60": Span(40, 60), ">60": ">60"}
     sizes: dict[str, str | Span] = {"<5": "<5", "5~10": Span(math.nextafter(5, 6), 10), ">10": ">10"}
     for row in rows:
-        yield public_patient(
-            public_outcome(row["OS.time"], row["OS"], row["RFS.time"], row["RFS"]),
+        yield _patient(
+            _outcome(row["OS.time"], row["OS"], row["RFS.time"], row["RFS"]),
             age=ages[row["Age"]],
             sex=row["Gender"],
             cirrhosis=row["Cirrhosis"] != "No",
@@ -141,8 +141,8 @@ def _liri(rows: Rows) -> Iterator[Patient]:
         # The Japanese T is one more than the count of: over 2 cm, any invasion, several tumours.
         several = int(row["T"]) - 1 - (size > 2) - invades
         died = "1" if row["donor_vital_status"] == "deceased" else "0"
-        yield public_patient(
-            public_outcome(row["donor_survival_time"], died, months=1 / DAYS_A_MONTH),
+        yield _patient(
+            _outcome(row["donor_survival_time"], died, months=1 / DAYS_A_MONTH),
             age=row["donor_age_at_diagnosis"],
             sex=row["donor_sex"],
             cirrhosis=row["Liver.fibrosisc"] == "4",
@@ -157,10 +157,8 @@ def _gse76427(rows: Rows) -> Iterator[Patient]:
     # Size and number are known only as far as the stages imply them.
     for row in rows:
         tnm, bclc = row["tnm_staging_clinical"], row["bclc_staging"]
-        yield public_patient(
-            public_outcome(
-                row["duryears_os"], row["event_os"], row["duryears_rfs"], row["event_rfs"], months=12
-            ),
+        yield _patient(
+            _outcome(row["duryears_os"], row["event_os"], row["duryears_rfs"], row["event_rfs"], months=12),
             age=row["age"],
             sex={"1": "male", "2": "female"}[row["gender"]],
             tumour_size="<=2" if bclc == "0" else ">5" if tnm == "IIIA" else None,
@@ -171,22 +169,60 @@ def _gse76427(rows: Rows) -> Iterator[Patient]:
 
 
 def _sysucc(rows: Rows) -> Iterator[Patient]:
-    first_visits = {row["ID"]: row for row in reversed(rows)}
-    for row in reversed(first_visits.values()):
-        # In this table a zero stands for a missing time, age or AFP.
-        if row["Resection"] == "1" and float(row["OStime_day"]) > 0:
-            count = row["Amount.of.Hepatic.Lesions"]
-            yield public_patient(
-                public_outcome(row["OStime_day"], row["Status_of_death"], months=1 / DAYS_A_MONTH),
+    """A treatment is given for those who had just one of the two. Other kinds are not recorded."""
+    treatments = {("1", "0"): "resection", ("0", "1"): "TACE"}
+    for row in _first_visits(rows):
+        count, size = row["Amount.of.Hepatic.Lesions"], float(row["Largest.Diameter.of.Hepatic.Lesions"]) / 10
+        # In this table a zero stands for a missing value.
+        if float(row["OStime_day"]) > 0:
+            patient = _patient(
+                _outcome(row["OStime_day"], row["Status_of_death"], months=1 / DAYS_A_MONTH),
                 age=float(row["Age"]) or None,
-                tumour_size=float(row["Largest.Diameter.of.Hepatic.Lesions"]) / 10,
-                tumour_count=">=4" if count == "4" else count,
+                tumour_size=size or None,
+                tumour_count={"0": None, "4": ">=4"}.get(count, count),
                 afp=float(row["AFP"]) or None,
                 child_pugh=row["Child_pugh_score"],
                 macrovascular_invasion=row["Vascular.Invasion"],
                 nodal_metastasis=row["Local.Lymph.Node.Metastasis"],
                 distant_metastasis=row["Distant.Metastasis"],
             )
+            yield replace(patient, treatment=treatments.get((row["Resection"], row["Embolization"])))
+
+
+def _sysucc_resected(rows: Rows) -> Iterator[Patient]:
+    return _sysucc([row for row in _first_visits(rows) if row["Resection"] == "1"])
+
+
+def _first_visits(rows: Rows) -> Rows:
+    return list({row["ID"]: row for row in reversed(rows)}.values())[::-1]
+
+
+def _newcastle(rows: Rows) -> Iterator[Patient]:
+    treatments = {
+        "Supportive care": "supportive",
+        "TACE": "TACE",
+        "Ablation": "ablation",
+        "Medical": "systemic",
+        "SIRT": "radioembolisation",
+        "OLTx": "transplant",
+        "Resection": "resection",
+    }
+    for row in rows:
+        # A few died before the meeting from which time is counted.
+        months = max(float(row["Survival_fromMDM"]), 0)
+        patient = _patient(
+            _outcome(str(months), str(int(row["Alive_Dead"] == "Dead"))),
+            age=row["Age"],
+            sex=row["Gender"],
+            cirrhosis=row["Cirrhosis"],
+            symptoms=row["Mode_Presentation"] == "Symptomatic",
+            hepatitis_c=row["Etiology"] == "HCV",
+            tumour_size=None if row["Size"] == "NA" else float(row["Size"]) / 10,
+            metastasis=row["HCC_TNM_Stage"] == "IV",
+            ecog=row["PS"],
+            bclc=row["HCC_BCLC_Stage"],
+        )
+        yield replace(patient, treatment=treatments[row["Treatment_grps"]])
 
 
 def _cohort(
@@ -196,7 +232,7 @@ def _cohort(
 
 
 _UNSTATED = "not stated"
-PUBLIC_COHORTS = (
+RESECTION_COHORTS = (
     _cohort(
         "Gao",
         "resection_gao2019.csv",
@@ -233,8 +269,20 @@ PUBLIC_COHORTS = (
     _cohort(
         "SYSUCC",
         "treatment_sysucc.csv",
-        _sysucc,
+        _sysucc_resected,
         "Shen L et al., Nat Commun 2018, doi:10.1038/s41467-018-04633-7; R package SurvivalPath",
         "MIT",
     ),
+)
+"""The seven behind the shipped models."""
+_RESECTED = {cohort.source.name: cohort for cohort in RESECTION_COHORTS}
+WITH_SIZE_AND_AFP = [_RESECTED[name] for name in ("Gao", "GSE14520", "asaur", "Mengchao", "SYSUCC")]
+WITH_EXACT_AFP_AND_RECURRENCE = [_RESECTED["Gao"]]
+SYSUCC = replace(_RESECTED["SYSUCC"], read=_sysucc)
+NEWCASTLE = _cohort(
+    "Newcastle",
+    "treatment_newcastle.csv",
+    _newcastle,
+    "Geh D et al., BMJ Open Gastroenterol 2022;9:e000794",
+    "not verified",
 )

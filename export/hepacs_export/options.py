@@ -1,25 +1,37 @@
-"""What the families' commands share. It is quick to import, so that --help is."""
+"""What the commands of training and evaluation share. It is quick to import, so that --help is."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from hepacs.bundle import Bundle
-from hepacs.errors import InputError
+from hepacs.errors import InputError, NeedsReview
+from hepacs.options import writable
 from hepacs.registry import Registry
 from hepacs.settings import load_settings
 
 if TYPE_CHECKING:
     from hepacs_export.evaluation.report import Report
 
+REPORT = "report.html"
+WITHIN_DAYS = 90
+
+
+def _report_file(path: Path | None) -> Path | None:
+    """A slip must not put the report in place of a table."""
+    if path and path.suffix.lower() not in (".html", ".htm"):
+        raise InputError("--out names a file that ends in .html.")
+    return writable(path)
+
+
 CohortArgument = Annotated[
     Path, typer.Argument(exists=True, help="A cohort table, with its JSON file beside it.")
 ]
-OutOption = Annotated[Path, typer.Option(file_okay=False, metavar="DIR", help="A new or empty folder.")]
+OutOption = Annotated[
+    Path, typer.Option(file_okay=False, metavar="DIR", callback=writable, help="A new or empty folder.")
+]
 FoldsOption = Annotated[int, typer.Option(min=2, max=10, help="Folds of the cross-validation.")]
 PublicOption = Annotated[bool, typer.Option("--public", help="COHORT is the folder of public cohorts.")]
 TableArgument = Annotated[
@@ -30,7 +42,15 @@ ModelOption = Annotated[
 ]
 ReportOption = Annotated[
     Path | None,
-    typer.Option(dir_okay=False, metavar="FILE.html", help="Also write the report, with its pictures."),
+    typer.Option(
+        dir_okay=False,
+        metavar="FILE.html",
+        callback=_report_file,
+        help="Also write the report, with its pictures.",
+    ),
+]
+WithinOption = Annotated[
+    int, typer.Option(min=1, metavar="DAYS", help="The longest time from the scan to the operation.")
 ]
 
 
@@ -41,6 +61,14 @@ def check_training(source: Path, out: Path, public: bool = False) -> None:
         )
     if public != source.is_dir():
         raise InputError("Give a cohort table, or else a folder with --public.")
+
+
+def conclude_training(bundles: Sequence[Bundle], out: Path, next_step: str) -> None:
+    if not bundles:
+        raise NeedsReview(f"No model was good enough to write. See {out / REPORT}.")
+    for bundle in bundles:
+        print(f"Wrote {bundle.label} ({bundle.manifest.evidence})")
+    print(f"Read {out / REPORT}, then: {next_step}")
 
 
 def bundles_named(model: str, family: str, config: Path | None) -> list[Bundle]:
@@ -54,7 +82,3 @@ def publish(report: "Report", out: Path | None) -> None:
     report.print()
     if out:
         report.write(out)
-
-
-def progress(steps: Iterable[Any], total: int) -> Iterable[Any]:
-    return track(steps, "Training", total=total, console=Console(stderr=True), transient=True)

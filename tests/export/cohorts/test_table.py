@@ -6,10 +6,9 @@ import pytest
 from hepacs.clinical.variable import Kind, Timing
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
-from hepacs_export.outcomes.cohort import Cohort, CohortInfo, Outcome, Patient, read_cohort, write_cohort
-from hepacs_export.outcomes.dataset import Dataset
-from hepacs_export.outcomes.generated import generated_patients
-from hepacs_export.outcomes.site_training import Study
+from hepacs_export.cohorts.generated import generated_patients
+from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome, Patient, read_cohort, write_cohort
+from hepacs_export.learning.dataset import Dataset
 from tests.support.cases import RADIOMICS_SETTINGS, record
 
 FEATURES = [f"wavelet-LLH_glszm_Feature{number}" for number in range(12)]
@@ -44,13 +43,9 @@ def test_a_cohort_comes_back_as_it_was_written_and_holds_no_identifier(tmp_path)
 
 def test_every_variable_can_be_written_and_read_back(tmp_path):
     def example(variable):
-        return (
-            variable.choices[-1]
-            if variable.choices
-            else variable.plausible[1]
-            if variable.is_numeric
-            else "yes"
-        )
+        if variable.choices:
+            return variable.choices[-1]
+        return variable.plausible[1] if variable.is_numeric else "yes"
 
     before = [
         v for v in VARIABLES.values() if v.timing is not Timing.FOLLOW_UP and v.kind is not Kind.SEGMENTS
@@ -127,48 +122,13 @@ def test_a_table_is_never_assumed_to_be_of_real_patients(tmp_path, info, message
         read(tmp_path, "operation\nAR\n", info)
 
 
-def test_too_few_events_are_refused_with_the_number_needed():
-    with pytest.raises(
-        InputError, match=r"(?s)needs 15 of each.*1-year RFS after AR: \d+ with.*about \d{3} patients"
-    ):
-        Study.of(Cohort(generated_patients(50, FEATURES), INFO))
+@pytest.mark.parametrize("kept", [{"features": {}}, {"record": record(sex="male"), "outcome": Outcome("AR")}])
+def test_a_patient_who_stands_twice_is_known_without_an_id_by_their_values_or_by_their_scan(tmp_path, kept):
+    patients = [replace(patient, **kept) for patient in generated_patients(3, FEATURES)]
+    write_cohort(Cohort([*patients, patients[1]], INFO), tmp_path / "cohort.csv")
+    with pytest.raises(InputError, match=r"^cohort.csv, row 5: the patient of cohort.csv, row 3 again"):
+        read_cohort(tmp_path / "cohort.csv")
 
 
-def test_a_cohort_of_one_operation_is_refused():
-    patients = [
-        patient for patient in generated_patients(200, FEATURES) if patient.outcome.operation == "NAR"
-    ]
-    with pytest.raises(InputError, match="AR or NAR: 0 AR"):
-        Study.of(Cohort(patients, INFO))
-
-
-def test_patients_whom_no_model_would_be_used_for_are_left_out_and_counted():
-    patients = generated_patients(200, FEATURES)
-    patients[0] = replace(patients[0], record=record(metastasis="yes"))
-    patients[1] = replace(patients[1], outcome=Outcome())
-    patients[2] = replace(patients[2], record=record(alt=30))
-    patients[3:] = [
-        replace(
-            each,
-            record=each.record.filled_with(record(hepatitis_c=row < 4, cirrhosis=row < 5).values.values()),
-        )
-        for row, each in enumerate(patients[3:])
-    ]
-    study = Study.of(Cohort(patients, INFO))
-    assert len(study.data) == 198
-    assert study.left_out == {"extrahepatic metastasis": 1, "the kind of operation is not recorded": 1}
-    assert {"alt", "hepatitis_c"} <= set(study.unused_columns)
-    assert "cirrhosis" in study.data.names
-
-
-def test_cohorts_that_share_a_scan_or_differ_in_their_radiomics_are_refused():
-    patients, others = generated_patients(200, FEATURES), generated_patients(5, FEATURES, seed=1)
-    cohort = Cohort(patients, INFO)
-    with pytest.raises(InputError, match="1 scans are twice"):
-        Study.of(Cohort([*patients, patients[0]], INFO))
-    with pytest.raises(InputError, match="in both cohorts"):
-        Study.of(cohort, Cohort([*others, patients[0]], INFO))
-    with pytest.raises(InputError, match="modality differs"):
-        Study.of(cohort, Cohort(others, INFO.model_copy(update={"modality": "CT"})))
-    with pytest.raises(InputError, match="kind of contrast"):
-        Study.of(Cohort(patients, INFO.model_copy(update={"contrast": "unknown"})))
+def test_patients_who_agree_in_the_little_that_is_known_are_not_taken_for_one(tmp_path):
+    assert len(read(tmp_path, "age,sex,death,os_time [mo]\n" + "60,male,no,36\n" * 2).patients) == 2

@@ -9,14 +9,19 @@ from numpy.typing import NDArray
 
 from hepacs.clinical.span import Span
 from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.result import Operation
+from hepacs_export.cohorts.table import Patient
 from hepacs_export.evaluation.bootstrap import Flags, Floats, Rows
 from hepacs_export.evaluation.survival import FollowUp, Labels, event_by
-from hepacs_export.outcomes.cohort import Patient
 from hepacs_workers.prediction.case import Case
 from hepacs_workers.prediction.eligibility import check_eligibility
-from hepacs_workers.prediction.targets import DECISION, Horizon
+from hepacs_workers.prediction.scaling import Scaling
+from hepacs_workers.prediction.table_model import Columns
+from hepacs_workers.prediction.targets import DECISION, Endpoint, Horizon
 
 LEAST_RECORDED = 0.8
+LEAST_EVENTS = 15
+"""Of each kind, for anything that is to be learnt."""
 # A column in which fewer patients differ from the rest would only single those out.
 _LEAST_DIFFERING = 5
 
@@ -34,9 +39,8 @@ class Dataset:
 
     @classmethod
     def of(cls, patients: Sequence[Patient], names: Sequence[str]) -> "Dataset":
-        spans = np.array([_spans(patient, names) for patient in patients]).reshape(
-            len(patients), len(names), 2
-        )
+        shape = len(patients), len(names), 2
+        spans = np.array([_spans(patient, names) for patient in patients]).reshape(shape)
         follow_up = {
             "OS": FollowUp.of([patient.outcome.overall for patient in patients]),
             "RFS": FollowUp.of([patient.outcome.recurrence_free for patient in patients]),
@@ -58,6 +62,14 @@ class Dataset:
         columns = [self.names.index(name) for name in names]
         return replace(self, names=names, low=self.low[:, columns], high=self.high[:, columns])
 
+    def fit_scaling(self) -> Scaling:
+        return Scaling.fit(self.names, self.low, self.high)
+
+    def scaled_by(self, scaling: Scaling) -> Columns:
+        """The columns that `scaling` names, as a model reads them."""
+        own = self if scaling.names == self.names else self.with_columns(scaling.names)
+        return scaling.apply(own.low, own.high)
+
     @property
     def known(self) -> Flags:
         return np.isfinite(self.low)
@@ -67,19 +79,25 @@ class Dataset:
         return np.array([name in VARIABLES for name in self.names], dtype=bool)
 
     def labels(self, head: str) -> Labels:
-        """What a head is to predict. Patients who had the other operation have no weight."""
+        """What a head of the resection models is to predict."""
         if head == DECISION:
             return Labels(self.operation == "AR", (self.operation != "").astype(float))
-        horizon = Horizon.of(head)
-        follow_up = self.follow_up[horizon.endpoint]
-        concerned = follow_up.known & ((self.operation == horizon.operation) | (horizon.operation == "any"))
+        return self.event_by(*Horizon.of(head))
+
+    def event_by(self, endpoint: Endpoint, months: int, operation: Operation = "any") -> Labels:
+        """Who had the event by then. Patients who had the other operation have no weight."""
+        follow_up = self.follow_up[endpoint]
+        concerned = follow_up.known & ((self.operation == operation) | (operation == "any"))
         yes, weight = np.zeros(len(self), dtype=bool), np.zeros(len(self))
         # Each centre loses patients in its own way.
         for centre in np.unique(self.centre[concerned]):
             rows = concerned & (self.centre == centre)
-            labels = event_by(follow_up[rows], horizon.months)
+            labels = event_by(follow_up[rows], months)
             yes[rows], weight[rows] = labels.yes, labels.weight
-        return Labels(yes, weight)
+        # One that lost some and followed nobody so long would show only its events.
+        reaching = np.isin(self.centre, self.centre[(weight > 0) & ~yes])
+        losing = np.isin(self.centre, self.centre[concerned & (weight == 0)])
+        return Labels(yes, weight * (reaching | ~losing) if reaching.any() else weight)
 
 
 def eligible(patients: Sequence[Patient]) -> tuple[list[Patient], Counter[str]]:

@@ -8,7 +8,7 @@ import datetime as dt
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -25,11 +25,14 @@ from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
 from hepacs.result import ClinicalInput, ContrastKind, Modality, Value
 from hepacs.tables import Table, read_table, write_csv
+from hepacs_workers.prediction.table_model import contrast_kind
 
 DAYS_A_MONTH = 30.4375
 _FEATURE = re.compile(r"[\w.-]+_(shape|shape2D|firstorder|glcm|glrlm|glszm|gldm|ngtdm)_\w+")
 _CENTRE = ("centre", "center")
 _FOLLOW_UP_COLUMNS = ("operation", "os_time [mo]", "death", "rfs_time [mo]", "recurrence")
+# How many features, or clinical measurements beside an ID or beside the follow-up, no two people share.
+_TELLING_FEATURES, _TELLING_WITH_ID, _TELLING_WITH_FOLLOW_UP = 10, 3, 5
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +46,17 @@ class CohortInfo(Value):
     contrast: ContrastKind = "unknown"
     radiomics_settings: dict[str, Any] | None = Field(default=None, description="As in Features.settings.")
     left_out: dict[str, int] = Field(default={}, description="Patients not in the table, by the reason.")
+
+    @property
+    def kind_of_scan(self) -> tuple[Modality | None, ContrastKind | None]:
+        return self.modality, contrast_kind(self.modality, self.contrast) if self.modality else None
+
+    def require_contrast(self) -> None:
+        """Before training on the radiomics."""
+        if self.kind_of_scan[1] == "unknown":
+            raise InputError(
+                "A radiomics model needs the kind of contrast agent: set `contrast` beside the table."
+            )
 
 
 @dataclass(frozen=True)
@@ -78,9 +92,8 @@ class Outcome:
             return self.overall
         if self.rfs_time is None or self.recurrence is None:
             return None
-        return min(
-            self.rfs_time, self.os_time
-        ) if self.death and self.os_time else self.rfs_time, self.recurrence
+        months = min(self.rfs_time, self.os_time) if self.death and self.os_time else self.rfs_time
+        return months, self.recurrence
 
 
 @dataclass(frozen=True)
@@ -94,6 +107,20 @@ class Patient:
     """Values that a source gives only as lying between two limits."""
     treatment: str | None = None
     """The first, where a cohort is of more than resections."""
+
+    @property
+    def fingerprints(self) -> list[Hashable]:
+        """Each is equal only for the same person. A cohort may have no IDs, or number its own from 1."""
+        known = self.record.values.values()
+        measured = frozenset((v.name, v.value) for v in known if VARIABLES[v.name].kind is Kind.NUMBER)
+        found: list[Hashable] = []
+        if sum(value is not None for value in self.features.values()) >= _TELLING_FEATURES:
+            found.append(tuple(self.features.values()))
+        if self.record.patient_id and len(measured) >= _TELLING_WITH_ID:
+            found.append((self.record.patient_id, measured))
+        if (self.outcome.os_time or self.outcome.rfs_time) and len(measured) >= _TELLING_WITH_FOLLOW_UP:
+            found.append((self.outcome, measured))
+        return found
 
 
 @dataclass(frozen=True)
@@ -130,19 +157,10 @@ def write_cohort(cohort: Cohort, path: Path) -> None:
 
 
 def read_cohort(path: Path) -> Cohort:
-    info, contents, table = (
-        _read_info(path.with_suffix(".json")),
-        read_contents(path),
-        read_table(path, meaning_of),
-    )
-    features = {
-        name: table.numbers(column) for column, name in enumerate(table.headings) if _FEATURE.fullmatch(name)
-    }
-    if features and (info.modality is None or info.radiomics_settings is None):
-        raise InputError(
-            f"{path.name} has radiomic features, so {path.stem}.json needs modality and radiomics_settings."
-        )
-    centres = _centres(table)
+    """Raises InputError, naming the rows, if any cannot be read or repeats a patient."""
+    info = _read_info(path.with_suffix(".json"))
+    contents, table = read_contents(path), read_table(path, meaning_of)
+    features, centres = _features(table, info), _centres(table)
     known = {*features, *(name for name in table.headings if name.lower() in _CENTRE)}
     if unknown := Counter(name for name in contents.ignored if name not in known):
         if info.radiomics_settings and not features:
@@ -152,31 +170,40 @@ def read_cohort(path: Path) -> Cohort:
             )
         logger.warning("%s: not read, as the names are unknown: %s", path.name, names_of(unknown))
     positions = {table.place(row): position for position, row in enumerate(table.rows)}
-    patients, faults, seen = [], contents.faults, dict[str, str]()
+    patients, faults, first_places = [], contents.faults, dict[Hashable, str]()
     for row in (row for row in contents.rows if row.observations or row.patient.patient_id):
         try:
             if row.place not in positions:
                 raise InputError("a cohort is one sheet, and this is another")
-            if (
-                row.patient.patient_id
-                and (first := seen.setdefault(row.patient.patient_id, row.place)) != row.place
-            ):
-                raise InputError(f"the patient of {first} again; a cohort has one row for each patient")
             position, follow_up = positions[row.place], follow_up_of(row.observations)
-            patients.append(
-                Patient(
-                    record_of_row(row),
-                    Outcome.of(follow_up),
-                    {name: values[position] for name, values in features.items()},
-                    centres[position],
-                    treatment=follow_up.text("treatment"),
-                )
+            patient = Patient(
+                record_of_row(row),
+                Outcome.of(follow_up),
+                {name: values[position] for name, values in features.items()},
+                centres[position],
+                treatment=follow_up.text("treatment"),
             )
+            # A model would be tested on what it was trained on.
+            for mark in filter(None, [row.patient.patient_id, *patient.fingerprints]):
+                if (first := first_places.setdefault(mark, row.place)) != row.place:
+                    raise InputError(f"the patient of {first} again; a cohort has one row for each patient")
+            patients.append(patient)
         except InputError as error:
             faults.append(f"{row.place}: {error}.")
     if faults:
         raise InputError(summary_of(faults))
     return Cohort(patients, info)
+
+
+def _features(table: Table, info: CohortInfo) -> dict[str, list[float | None]]:
+    features = {
+        name: table.numbers(column) for column, name in enumerate(table.headings) if _FEATURE.fullmatch(name)
+    }
+    if features and (info.modality is None or info.radiomics_settings is None):
+        raise InputError(
+            f"{table.name} has radiomic features, so its JSON file needs modality and radiomics_settings."
+        )
+    return features
 
 
 def _centres(table: Table) -> list[str]:

@@ -1,0 +1,89 @@
+"""What `hepacs cohort build` does with either source, and what it says of the cohort."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from hepacs.clinical import selection
+from hepacs.clinical.table import read_clinical_table
+from hepacs.options import operator
+from hepacs.settings import Settings
+from hepacs.store import audit
+from hepacs.terminal import print_table, progress
+from hepacs_export.cohorts.building import Built, Kind, Wanted, build_cohort
+from hepacs_export.cohorts.folder import FolderArchive, find_studies
+from hepacs_export.cohorts.stored import StoredArchive, existing_database
+from hepacs_workers.dicom.instances import files_in
+from hepacs_workers.tools import SequenceTools, Tools
+
+
+def from_folder(
+    folder: Path, table: Path, masks: bool, arterial_only: bool, wanted: Wanted, settings: Settings
+) -> Built:
+    # It would warn of each patient's unused values, which the summary counts.
+    selection.logger.setLevel(logging.ERROR)
+    rows = read_clinical_table(table)
+    files = [path for path in files_in(folder) if not (path.name == table.name and path.samefile(table))]
+    studies = find_studies(progress("Reading headers", files), masks)
+    tools = (SequenceTools if wanted.every_resection else Tools)(settings)
+    archive = FolderArchive(studies, rows, tools, arterial_only)
+    return build_cohort(archive, wanted)
+
+
+def from_database(wanted: Wanted, settings: Settings) -> Built:
+    database = existing_database(settings)
+    with database.read() as session:
+        built = build_cohort(StoredArchive(session, settings), wanted)
+    with database.write() as session:
+        count = len(built.cohort.patients) if built.cohort else 0
+        audit.record(session, operator(), "build cohort", detail=f"{count} patients")
+    return built
+
+
+def summary_of(built: Built, who: bool) -> dict[str, Any]:
+    outcomes = [patient.outcome for patient in built.cohort.patients] if built.cohort else []
+    summary: dict[str, Any] = {"patients": len(outcomes)}
+    if built.cohort:
+        summary |= built.cohort.info.model_dump(include=set(Kind._fields))
+        summary["operations"] = {
+            name: sum(each.operation == name for each in outcomes) for name in ("AR", "NAR")
+        }
+        followed = {
+            "OS": [each.overall for each in outcomes],
+            "RFS": [each.recurrence_free for each in outcomes],
+        }
+        summary["follow_up"] = {
+            name: {
+                "patients": len(known := list(filter(None, times))),
+                "events": sum(event for _, event in known),
+            }
+            for name, times in followed.items()
+        }
+        summary |= {"masks": built.masks, "unused": built.unused}
+    summary["left_out"] = built.omissions.counts
+    if who:
+        summary["who"] = [
+            dict(zip(("where", "reason", "detail"), each, strict=True)) for each in built.omissions.patients
+        ]
+    return summary
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    def counted(name: str) -> str:
+        return ", ".join(f"{what} {count}" for what, count in summary[name].items())
+
+    if summary["patients"]:
+        kind = Kind(*(summary[name] for name in Kind._fields))
+        print(f"Patients: {summary['patients']}, on {kind}")
+        print(f"Operations: {counted('operations')}")
+        for name, known in summary["follow_up"].items():
+            print(f"Followed for {name}: {known['patients']}, with {known['events']} events")
+        print(f"Masks by: {counted('masks')}")
+        if summary["unused"]:
+            print(f"Recorded, but not from the time of the scan: {counted('unused')}")
+    print(f"Left out: {sum(summary['left_out'].values())}")
+    for reason, count in summary["left_out"].items():
+        print(f"{count:6}  {reason}")
+    if summary.get("who"):
+        print()
+        print_table(("Where", "Reason", "Detail"), [list(each.values()) for each in summary["who"]])

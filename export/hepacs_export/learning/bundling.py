@@ -1,0 +1,122 @@
+"""From ONNX graphs and their settings to a bundle that a worker can run."""
+
+import datetime as dt
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from hepacs.bundle import Bundle, Manifest, ModelInput, TrainingData
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.evidence import Evidence
+from hepacs.result import Value
+from hepacs_export.cohorts.public import PublicCohort
+from hepacs_export.cohorts.table import CohortInfo
+from hepacs_export.learning.card import Measured, card_text
+from hepacs_export.learning.dataset import Dataset
+from hepacs_workers.prediction.scaling import ColumnScale, Scaling
+from hepacs_workers.prediction.table_model import Head, TableSettings, unit_of
+
+_LIBRARIES = ("hepacs", "numpy", "scikit-learn", "imbalanced-learn", "skl2onnx", "onnx")
+_PUBLIC_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What all the bundles of one training share."""
+
+    version: str
+    evidence: Evidence
+    licence: str
+    training_data: list[TrainingData]
+    info: CohortInfo
+    limits: Sequence[str]
+
+    @classmethod
+    def site(cls, info: CohortInfo, patients: int, limits: Sequence[str]) -> "Provenance":
+        name = "A generated cohort" if info.generated else "The site's own cohort"
+        source = TrainingData(name=name, citation="unpublished", licence="the site's own", patients=patients)
+        now = dt.datetime.now(dt.UTC).strftime("%Y%m%d.%H%M%S")
+        evidence = Evidence.SIMULATED if info.generated else Evidence.SITE
+        return cls(now, evidence, source.licence, [source], info, limits)
+
+    @classmethod
+    def public(cls, data: Dataset, cohorts: Sequence[PublicCohort], limits: Sequence[str]) -> "Provenance":
+        sources = [
+            cohort.source.model_copy(update={"patients": int((data.centre == cohort.source.name).sum())})
+            for cohort in cohorts
+        ]
+        info = CohortInfo(generated=False)
+        return cls(_PUBLIC_VERSION, Evidence.PUBLIC_DATA, "Apache-2.0", sources, info, limits)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A bundle that has as yet no figures and no card."""
+
+    family: str
+    name: str
+    description: str
+    provenance: Provenance
+    inputs: list[ModelInput]
+    settings: Value
+    graphs: Mapping[str, bytes]
+    """By the name of the file, without `.onnx`."""
+
+    @contextmanager
+    def on_trial(self) -> Iterator[Bundle]:
+        """For measuring the model as a worker will run it."""
+        with tempfile.TemporaryDirectory() as folder:
+            yield self._seal(Path(folder), self._manifest({}))
+
+    def write(self, root: Path, measured: Measured, structure: Sequence[str] = ()) -> Bundle:
+        manifest, folder = self._manifest(measured.figures), root / self.name
+        folder.mkdir(parents=True)
+        card = card_text(manifest, measured, self.provenance.limits, structure)
+        (folder / "CARD.md").write_text(card, encoding="utf-8")
+        return self._seal(folder, manifest)
+
+    def _seal(self, folder: Path, manifest: Manifest) -> Bundle:
+        for name, graph in self.graphs.items():
+            (folder / f"{name}.onnx").write_bytes(graph)
+        return Bundle.seal(folder, manifest)
+
+    def _manifest(self, performance: dict[str, Any]) -> Manifest:
+        provenance = self.provenance
+        has_radiomics = isinstance(self.settings, TableSettings) and self.settings.modality
+        return Manifest(
+            family=self.family,
+            name=self.name,
+            version=provenance.version,
+            description=self.description,
+            evidence=provenance.evidence,
+            licence=provenance.licence,
+            training_data=provenance.training_data,
+            inputs=self.inputs,
+            radiomics_settings=provenance.info.radiomics_settings if has_radiomics else None,
+            settings=self.settings.model_dump(mode="json"),
+            performance=performance,
+            libraries={library: version(library) for library in _LIBRARIES},
+        )
+
+
+def table_settings(
+    info: CohortInfo, scaling: Scaling, heads: dict[str, Head], **others: Any
+) -> TableSettings:
+    """With the scaling of just the inputs that the heads use, and the kind of scan if any is radiomic."""
+    used = {name for head in heads.values() for name in head.inputs}
+    modality, contrast = info.kind_of_scan if used - VARIABLES.keys() else (None, None)
+    columns = {name: scaling.column(position) for position, name in enumerate(scaling.names) if name in used}
+    return TableSettings(modality=modality, contrast=contrast, scaling=columns, heads=heads, **others)
+
+
+def table_inputs(settings: TableSettings) -> list[ModelInput]:
+    return [model_input(name, scale, unit_of(name)) for name, scale in settings.scaling.items()]
+
+
+def model_input(name: str, scale: ColumnScale | None, unit: str = "") -> ModelInput:
+    low, high = (scale.quantiles[0], scale.quantiles[-1]) if scale else (None, None)
+    return ModelInput(name=name, unit=unit, low=low, high=high)
