@@ -1,6 +1,5 @@
 """Sorting images into stacks: the slices of one volume, at one time, of one kind."""
 
-import datetime as dt
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from hepacs.clinical.header import scan_date_of
 from hepacs.errors import InputError
 from hepacs.result import Modality, Source
 from hepacs_workers.dicom import counts, provenance
@@ -88,20 +88,11 @@ class Stack:
             sop_instance_uids=list(dict.fromkeys(each.string("SOPInstanceUID") for each in self.frames)),
             modality=self.modality,
             description=self.description,
-            date=_date(frame),
+            date=scan_date_of(frame.instance.header),
             scanner=" ".join(filter(None, scanner)),
             contrast=provenance.contrast_kind(frame, self.modality),
             generated=provenance.is_generated(frame),
         )
-
-
-def _date(frame: Frame) -> dt.date | None:
-    for keyword in ("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate"):
-        try:
-            return dt.date.fromisoformat(frame.string(keyword).replace(".", ""))
-        except ValueError:
-            continue
-    return None
 
 
 def find_stacks(instances: Iterable[Instance]) -> list[Stack]:
