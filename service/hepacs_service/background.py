@@ -12,13 +12,8 @@ _PAUSE_AFTER_ERROR_SECONDS = 2
 
 
 @contextmanager
-def repeating(
-    name: str, step: Callable[[], object], seconds: float | Callable[[], float]
-) -> Iterator[Callable[[], None]]:
-    """Call `step` every `seconds`, and again at once if it returns true. Gives a way to wake it early.
-
-    A function for `seconds` is asked before each wait.
-    """
+def repeating(name: str, step: Callable[[], object], seconds: float) -> Iterator[Callable[[], None]]:
+    """Call `step` every `seconds`, and again at once if it returns true. Gives a way to wake it early."""
     woken, stopping = threading.Event(), threading.Event()
 
     def repeat() -> None:
@@ -26,13 +21,13 @@ def repeating(
             woken.clear()
             try:
                 if not step():
-                    woken.wait(seconds() if callable(seconds) else seconds)
+                    woken.wait(seconds)
             except DatabaseUnavailable as error:
                 log.warning("%s: %s", name, error)
                 stopping.wait(_PAUSE_AFTER_ERROR_SECONDS)
             except Exception:
                 log.exception("%s failed, and will try again.", name)
-                stopping.wait(max(0 if callable(seconds) else seconds, _PAUSE_AFTER_ERROR_SECONDS))
+                stopping.wait(max(seconds, _PAUSE_AFTER_ERROR_SECONDS))
 
     thread = threading.Thread(target=repeat, name=name, daemon=True)
     thread.start()

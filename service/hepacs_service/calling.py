@@ -40,8 +40,9 @@ def associated(
             tls_args=(tls, peer.tls_name or peer.host) if tls else None,
             evt_handlers=[(evt.EVT_CONN_OPEN, tune_connection), *handlers],
         )
-    except OSError as error:
-        raise Unreachable(f"{name} cannot be reached at {peer.host}: {describe(error)}.") from None
+    except (OSError, UnicodeError) as error:
+        cause = describe(error) if isinstance(error, OSError) else "that is not a host name"
+        raise Unreachable(f"{name} cannot be reached at {peer.host}: {cause}.") from None
     if tls_failures and not association.is_established:
         raise Unreachable(f"TLS with {name} failed: {tls_failures[0]}.")
     if association.is_rejected:

@@ -69,8 +69,8 @@ def serve(settings: Settings, config: Path | None) -> None:
         worker = None if settings.broker_url else EmbeddedWorker(config)
         if worker:
             parts.callback(worker.stop)
-        wake = parts.enter_context(sweeping(settings, database))
-        parts.enter_context(listening(settings, Inbox(settings, database), wake))
+        parts.enter_context(sweeping(settings, database))
+        parts.enter_context(listening(settings, Inbox(settings, database)))
         parts.enter_context(hl7.listening(settings, database))
         parts.enter_context(fhir.polling(settings, database))
         # Each full collection would otherwise stop every thread for 100 ms, to look through the libraries.

@@ -10,7 +10,7 @@ from hepacs.settings import Listener, Tls
 from hepacs_service import wire
 from hepacs_service.delivery.commitment import PUSH_MODEL
 from hepacs_service.fetching import archives
-from hepacs_service.listener import server
+from hepacs_service.listener import storing
 from hepacs_workers.dicom import limits, syntaxes
 from hepacs_workers.reports import concepts, header, kinds, seg_frames
 
@@ -59,10 +59,10 @@ def _parameters():
 
 def _statuses():
     meanings = {
-        server.STORED: "The object is on the disk and in the database, or it is hepacs's own or a resend.",
-        server.OUT_OF_RESOURCES: "The disk or spool is full, or the database is down. Send it again later.",
-        server.DOES_NOT_MATCH_SOP_CLASS: "The data set's SOP class or instance is not the request's.",
-        server.CANNOT_UNDERSTAND: "The object is damaged or truncated. Error Comment gives the cause.",
+        storing.STORED: "The object is on the disk and in the database, or it is hepacs's own or a resend.",
+        storing.OUT_OF_RESOURCES: "The disk or spool is full, or the database is down. Send it again later.",
+        storing.DOES_NOT_MATCH_SOP_CLASS: "The data set's SOP class or instance is not the request's.",
+        storing.CANNOT_UNDERSTAND: "The object is damaged or truncated. Error Comment gives the cause.",
     }
     return _table(["Status", "When"], [(f"{status:04X}", meaning) for status, meaning in meanings.items()])
 

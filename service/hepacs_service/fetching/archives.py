@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from pydicom import Dataset
-from pynetdicom import StoragePresentationContexts, build_context, build_role, evt
-from pynetdicom.dimse_primitives import C_STORE
-from pynetdicom.pdu import P_DATA_TF
+from pynetdicom import StoragePresentationContexts, build_context, build_role
+from pynetdicom.dimse_primitives import C_GET
 from pynetdicom.status import QR_FIND_SERVICE_CLASS_STATUS, QR_MOVE_SERVICE_CLASS_STATUS, code_to_category
 
 from hepacs.errors import HepacsError
@@ -16,7 +15,7 @@ from hepacs_service.calling import accepts, associated
 from hepacs_service.fetching.query import MOST_MATCHES, RETURN_KEYS, Match, Query
 from hepacs_service.intake.moves import LONGEST_MOVE_SECONDS
 from hepacs_service.listener.incoming import Incoming
-from hepacs_service.listener.server import OUT_OF_RESOURCES, STORED
+from hepacs_service.listener.storing import OUT_OF_RESOURCES, STORED, Answer, Storing
 from hepacs_workers.dicom.syntaxes import DECODABLE, IMAGE_CLASSES
 
 STUDY_ROOT_FIND = "1.2.840.10008.5.1.4.1.2.2.1"
@@ -24,6 +23,7 @@ STUDY_ROOT_MOVE = "1.2.840.10008.5.1.4.1.2.2.2"
 STUDY_ROOT_GET = "1.2.840.10008.5.1.4.1.2.2.3"
 _LOW_PRIORITY = 2
 _UNKNOWN_DESTINATION = 0xA801
+_PENDING = 0xFF00
 _PAGE = 200
 
 
@@ -95,27 +95,26 @@ def _c_get(
 ) -> None:
     troubles: list[Exception] = []
 
-    def pdu_received(event: evt.Event) -> None:
-        if isinstance(event.pdu, P_DATA_TF) and event.assoc.dimse.message is None:
-            Incoming(event.assoc, folder, settings.listener.max_object_mb)
-
-    def store(event: evt.Event) -> int:
-        assert isinstance(event.request, C_STORE) and isinstance(event.request.DataSet, Incoming)
+    def store(incoming: Incoming) -> Answer:
+        # An archive need not report its progress, and pynetdicom would tire of waiting for a report.
+        progress = C_GET()
+        progress.MessageIDBeingRespondedTo, progress.Status = 1, _PENDING
+        association.dimse.msg_queue.put((1, progress))
         try:
-            keep(event.request.DataSet.finish())
+            keep(incoming.finish())
         except (HepacsError, OSError) as error:
             troubles.append(error)
-            return OUT_OF_RESOURCES
-        return STORED
+            return Answer(OUT_OF_RESOURCES)
+        return Answer(STORED)
 
     # The archive can send only what was agreed beforehand, and an association holds 128 contexts.
     classes = {*IMAGE_CLASSES, *(str(context.abstract_syntax) for context in StoragePresentationContexts)}
     contexts = [build_context(STUDY_ROOT_GET), *(build_context(each, list(DECODABLE)) for each in classes)]
     roles = [build_role(each, scp_role=True) for each in classes]
-    handlers = [(evt.EVT_PDU_RECV, pdu_received), (evt.EVT_C_STORE, store)]
-    with associated(settings, peer, contexts, roles, handlers) as association:
+    with associated(settings, peer, contexts, roles) as association:
         if not accepts(association, STUDY_ROOT_GET):
             raise HepacsError(f"{peer.ae_title} does not offer C-GET. Try --by move.")
+        Storing(association, folder, settings.listener.max_object_mb, store)
         identifier = _identifier({"StudyInstanceUID": study_uid})
         answers = list(association.send_c_get(identifier, STUDY_ROOT_GET, priority=_LOW_PRIORITY))
     if troubles:

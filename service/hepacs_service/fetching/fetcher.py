@@ -11,7 +11,7 @@ from sqlalchemy import Select, func, select, update
 from hepacs.durable import make_folder
 from hepacs.errors import HepacsError, InputError
 from hepacs.settings import Peer, Settings
-from hepacs.store.database import Database
+from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.tables import Instance, Job, Series, Study, Transfer, TransferState
 from hepacs_service.fetching import archives
 from hepacs_service.intake import moves
@@ -39,7 +39,7 @@ class Fetcher:
             "max_spool_gb": limits.max_spool_gb * SPOOL_SHARE,
             "min_free_disk_mb": limits.min_free_disk_mb * DISK_RESERVE,
         }
-        self._with_reserve = settings.model_copy(update={"listener": limits.model_copy(update=tighter)})
+        self._space = Space(settings.data_dir, limits.model_copy(update=tighter), database)
 
     def job_of(self, study_uid: str) -> int | None:
         with self._database.read() as session:
@@ -53,12 +53,11 @@ class Fetcher:
 
     def fetch(self, study_uid: str) -> int:
         """Gives the study's job."""
-        space = Space(self._with_reserve, self._database)
-        _take(space, 0)
+        self._take_space(0)
         if self._moves:
             self._move(study_uid)
         else:
-            self._download(study_uid, space)
+            self._download(study_uid)
         job_id = self.job_of(study_uid)
         if job_id is None:
             raise HepacsError(f"{self._peer.ae_title} reported no fault, but no image of the study came.")
@@ -70,12 +69,22 @@ class Fetcher:
             return self._way == "move"
         return not archives.offers_get(self._settings, self._peer)
 
-    def _download(self, study_uid: str, space: Space) -> None:
+    def _take_space(self, size: int) -> None:
+        try:
+            self._space.take(size)
+        except DatabaseUnavailable:
+            raise
+        except HepacsError as error:
+            raise NoRoom(
+                f"Fetching leaves the remaining space to live scans: for backfill, {error}."
+            ) from None
+
+    def _download(self, study_uid: str) -> None:
         # The study enters only once it is all here, so that no worker starts on half of it.
         files: list[Path] = []
 
         def keep(file: Path) -> None:
-            _take(space, file.stat().st_size)
+            self._take_space(file.stat().st_size)
             files.append(file)
 
         make_folder(self._inbox.incoming_dir)
@@ -116,10 +125,3 @@ class Fetcher:
 
 def _transfers_of(study_uid: str) -> Select[int]:
     return select(Instance.transfer_id).join(Series).join(Study).where(Study.study_instance_uid == study_uid)
-
-
-def _take(space: Space, size: int) -> None:
-    try:
-        space.take(size)
-    except HepacsError as error:
-        raise NoRoom(f"Fetching leaves the remaining space to live scans: for backfill, {error}.") from None

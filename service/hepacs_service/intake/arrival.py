@@ -1,11 +1,14 @@
 """What a received file says of itself."""
 
-import datetime as dt
+import filecmp
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pydicom
+from pydicom.pixels import iter_pixels
 
+from hepacs.clinical.header import scan_date_of
 from hepacs.errors import InputError
 from hepacs.identity import is_own_output
 from hepacs.store.tables import Role, Series, Study
@@ -33,13 +36,14 @@ class ContradictsRequest(InputError):
 @dataclass(frozen=True)
 class Arrival:
     instance: Instance
+    size: int
 
     @classmethod
     def read(cls, path: Path) -> "Arrival":
         instances, problems = read_instances([path])
         if not instances:
             raise InputError(problems[0].replace(path.name, "the object"))
-        arrival, header = cls(instances[0]), instances[0].header
+        arrival, header = cls(instances[0], path.stat().st_size), instances[0].header
         for keyword in ("SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID"):
             if not 0 < len(uid := string(header, keyword)) <= _LONGEST_TEXT or not uid.isprintable():
                 raise InputError(f"the object is damaged: it has no valid {keyword}")
@@ -67,9 +71,16 @@ class Arrival:
         return integer(self.instance.header, "ImagesInAcquisition")
 
     def is_ours(self) -> bool:
-        # A person may have edited our mask under its old UID, which only the pixels show.
-        whole = sop_class(self.instance.header) in SEGMENTATION_CLASSES
-        return is_own_output(pydicom.dcmread(self.instance.path) if whole else self.instance.header)
+        try:
+            dataset = self.instance.header
+            if sop_class(dataset) in SEGMENTATION_CLASSES:
+                # A person may have edited our mask under its old UID, which only the pixels show.
+                dataset = pydicom.dcmread(self.instance.path, defer_size="1 MB", force=True)
+            return is_own_output(dataset)
+        except OSError:
+            raise
+        except Exception as error:  # pydicom has no one class for damaged input
+            raise InputError("the object is truncated or damaged") from error
 
     def role(self, *, trusted_for_corrections: bool) -> Role:
         if sop_class(self.instance.header) in SEGMENTATION_CLASSES:
@@ -79,10 +90,6 @@ class Arrival:
         return Role.OTHER
 
     def study(self, sender: str) -> Study:
-        try:
-            date = dt.date.fromisoformat(self._text("StudyDate").replace(".", ""))
-        except ValueError:
-            date = None
         return Study(
             study_instance_uid=self.uid("Study"),
             patient_id=self._text("PatientID"),
@@ -91,7 +98,7 @@ class Arrival:
             birth_date=self._text("PatientBirthDate"),
             sex=self._text("PatientSex"),
             accession_number=self._text("AccessionNumber"),
-            date=date,
+            date=scan_date_of(self.instance.header),
             sender=sender,
         )
 
@@ -116,16 +123,22 @@ class Arrival:
 
     def has_pixels_of(self, earlier: Path) -> bool:
         """Whatever transfer syntax each came in."""
-        others, _ = read_instances([earlier])
-        if not (others and "Rows" in self.instance.header):
+        if "Rows" not in self.instance.header or filecmp.cmp(self.instance.path, earlier, shallow=False):
             return True
-        ours, theirs = frames_of(self.instance), frames_of(others[0])
         if not self.instance.is_image:
-            return pydicom.dcmread(self.instance.path).get("PixelData") == pydicom.dcmread(earlier).get(
-                "PixelData"
-            )
+            return _show_the_same(self.instance.path, earlier)
+        ours = frames_of(self.instance)
+        theirs = [frame for other in read_instances([earlier])[0] for frame in frames_of(other)]
         return len(ours) == len(theirs) and all(map(same_pixels, ours, theirs))
 
     def _text(self, keyword: str) -> str:
         # PostgreSQL stores no NUL, and indexes no long text.
         return prose(self.instance.header, keyword).replace("\0", "")[:_LONGEST_TEXT]
+
+
+def _show_the_same(one: Path, other: Path) -> bool:
+    """For masks, screenshots and the like. One frame at a time, as they may be large."""
+    try:
+        return all(np.array_equal(*pair) for pair in zip(iter_pixels(one), iter_pixels(other), strict=True))
+    except Exception:  # noqa: BLE001  each codec has its own
+        return pydicom.dcmread(one).get("PixelData") == pydicom.dcmread(other).get("PixelData")

@@ -1,16 +1,23 @@
-"""The short way in, for an image that only continues the series of the one before it.
+"""Recording the images that only continue the series of the one before them, which nearly all do.
 
-That is nearly every image, and the ORM would spend more time on it than the disk does.
+They need two plain statements each, and those that wait at the same time share one flush of their
+folder and one commit.
 """
 
-import datetime as dt
+import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from sqlalchemy import bindparam, insert, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import Connection, bindparam, exists, insert, select, update
 
-from hepacs.store.base import now
+from hepacs.durable import sync
+from hepacs.store.base import after, now
+from hepacs.store.database import Database
 from hepacs.store.tables import Instance, Job, JobStatus, Role
+
+SETTLE_SECONDS = 2
+"""The lull after which a worker takes a first look, if nothing says sooner that a series is there."""
 
 # A job that is still `receiving` is as the image before left it, but for its revision and its times.
 _POSTPONE = (
@@ -18,8 +25,17 @@ _POSTPONE = (
     .where(Job.id == bindparam("job"), Job.status == JobStatus.RECEIVING)
     .values(revision=Job.revision + 1)
 )
-_KNOWN = select(Instance.id).where(Instance.sop_instance_uid == bindparam("uid")).limit(1)
-_ADD = insert(Instance)
+_COLUMNS = ("series_id", "transfer_id", "sop_instance_uid", "role", "path", "size")
+_ADD_IF_UNKNOWN = (
+    insert(Instance)
+    .from_select(
+        _COLUMNS,
+        select(*(bindparam(name, type_=Instance.__table__.c[name].type) for name in _COLUMNS)).where(
+            ~exists().where(Instance.sop_instance_uid == bindparam("sop_instance_uid"))
+        ),
+    )
+    .execution_options(preserve_rowcount=True)
+)
 
 
 @dataclass(frozen=True)
@@ -31,18 +47,60 @@ class OpenSeries:
     series_id: int
     transfer_id: int
 
-    def add(self, session: Session, uid: str, path: str, size: int, due_at: dt.datetime) -> bool:
-        """Says whether that was all there was to do."""
-        connection = session.connection()
+
+@dataclass
+class _Follower:
+    series: OpenSeries
+    uid: str
+    file: Path
+    size: int
+    outcome: bool | BaseException | None = None
+
+
+class Followers:
+    """Whoever finds no commit under way makes the next one, for all who wait."""
+
+    def __init__(self, database: Database, data_dir: Path) -> None:
+        self._database, self._data_dir = database, data_dir
+        self._waiting: list[_Follower] = []
+        self._is_committing = False
+        self._turn = threading.Condition()
+
+    def add(self, series: OpenSeries, uid: str, file: Path, size: int) -> bool:
+        """Says whether the image is committed. It is not if its UID is known, or its job has moved on."""
+        follower, group = _Follower(series, uid, file, size), []
+        with self._turn:
+            self._waiting.append(follower)
+            self._turn.wait_for(lambda: follower.outcome is not None or not self._is_committing)
+            if follower.outcome is None:
+                group, self._waiting, self._is_committing = self._waiting, [], True
+        if group:
+            group.sort(key=lambda each: each.series.job_id)  # the order in which everyone locks jobs
+            outcomes = self._commit(group)
+            with self._turn:
+                for each, outcome in zip(group, outcomes, strict=True):
+                    each.outcome = outcome
+                self._is_committing = False
+                self._turn.notify_all()
+        if isinstance(follower.outcome, BaseException):
+            raise follower.outcome
+        return bool(follower.outcome)
+
+    def _commit(self, group: list[_Follower]) -> Sequence[bool | BaseException]:
+        try:
+            # This is also when SQLite is free for other writers, however many images wait.
+            for folder in {follower.file.parent for follower in group}:
+                sync(folder)
+            with self._database.write() as session:
+                return [self._insert(session.connection(), follower) for follower in group]
+        except BaseException as error:  # noqa: BLE001  each follower raises it in its own thread
+            return [error] * len(group)
+
+    def _insert(self, connection: Connection, follower: _Follower) -> bool:
+        series, path = follower.series, str(follower.file.relative_to(self._data_dir))
         # This comes first as it locks the job, against the same image on another association.
-        if not connection.execute(
-            _POSTPONE, {"job": self.job_id, "due_at": due_at, "last_image_at": now()}
-        ).rowcount:
+        times = {"job": series.job_id, "due_at": after(SETTLE_SECONDS), "last_image_at": now()}
+        if not connection.execute(_POSTPONE, times).rowcount:
             return False
-        if connection.execute(_KNOWN, {"uid": uid}).first():
-            return False
-        place = {"series_id": self.series_id, "transfer_id": self.transfer_id}
-        connection.execute(
-            _ADD, place | {"sop_instance_uid": uid, "role": Role.IMAGE, "path": path, "size": size}
-        )
-        return True
+        row = series.series_id, series.transfer_id, follower.uid, Role.IMAGE, path, follower.size
+        return bool(connection.execute(_ADD_IF_UNKNOWN, dict(zip(_COLUMNS, row, strict=True))).rowcount)

@@ -13,18 +13,16 @@ from hepacs.durable import make_folder, sync
 from hepacs.errors import InputError
 from hepacs.settings import Peer, Settings
 from hepacs.store import jobs
-from hepacs.store.base import after, now
+from hepacs.store.base import now
 from hepacs.store.database import Database
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
 from hepacs_service.intake import moves
 from hepacs_service.intake.arrival import Arrival
-from hepacs_service.intake.following import OpenSeries
+from hepacs_service.intake.conflicts import reconcile
+from hepacs_service.intake.following import SETTLE_SECONDS, Followers, OpenSeries
 from hepacs_service.intake.space import Space
 
 log = logging.getLogger(__name__)
-
-SETTLE_SECONDS = 2
-"""The lull after which a worker takes a first look, if nothing says sooner that a series is there."""
 
 
 @dataclass
@@ -39,105 +37,77 @@ class Consignment:
     """Frames so far, by series."""
     open_series: OpenSeries | None = None
 
+    def is_completed_by(self, arrival: Arrival) -> bool:
+        """Only a hint of when to look; the worker weighs the evidence."""
+        return self.images[arrival.uid("Series")] == arrival.announced_images
+
+    def series_continued_by(self, arrival: Arrival) -> OpenSeries | None:
+        """The open one, if this is another sound image of it, and not its last."""
+        series = self.open_series
+        is_kin = series and series.kinship == arrival.kinship and arrival.instance.is_image
+        return series if is_kin and not arrival.damage and not self.is_completed_by(arrival) else None
+
 
 class Inbox:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self.database = settings, database
-        self._space = Space(settings, database)
+        self._space = Space(settings.data_dir, settings.listener, database)
+        self._followers = Followers(database, settings.data_dir)
         self.incoming_dir = settings.data_dir / "incoming"
-        """For files on their way in. It is on the spool's file system, so they are moved and not copied."""
+        """For files on their way in. It is on the spool's file system, so they are linked and not copied."""
 
     def admit(self, file: Path, consignment: Consignment) -> None:
-        """Move a file into the spool and record it. Raises InputError if it is damaged."""
+        """Put a file into the spool as well, and record it. Raises InputError if it is damaged."""
         arrival = Arrival.read(file)
         if arrival.is_ours():
             return
-        self._space.take(file.stat().st_size)
-        consignment.backfill |= moves.is_announced(self.incoming_dir, arrival.uid("Study"))
-        # Nothing that the sender chose is part of the path.
+        self._space.take(arrival.size)
         kept = self._settings.spool_dir / f"{now():%Y-%m-%d-%H}" / file.name
         make_folder(kept.parent)
         kept.hardlink_to(file)
         sync(kept)
-        sync(kept.parent)
         consignment.images[arrival.uid("Series")] += arrival.instance.frame_count
+        series = consignment.series_continued_by(arrival)
+        if series and self._followers.add(series, arrival.uid("SOP"), kept, arrival.size):
+            return
+        sync(kept.parent)
         try:
-            is_needed = self._record(arrival, kept, consignment)
+            self._record(arrival, kept, consignment)
         except IntegrityError:  # another association has just created the same study
-            is_needed = self._record(arrival, kept, consignment)
-        if not is_needed:
-            kept.unlink()
+            self._record(arrival, kept, consignment)
         if arrival.damage:
             raise InputError(arrival.damage)
 
-    def _record(self, arrival: Arrival, kept: Path, consignment: Consignment) -> bool:
-        """Says whether the file is needed, which an identical resend is not."""
-        peer, path, size = (
-            consignment.peer,
-            str(kept.relative_to(self._settings.data_dir)),
-            kept.stat().st_size,
-        )
-        role = arrival.role(trusted_for_corrections=peer.trusted_for_corrections)
+    def _record(self, arrival: Arrival, kept: Path, consignment: Consignment) -> None:
+        """Any object, with the study, job, series and transfer that it may be the first of."""
+        consignment.backfill |= moves.is_announced(self.incoming_dir, arrival.uid("Study"))
         with self.database.write() as session:
-            last = consignment.open_series
-            continues = last and role is Role.IMAGE and last.kinship == arrival.kinship
-            if (
-                last
-                and continues
-                and last.add(session, arrival.uid("SOP"), path, size, after(_lull(arrival, consignment)))
-            ):
-                return True
             job = _locked_job(session, arrival, consignment)
             # A live send lifts a fetched job, and a fetch never puts back a live one that is under way.
             job.backfill = consignment.backfill and (job.backfill or job.due_at is None)
-            transfer_id = consignment.transfer_id or _open_transfer(session, consignment)
             instance = Instance(
                 series_id=_series_id(session, arrival, job.study),
-                transfer_id=transfer_id,
+                transfer_id=consignment.transfer_id or _open_transfer(session, consignment),
                 sop_instance_uid=arrival.uid("SOP"),
-                role=role,
+                role=arrival.role(trusted_for_corrections=consignment.peer.trusted_for_corrections),
                 problem=arrival.damage,
-                path=path,
-                size=size,
+                path=str(kept.relative_to(self._settings.data_dir)),
+                size=arrival.size,
             )
-            is_new = self._reconcile(session, arrival, instance, job)
+            is_new = reconcile(session, arrival, instance, job.study, self._settings.data_dir)
             if is_new:
                 session.add(instance)
                 if instance.role is not Role.OTHER or not job.revision:
-                    _schedule(job, instance.role, arrival, consignment)
-        consignment.transfer_id = transfer_id
+                    lull = 0 if consignment.is_completed_by(arrival) else SETTLE_SECONDS
+                    _schedule(job, instance.role, lull)
+        consignment.transfer_id, consignment.open_series = instance.transfer_id, None
         consignment.job_ids.add(job.id)
-        is_ordinary = is_new and instance.role is Role.IMAGE
-        consignment.open_series = (
-            OpenSeries(arrival.kinship, job.id, instance.series_id, transfer_id) if is_ordinary else None
-        )
-        return is_new
-
-    def _reconcile(self, session: Session, arrival: Arrival, new: Instance, job: Job) -> bool:
-        """Hold `new` against what came under its UID before. Says whether it adds anything."""
-        if arrival.is_of_another_patient(job.study):
-            new.role, new.problem = Role.CONFLICT, "The study holds images of more than one patient."
-        query = select(Instance).filter_by(sop_instance_uid=new.sop_instance_uid)
-        for known in session.scalars(query.where(Instance.role != Role.CONFLICT)).all():
-            study = known.series.study
-            if arrival.is_of_another_patient(study):
-                new.role, new.problem = Role.CONFLICT, "An image came again with another patient's identity."
-                if study is not job.study:
-                    _flag(session, known, new)
-            elif known.series_id != new.series_id or new.role is Role.CONFLICT:
-                continue
-            elif not known.path:
-                session.delete(known)  # cleared by retention, and now back
-            elif known.role is Role.REFUSED:
-                known.role = Role.DISMISSED
-            elif new.role is Role.REFUSED:
-                return False
-            elif arrival.has_pixels_of(self._settings.data_dir / known.path):
-                known.transfer_id = new.transfer_id
-                return False
-            elif known.role is not Role.DISMISSED:
-                new.role, new.problem = Role.CONFLICT, "An image came again with other pixels."
-        return True
+        if not is_new:
+            kept.unlink()
+        elif instance.role is Role.IMAGE:
+            consignment.open_series = OpenSeries(
+                arrival.kinship, job.id, instance.series_id, instance.transfer_id
+            )
 
     def close(self, consignment: Consignment, *, in_good_order: bool) -> None:
         """Record how a transfer ended, and have its jobs looked at in that light."""
@@ -157,8 +127,11 @@ class Inbox:
             still_open = update(Transfer).filter_by(id=consignment.transfer_id, state=TransferState.OPEN)
             session.execute(still_open.values(state=state))
 
-    def break_off_open_transfers(self) -> None:
-        """Those that a listener left open when it died."""
+    def clear_up(self) -> None:
+        """After a listener that died. The rest of `incoming_dir` is a fetch's, which may be under way."""
+        make_folder(self.incoming_dir)
+        for file in self.incoming_dir.glob("*.dcm"):
+            file.unlink()
         with self.database.write() as session:
             session.execute(
                 update(Transfer).filter_by(state=TransferState.OPEN).values(state=TransferState.BROKEN)
@@ -196,32 +169,11 @@ def _series_id(session: Session, arrival: Arrival, study: Study) -> int:
     return series.id
 
 
-def _schedule(job: Job, role: Role, arrival: Arrival, consignment: Consignment) -> None:
+def _schedule(job: Job, role: Role, lull: float) -> None:
     if role in (Role.MASK, Role.OFFERED_MASK) and job.chosen:
         jobs.inputs_changed(job, JobStatus.QUEUED, "cpu")
         return
     job.last_image_at, job.chosen = now(), None
     if job.review.get("images_complete"):
         job.review = job.review | {"images_complete": False}
-    jobs.inputs_changed(job, JobStatus.RECEIVING, "gpu", _lull(arrival, consignment))
-
-
-def _lull(arrival: Arrival, consignment: Consignment) -> float:
-    """Only a hint of when to look; the worker weighs the evidence."""
-    return 0 if consignment.images[arrival.uid("Series")] == arrival.announced_images else SETTLE_SECONDS
-
-
-def _flag(session: Session, known: Instance, new: Instance) -> None:
-    """The study that had the image first is in doubt as well."""
-    job = jobs.get(session, known.series.study.job.id, lock=True)
-    session.add(
-        Instance(
-            series_id=known.series_id,
-            transfer_id=new.transfer_id,
-            sop_instance_uid=new.sop_instance_uid,
-            role=Role.CONFLICT,
-            problem=new.problem,
-            size=0,
-        )
-    )
-    jobs.inputs_changed(job, JobStatus.QUEUED, "cpu", SETTLE_SECONDS)
+    jobs.inputs_changed(job, JobStatus.RECEIVING, "gpu", lull)

@@ -3,6 +3,7 @@
 import ipaddress
 import socket
 from collections.abc import Iterable
+from functools import cache
 
 from pynetdicom import AllStoragePresentationContexts, build_context
 from pynetdicom.presentation import PresentationContext
@@ -31,7 +32,7 @@ def may_send_from(peer: Peer, address: str) -> bool:
         return True
     try:
         own = {ipaddress.ip_address(found[4][0]) for found in socket.getaddrinfo(peer.host, None)}
-    except OSError:
+    except (OSError, UnicodeError):  # the latter for a name such as pacs..example
         return False
     return sender in own
 
@@ -39,4 +40,9 @@ def may_send_from(peer: Peer, address: str) -> bool:
 def storage_contexts(requested: Iterable[PresentationContext]) -> list[PresentationContext]:
     """Only the classes that were asked for: pynetdicom copies its whole list for each association."""
     classes = {context.abstract_syntax for context in requested} & STORAGE_CLASSES
-    return [build_context(str(sop_class), list(DECODABLE)) for sop_class in classes]
+    return [_storage_context(sop_class) for sop_class in classes]
+
+
+@cache
+def _storage_context(sop_class: str) -> PresentationContext:
+    return build_context(sop_class, list(DECODABLE))

@@ -1,79 +1,73 @@
-"""Writing a C-STORE's data set to disk as it arrives, so that memory does not grow with its size.
+"""The data set of one C-STORE, written to disk as it arrives, so that memory does not grow with its size."""
 
-pynetdicom's own chunked mode is process-wide, has no size limit, and aborts the association when the
-disk is full, where the sender should be told to try again.
-"""
-
-import contextlib
+import struct
 import uuid
-from io import BytesIO
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from pynetdicom.association import Association
-from pynetdicom.dimse_messages import C_STORE_RQ, DIMSEMessage
-from pynetdicom.dsutils import create_file_meta, encode_file_meta
+from pydicom import Dataset
 
 from hepacs.errors import InputError
 from hepacs.identity import IMPLEMENTATION_CLASS_UID
+from hepacs_service.wire import IMPLEMENTATION_VERSION, padded
+from hepacs_workers.dicom.elements import string
+
+_BUFFER_BYTES = 2**20  # a whole slice, in one write
 
 
-class Incoming(BytesIO):
-    """Takes the place of the buffer of the next message on an association."""
+class Incoming:
+    """Trouble is kept for `finish`, as the sender can be answered only when it has sent everything."""
 
-    def __init__(self, association: Association, folder: Path, max_mb: int) -> None:
-        super().__init__()
-        self._association, self._folder, self._max_mb = association, folder, max_mb
-        self._path: Path | None = None
+    def __init__(self, command: Dataset, transfer_syntax: str, folder: Path, max_mb: int) -> None:
+        self.command, self._max_mb = command, max_mb
+        # Nothing that the sender chose is part of the path.
+        self._path = folder / f"{uuid.uuid4().hex}.dcm"
+        self._opening = _file_opening(command, transfer_syntax)
         self._file: BinaryIO | None = None
         self._size = 0
         self._failure: Exception | None = None
-        self._message: DIMSEMessage | None = DIMSEMessage()
-        self._message.data_set = self
-        association.dimse.message = self._message
 
-    def write(self, fragment: Any) -> int:
-        self._size += len(fragment)
-        if self._size > self._max_mb * 2**20 and not self._failure:
-            self._failure = InputError(f"the object is over the limit of {self._max_mb} MB")
-            self.discard()
+    def write(self, fragment: memoryview) -> None:
         if self._failure:
-            return len(fragment)
-        if not isinstance(self._message, C_STORE_RQ):
-            return super().write(fragment)
+            return
+        self._size += len(fragment)
         try:
-            return (self._file or self._start(self._message)).write(fragment)
-        except OSError as error:
+            if self._size > self._max_mb * 2**20:
+                raise InputError(f"the object is over the limit of {self._max_mb} MB")
+            if self._file is None:
+                self._file = self._path.open("xb", _BUFFER_BYTES)
+                self._file.write(self._opening)
+            self._file.write(fragment)
+        except (InputError, OSError) as error:
             self._failure = error
-            return len(fragment)
-
-    def _start(self, message: DIMSEMessage) -> BinaryIO:
-        contexts = {context.context_id: context for context in self._association.accepted_contexts}
-        meta = create_file_meta(
-            sop_class_uid=message.command_set.AffectedSOPClassUID,
-            sop_instance_uid=message.command_set.AffectedSOPInstanceUID,
-            transfer_syntax=contexts[message.context_id].transfer_syntax[0],
-            implementation_uid=IMPLEMENTATION_CLASS_UID,  # type: ignore[arg-type]
-            implementation_version="HEPACS",
-        )
-        self._path = self._folder / f"{uuid.uuid4().hex}.dcm"
-        self._file = self._path.open("xb")
-        self._file.write(bytes(128) + b"DICM" + encode_file_meta(meta))
-        return self._file
+            self.discard()
 
     def finish(self) -> Path:
         """The complete file, or the reason why there is none."""
         if self._failure:
             raise self._failure
-        if not (self._file and self._path):
+        if self._file is None:
             raise InputError("the request carries no data set")
         self._file.close()
         return self._path
 
     def discard(self) -> None:
-        self._message = None
-        with contextlib.suppress(OSError):
-            if self._file:
+        if self._file:
+            with suppress(OSError):
                 self._file.close()
-        if self._path:
             self._path.unlink(missing_ok=True)
+
+
+def _file_opening(command: Dataset, transfer_syntax: str) -> bytes:
+    """The preamble and file meta information (PS3.10 7.1). pydicom takes 0.4 ms to write them."""
+    texts = [
+        (0x0002, b"UI", padded(string(command, "AffectedSOPClassUID"))),
+        (0x0003, b"UI", padded(string(command, "AffectedSOPInstanceUID"))),
+        (0x0010, b"UI", padded(transfer_syntax)),
+        (0x0012, b"UI", padded(IMPLEMENTATION_CLASS_UID)),
+        (0x0013, b"SH", padded(IMPLEMENTATION_VERSION, " ")),
+    ]
+    meta = struct.pack("<HH2s2xI2s", 2, 0x0001, b"OB", 2, b"\0\1")
+    meta += b"".join(struct.pack("<HH2sH", 2, element, vr, len(text)) + text for element, vr, text in texts)
+    return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0x0000, b"UL", 4, len(meta)) + meta

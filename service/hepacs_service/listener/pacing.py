@@ -1,52 +1,48 @@
-"""Making an association's two threads wait for their work, where pynetdicom has them poll.
+"""Making an association's two threads wait for the sender, where pynetdicom has them poll.
 
-Each image would otherwise sit through three naps of a millisecond, and each open association would wake
-the interpreter 2,000 times a second. Every wait here is short, so a wrong guess only costs its length.
+Each image would otherwise sit through naps of a millisecond, and each open association would wake the
+interpreter 2,000 times a second. What else the threads do, such as a C-ECHO, is late by these waits at most.
 """
 
-import queue
+import os
 import select
 from contextlib import suppress
 from typing import Any
 
 from pynetdicom.association import Association
 
-_WAIT_SECONDS = 0.01
+_SOCKET_SECONDS = 0.01
+_RELEASE_SECONDS = 0.05
+_TRANSFERRING = "Sta6"  # PS3.8 9.2.1
 
 
 def wait_instead_of_polling(association: Association) -> None:
     dul: Any = association.dul
-    dimse: Any = association.dimse
-    read_if_ready, send, get_message = dul._is_transport_event, dul._send, dimse.get_msg
-    is_our_turn = True
+    read_if_ready, get_message = dul._is_transport_event, association.dimse.get_msg
 
     def wait_then_read() -> bool:
-        nonlocal is_our_turn
-        if dul.event_queue.empty():
-            # A sender that has finished a message says nothing until it is answered.
-            if is_our_turn and dimse.message is None:
-                _wait_for_item(dul.to_provider_queue)
-            else:
-                with suppress(OSError, TypeError, ValueError):  # closed, which the read will report
-                    _ = dul.socket.ready or select.select([dul.socket.socket], [], [], _WAIT_SECONDS)
-        has_read: bool = read_if_ready()
-        is_our_turn |= has_read
-        return has_read
-
-    def send_and_listen(pdu: Any) -> None:
-        nonlocal is_our_turn
-        is_our_turn = False
-        send(pdu)
+        if read_if_ready():
+            return True
+        if dul.state_machine.current_state == _TRANSFERRING and dul.event_queue.empty():
+            with suppress(OSError, TypeError, ValueError):  # closed, which the read will report
+                select.select([dul.socket.socket], [], [], _SOCKET_SECONDS)
+        return bool(read_if_ready())
 
     def wait_then_get(block: bool = False) -> Any:
-        _wait_for_item(dimse.msg_queue)
+        releases_and_aborts = dul.to_user_queue
+        with releases_and_aborts.not_empty:
+            if not (releases_and_aborts.queue or association.dimse.msg_queue.queue):
+                releases_and_aborts.not_empty.wait(_RELEASE_SECONDS)
         return get_message(block)
 
-    dul._is_transport_event, dul._send, dimse.get_msg = wait_then_read, send_and_listen, wait_then_get
-    dul._run_loop_delay = 0
+    dul._is_transport_event = wait_then_read
+    association.dimse.get_msg = wait_then_get  # type: ignore[method-assign]
 
 
-def _wait_for_item(items: "queue.Queue[Any]") -> None:
-    with items.not_empty:
-        if not items.queue:
-            items.not_empty.wait(_WAIT_SECONDS)
+def stay_on_one_core() -> None:
+    """For this thread and those that it starts.
+
+    Only one thread runs Python at a time anyway, and handing that from core to core halves their speed.
+    """
+    with suppress(AttributeError, OSError):  # only Linux has it, and a sandbox may forbid it
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

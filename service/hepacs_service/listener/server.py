@@ -1,24 +1,20 @@
 """The C-ECHO and C-STORE provider."""
 
 import logging
-import shutil
 import socketserver
 import ssl
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
-from pydicom import Dataset
 from pynetdicom import evt
 from pynetdicom.association import Association
-from pynetdicom.dimse_primitives import C_STORE
-from pynetdicom.pdu import P_DATA_TF
 from pynetdicom.pdu_primitives import A_RELEASE
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from hepacs.durable import make_folder
 from hepacs.errors import HepacsError, InputError
 from hepacs.logs import describe
 from hepacs.settings import Settings
@@ -28,34 +24,36 @@ from hepacs_service.intake.arrival import ContradictsRequest
 from hepacs_service.intake.inbox import Consignment, Inbox
 from hepacs_service.listener.access import objection, storage_contexts
 from hepacs_service.listener.incoming import Incoming
-from hepacs_service.listener.pacing import wait_instead_of_polling
+from hepacs_service.listener.pacing import stay_on_one_core, wait_instead_of_polling
+from hepacs_service.listener.storing import (
+    CANNOT_UNDERSTAND,
+    DOES_NOT_MATCH_SOP_CLASS,
+    OUT_OF_RESOURCES,
+    STORED,
+    Answer,
+    Storing,
+)
 from hepacs_service.tls import listening_context
 from hepacs_service.wire import application_entity, tune_connection
+from hepacs_workers.dicom.elements import string
 
 log = logging.getLogger(__name__)
 
-# PS3.4 B.2.3
-STORED = 0x0000
-OUT_OF_RESOURCES = 0xA700
-DOES_NOT_MATCH_SOP_CLASS = 0xA900
-CANNOT_UNDERSTAND = 0xC000
 # PS3.8 9.3.4: rejected for good, by the service user, as the calling AE title is not recognised
 _UNKNOWN_CALLER = (0x01, 0x01, 0x03)
 _DRAIN_SECONDS = 15
 
 
-@dataclass
-class _Sender:
+class _Sender(NamedTuple):
     """One accepted association."""
 
     consignment: Consignment
-    incoming: Incoming | None = None
-    busy: threading.Lock = field(default_factory=threading.Lock)
+    storing: Storing
 
 
 class _Handlers:
-    def __init__(self, settings: Settings, inbox: Inbox, wake: Callable[[], None]) -> None:
-        self._settings, self._inbox, self._wake = settings, inbox, wake
+    def __init__(self, settings: Settings, inbox: Inbox) -> None:
+        self._settings, self._inbox = settings, inbox
         self._senders: dict[Association, _Sender] = {}
 
     def requested(self, event: evt.Event) -> None:
@@ -74,40 +72,29 @@ class _Handlers:
             storage.append(commitment.report_context())
         association.acceptor.supported_contexts = association.acceptor.supported_contexts + storage
         wait_instead_of_polling(association)
-        self._senders[association] = _Sender(Consignment(peer))
+        consignment, limit = Consignment(peer), self._settings.listener.max_object_mb
+        storing = Storing(association, self._inbox.incoming_dir, limit, partial(self._store, consignment))
+        self._senders[association] = _Sender(consignment, storing)
 
     def rejected(self, event: evt.Event) -> None:
         answer = event.assoc.acceptor.primitive
         log.warning("Rejected %r: %s.", event.assoc.requestor.ae_title, answer.reason_str)  # type: ignore[union-attr]
 
-    def pdu_received(self, event: evt.Event) -> None:
-        sender = self._senders.get(event.assoc)
-        if sender and isinstance(event.pdu, P_DATA_TF) and event.assoc.dimse.message is None:
-            limit = self._settings.listener.max_object_mb
-            sender.incoming = Incoming(event.assoc, self._inbox.incoming_dir, limit)
-
-    def store(self, event: evt.Event) -> Dataset:
-        assert isinstance(event.request, C_STORE)
-        incoming, sender = event.request.DataSet, self._senders[event.assoc]
-        assert isinstance(incoming, Incoming)
-        answer = Dataset()
+    def _store(self, consignment: Consignment, incoming: Incoming) -> Answer:
         # The images of a C-MOVE name who asked for them.
-        mover = event.request.MoveOriginatorApplicationEntityTitle
-        sender.consignment.backfill = (mover or "").strip() == self._settings.listener.ae_title
+        mover = string(incoming.command, "MoveOriginatorApplicationEntityTitle")
+        consignment.backfill = mover == self._settings.listener.ae_title
         try:
-            with sender.busy:
-                self._inbox.admit(incoming.finish(), sender.consignment)
-            answer.Status = STORED
+            self._inbox.admit(incoming.finish(), consignment)
         except (HepacsError, OSError) as error:
-            answer.Status = _status_of(error)
-            answer.ErrorComment = describe(error).encode("ascii", "replace").decode().replace("\\", "/")[:64]
-            log.warning("Refused an object from %s: %s", sender.consignment.peer.ae_title, describe(error))
+            log.warning("Refused an object from %s: %s", consignment.peer.ae_title, describe(error))
+            return Answer(_status_of(error), describe(error))
         except Exception:
-            answer.Status = CANNOT_UNDERSTAND
-            log.exception("Could not store an object from %s.", sender.consignment.peer.ae_title)
+            log.exception("Could not store an object from %s.", consignment.peer.ae_title)
+            return Answer(CANNOT_UNDERSTAND)
         finally:
             incoming.discard()
-        return answer
+        return Answer(STORED)
 
     def reported(self, event: evt.Event) -> tuple[int, None]:
         return commitment.take_report(
@@ -128,14 +115,11 @@ class _Handlers:
 
     def _end(self, association: Association, *, in_good_order: bool) -> None:
         if sender := self._senders.pop(association, None):
-            with sender.busy:
-                if sender.incoming:
-                    sender.incoming.discard()
-                try:
-                    self._inbox.close(sender.consignment, in_good_order=in_good_order)
-                except DatabaseUnavailable as error:
-                    log.warning("The end of a transfer was not recorded, so its jobs wait longer. %s", error)
-            self._wake()
+            sender.storing.discard()
+            try:
+                self._inbox.close(sender.consignment, in_good_order=in_good_order)
+            except DatabaseUnavailable as error:
+                log.warning("The end of a transfer was not recorded, so its jobs wait longer. %s", error)
 
 
 def _status_of(error: Exception) -> int:
@@ -144,10 +128,15 @@ def _status_of(error: Exception) -> int:
     return CANNOT_UNDERSTAND if isinstance(error, InputError) else OUT_OF_RESOURCES
 
 
+def _accept(server: socketserver.BaseServer) -> None:
+    stay_on_one_core()
+    server.serve_forever(poll_interval=0.1)
+
+
 @contextmanager
-def listening(settings: Settings, inbox: Inbox, wake: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Receive until the block ends. `wake` is called when a transfer's end may have made a job due."""
-    listener, handlers = settings.listener, _Handlers(settings, inbox, wake)
+def listening(settings: Settings, inbox: Inbox) -> Iterator[None]:
+    """Receive until the block ends."""
+    listener, handlers = settings.listener, _Handlers(settings, inbox)
     entity = application_entity(listener.ae_title)
     entity.require_called_aet = True
     entity.maximum_associations = listener.max_associations
@@ -156,8 +145,6 @@ def listening(settings: Settings, inbox: Inbox, wake: Callable[[], None] = lambd
         (evt.EVT_CONN_OPEN, tune_connection),
         (evt.EVT_REQUESTED, handlers.requested),
         (evt.EVT_REJECTED, handlers.rejected),
-        (evt.EVT_PDU_RECV, handlers.pdu_received),
-        (evt.EVT_C_STORE, handlers.store),
         (evt.EVT_N_EVENT_REPORT, handlers.reported),
         (evt.EVT_ACSE_SENT, handlers.answered),
         (evt.EVT_CONN_CLOSE, handlers.closed),
@@ -172,12 +159,10 @@ def listening(settings: Settings, inbox: Inbox, wake: Callable[[], None] = lambd
         except OSError as error:
             raise HepacsError(f"Cannot listen on {listener.host}:{port}: {error.strerror}.") from error
     # Only now is it certain that no other listener is at work here.
-    shutil.rmtree(inbox.incoming_dir, ignore_errors=True)
-    make_folder(inbox.incoming_dir)
-    inbox.break_off_open_transfers()
+    inbox.clear_up()
     for server, (port, tls) in zip(servers, ports, strict=True):
         server.socket.listen(128)  # type: ignore[union-attr]
-        threading.Thread(target=server.serve_forever, args=(0.1,), name="listener", daemon=True).start()
+        threading.Thread(target=_accept, args=(server,), name="listener", daemon=True).start()
         log.info(
             "Listening as %s on %s:%d%s.", listener.ae_title, listener.host, port, " with TLS" * bool(tls)
         )
@@ -190,4 +175,7 @@ def listening(settings: Settings, inbox: Inbox, wake: Callable[[], None] = lambd
         deadline = time.monotonic() + _DRAIN_SECONDS
         for association in entity.active_associations:
             association.join(max(deadline - time.monotonic(), 0))
-        entity.shutdown()
+        for association in entity.active_associations:
+            # An abort would wait for a sender that has stalled in the middle of a PDU.
+            association.dul.socket.close()  # type: ignore[union-attr]
+            association.join(1)

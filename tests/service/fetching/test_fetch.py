@@ -187,6 +187,31 @@ def test_backfill_leaves_room_for_live_scans(site_for, archived, way):
     assert site.admit(files) == 1
 
 
+def test_a_get_that_reports_no_progress_is_waited_for_while_its_images_come(
+    quiet_site, archived, monkeypatch
+):
+    images, answers = [pydicom.dcmread(path) for path in archived.glob("1.2.1.*")], []
+    monkeypatch.setattr(archives, "_check_retrieval", lambda _settings, _peer, all_: answers.extend(all_))
+
+    def on_get(event):
+        for image in images:
+            event.assoc.send_c_store(image)
+        yield 0
+
+    archive = AE("PACS")
+    archive.add_supported_context(archives.STUDY_ROOT_GET)
+    archive.add_supported_context(pydicom.uid.CTImageStorage, scu_role=False, scp_role=True)
+    server = archive.start_server(("127.0.0.1", 0), block=False, evt_handlers=[(evt.EVT_C_GET, on_get)])
+    try:
+        site = quiet_site(pacs_port=server.server_address[1])
+        fetcher_of(site, "get").fetch("1.2.1")
+    finally:
+        archive.shutdown()
+    # pynetdicom's patience begins anew with each of these.
+    assert [answer.Status for answer, _ in answers] == [0xFF00] * 3 + [0]
+    assert_came_as_backfill(site, archived)
+
+
 def test_a_move_that_loses_an_image_is_not_taken_for_complete(quiet_site, archived):
     images = [pydicom.dcmread(path) for path in archived.glob("1.2.1.*")]
     images[-1].SOPClassUID = pydicom.uid.MRImageStorage  # for which the archive proposes no context
