@@ -115,11 +115,11 @@ class PublishingSite(Site):
 class ScriptedPeer:
     """An archive on loopback that answers each C-STORE with `answer(event)`."""
 
-    def __init__(self, port=0, without=(), on_action=None, answer=lambda _: 0):
+    def __init__(self, port=0, without=(), on_action=None, answer=lambda _: 0, syntaxes=None):
         self.received, self.answer, self.entity = [], answer, AE("PACS")
         classes = {each.abstract_syntax for each in AllStoragePresentationContexts} - set(without)
         self.entity.supported_contexts = [
-            build_context(each) for each in classes if each.name.startswith(_KINDS)
+            build_context(each, syntaxes) for each in classes if each.name.startswith(_KINDS)
         ]
         self.entity.add_supported_context("1.2.840.10008.1.1")
         handlers = [(evt.EVT_C_STORE, self._store)]

@@ -27,7 +27,6 @@ from hepacs_workers.tools import Tools
 from hepacs_workers.volume import LIVER, Mask, Segmentation, Volume
 
 _NAMED_PROBLEMS = 3
-_RELEASE = software_version()
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def analyse(request: Request, tools: Tools) -> Analysis:
             arterial_only=request.arterial_only,
             lost=lost_images(request.files, instances),
         )
-    known: dict[str, Any] = {"series": choice.verdicts, "software_version": _RELEASE}
+    known: dict[str, Any] = {"series": choice.verdicts, "software_version": software_version()}
     if choice.status is not Status.DONE or choice.stack is None or choice.volume is None:
         header = next((instance.header for instance in instances if instance.is_image), None)
         status = Status.FAILED if unreadable and not instances else choice.status

@@ -4,19 +4,13 @@ import sys
 from typing import Annotated
 
 import typer
-from sqlalchemy.orm import Session
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.errors import InputError
 from hepacs.options import ConfigOption, JsonOption, operator, site_settings
-from hepacs.settings import Settings
-from hepacs.store import audit, jobs
-from hepacs.store.clinical import patients
 from hepacs.store.database import Database
-from hepacs.store.tables import Job
 from hepacs.terminal import print_json, print_note
 from hepacs_service.housekeeping import erasure
-from hepacs_service.housekeeping.debris import remove_debris
 
 app = typer.Typer()
 
@@ -47,44 +41,22 @@ def erase(
         raise InputError("The patient ID is empty or not printable.")
     settings = site_settings(config)
     database = Database(settings)
+    target = erasure.Target(job, (patient or "").strip(), issuer)
     try:
         if not yes:
             with database.read() as session:
-                names, found = _targets(session, settings, patient, issuer, job)
-                job_ids = [each.id for each in found]
-            _confirm(job_ids, names)
-        with database.write() as session:
-            patients.lock(session)
-            names, found = _targets(session, settings, patient, issuer, job)
-            job_ids = [each.id for each in found]
-            session.expire_all()
-            locked = [jobs.get(session, job_id, lock=True) for job_id in job_ids]
-            is_running = any(each.lease for each in locked)
-            for each in locked:
-                erasure.erase_job(session, each, settings, force=force)
-            values = erasure.erase_patient(session, names, settings) if names else 0
-            actor = operator()
-            audit.record(session, actor, "erase", job_ids, "patient" if names else "job")
+                covered = erasure.covered_by(session, target, settings)
+            _confirm(*covered)
+        erased = erasure.erase(settings, database, target, operator(), force=force)
     finally:
         # Also when nothing was found: an earlier erasure may have stopped before its files.
         erasure.finish(settings, database)
-    remove_debris(settings, database)
     if as_json:
-        print_json({"jobs": job_ids, "clinical_values": values})
+        print_json({"jobs": erased.job_ids, "clinical_values": erased.clinical_values})
     else:
-        print(f"Erased jobs: {_listed(job_ids)}. Erased clinical values: {values}.")
-    if is_running:
+        print(f"Erased jobs: {_listed(erased.job_ids)}. Erased clinical values: {erased.clinical_values}.")
+    if erased.was_running:
         print_note("A worker was busy with this. `hepacs serve` deletes whatever it still writes.")
-
-
-def _targets(
-    session: Session, settings: Settings, patient: str | None, issuer: str | None, job: int | None
-) -> tuple[list[PatientIdentity], list[Job]]:
-    if job is not None:
-        return [], [jobs.get(session, job)]
-    if not (names := erasure.names_of(session, str(patient).strip(), issuer, settings)):
-        raise InputError("hepacs holds nothing under this patient ID. Letter case and leading zeros count.")
-    return names, erasure.jobs_of(session, names)
 
 
 def _confirm(job_ids: list[int], names: list[PatientIdentity]) -> None:

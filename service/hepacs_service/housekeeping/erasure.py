@@ -2,25 +2,84 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from hepacs.clinical.header import identity_from_text, identity_of
+from hepacs.clinical.header import identity_of
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.errors import HepacsError, InputError
 from hepacs.settings import Settings
-from hepacs.store import leftovers
+from hepacs.store import audit, jobs, leftovers
 from hepacs.store.base import after
 from hepacs.store.clinical import patients
 from hepacs.store.database import Database
 from hepacs.store.leftovers import Leftover
 from hepacs.store.tables import DeliveryStatus, Instance, Job, Role, Series, Study
+from hepacs_service.housekeeping.debris import remove_debris
 from hepacs_workers.dicom.instances import read_instances
 
 
-def names_of(
+@dataclass(frozen=True)
+class Target:
+    """One job, or else a patient."""
+
+    job_id: int | None = None
+    patient_id: str = ""
+    issuer: str | None = None
+
+
+@dataclass(frozen=True)
+class Erased:
+    job_ids: list[int]
+    clinical_values: int
+    was_running: bool
+    """A worker may still write files of these jobs, which the service then deletes."""
+
+
+def covered_by(
+    session: Session, target: Target, settings: Settings
+) -> tuple[list[int], list[PatientIdentity]]:
+    """The jobs that would be erased, and the identities whose clinical data would."""
+    if target.job_id is not None:
+        return [jobs.get(session, target.job_id).id], []
+    if not (names := _names_of(session, target.patient_id, target.issuer, settings)):
+        raise InputError("hepacs holds nothing under this patient ID. Letter case and leading zeros count.")
+    query = select(Job).join(Study).where(Study.patient_id.in_(each.patient_id for each in names))
+    found = session.scalars(query.order_by(Job.id))
+    return [job.id for job in found if patients.of_study(job.study) in names], names
+
+
+def erase(settings: Settings, database: Database, target: Target, actor: str, *, force: bool) -> Erased:
+    """Forget the rows and list the files in one transaction. `finish` deletes the files."""
+    with database.write() as session:
+        patients.lock(session)
+        job_ids, names = covered_by(session, target, settings)
+        session.expire_all()
+        locked = [jobs.get(session, job_id, lock=True) for job_id in job_ids]
+        was_running = any(job.lease for job in locked)
+        for job in locked:
+            _erase_job(session, job, settings, force=force)
+        values = _erase_patient(session, names, settings) if names else 0
+        audit.record(session, actor, "erase", job_ids, "patient" if names else "job")
+    remove_debris(settings, database)  # what a crash has left may be the patient's too
+    return Erased(job_ids, values, was_running)
+
+
+def finish(settings: Settings, database: Database) -> None:
+    """Delete the listed files, and empty SQLite's journal, which holds old copies of rows."""
+    leftovers.remove_listed(settings, database)
+    if database.file:
+        with closing(database.engine.raw_connection()) as connection:
+            cursor = connection.cursor()
+            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            is_busy = cursor.fetchall()[0][0]
+        if is_busy:
+            raise HepacsError("The database is busy, so its journal still holds erased rows. Run this again.")
+
+
+def _names_of(
     session: Session, patient_id: str, issuer: str | None, settings: Settings
 ) -> list[PatientIdentity]:
     """Every identity on record of this patient, merged IDs included. Raises if the ID names several."""
@@ -42,12 +101,7 @@ def names_of(
     return found
 
 
-def jobs_of(session: Session, names: Sequence[PatientIdentity]) -> list[Job]:
-    query = select(Job).join(Study).where(Study.patient_id.in_(each.patient_id for each in names))
-    return [job for job in session.scalars(query.order_by(Job.id)) if _identity(job.study) in names]
-
-
-def erase_patient(session: Session, names: Sequence[PatientIdentity], settings: Settings) -> int:
+def _erase_patient(session: Session, names: Sequence[PatientIdentity], settings: Settings) -> int:
     """All but the patient's jobs. Says how many clinical values that was."""
     local = settings.clinical.local_issuer
     for instance, identity in _strays(session, settings):
@@ -57,8 +111,8 @@ def erase_patient(session: Session, names: Sequence[PatientIdentity], settings: 
     return sum(patients.erase_patient(session, name, local) for name in names)
 
 
-def erase_job(session: Session, job: Job, settings: Settings, *, force: bool = False) -> None:
-    """Forget a locked job, and list its files. `finish` deletes them, after the commit."""
+def _erase_job(session: Session, job: Job, settings: Settings, *, force: bool) -> None:
+    """Forget a locked job, and list its files."""
     deliveries = (delivery for result in job.results for delivery in result.deliveries)
     owed = [each for each in deliveries if each.retracts and each.status is DeliveryStatus.PENDING]
     if owed and not force:
@@ -77,26 +131,10 @@ def erase_job(session: Session, job: Job, settings: Settings, *, force: bool = F
     session.execute(delete(Study).filter_by(id=job.study_id))
 
 
-def finish(settings: Settings, database: Database) -> None:
-    """Delete the listed files, and empty SQLite's journal, which holds old copies of rows."""
-    leftovers.remove_listed(settings, database)
-    if database.engine.dialect.name == "sqlite":
-        with closing(database.engine.raw_connection()) as connection:
-            cursor = connection.cursor()
-            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            is_busy = cursor.fetchall()[0][0]
-        if is_busy:
-            raise HepacsError("The database is busy, so its journal still holds erased rows. Run this again.")
-
-
-def _identity(study: Study) -> PatientIdentity:
-    return identity_from_text(study.patient_id, study.issuer, study.birth_date, study.sex)
-
-
 def _on_record(session: Session, patient_id: str) -> list[PatientIdentity]:
     studies = session.scalars(select(Study).filter_by(patient_id=patient_id).order_by(Study.id))
     clinical = [patients.identity_of(session, each) for each in patients.with_identifier(session, patient_id)]
-    return [*map(_identity, studies), *clinical]
+    return [*map(patients.of_study, studies), *clinical]
 
 
 def _strays(session: Session, settings: Settings) -> list[tuple[Instance, PatientIdentity]]:

@@ -47,17 +47,17 @@ def _clear(session: Session, job: Job, settings: Settings) -> int:
     # A review may have taken weeks, and its result deserves the whole period.
     age = now() - max([job.last_image_at, *(result.created_at for result in job.results)])
     others_are_due = age >= dt.timedelta(days=settings.retention.other_series_days)
-    awaits_sign_off = any(
-        each.status is DeliveryStatus.HELD for result in job.results for each in result.deliveries
-    )
+    chosen_is_due = age >= dt.timedelta(days=settings.retention.chosen_series_days)
+    if any(each.status is DeliveryStatus.HELD for result in job.results for each in result.deliveries):
+        return 0  # until sign-off
     series = select(Series.id).filter_by(study_id=job.study_id)
-    if age >= dt.timedelta(days=settings.retention.chosen_series_days) and not awaits_sign_off:
+    if chosen_is_due or (others_are_due and job.status is JobStatus.SKIPPED):
         job.chosen = None  # so that a lab value no longer wakes it
         stages = settings.job_dir(job.id) / STAGES_FOLDER
         leftovers.condemn(session, [str(stages.relative_to(settings.data_dir))])
-    elif others_are_due and job.status is JobStatus.DONE and job.chosen and not awaits_sign_off:
+    elif others_are_due and job.status is JobStatus.DONE and job.chosen:
         series = series.where(Series.series_instance_uid != job.chosen["series_instance_uid"])
-    elif not (others_are_due and job.status is JobStatus.SKIPPED):
+    else:
         return 0  # a failed or cancelled job may be retried, and then needs all its series
     due = _is_clearable() & Instance.series_id.in_(series)
     paths = session.scalars(select(Instance.path).where(due)).all()

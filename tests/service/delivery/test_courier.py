@@ -1,9 +1,10 @@
 """Who gets what, and what happens when a destination is away or says no."""
 
+import os
 import socket
 
 import pytest
-from pydicom.uid import SegmentationStorage
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian, SegmentationStorage
 
 from hepacs.errors import HepacsError, InputError
 from hepacs.store import jobs
@@ -71,6 +72,24 @@ def test_only_the_current_finished_result_is_signed_and_only_once(quiet_site):
     site.publish("notice", 1)
     with pytest.raises(InputError, match="finished result"):
         site.sign()
+
+
+@pytest.mark.parametrize(
+    "syntaxes", [[ImplicitVRLittleEndian, ExplicitVRLittleEndian], [ImplicitVRLittleEndian]], ids=len
+)
+def test_files_go_as_their_very_bytes_unless_the_peer_takes_only_implicit_vr(
+    quiet_site, new_peer, versions, syntaxes
+):
+    came = []
+    pacs = new_peer(
+        syntaxes=syntaxes, answer=lambda event: came.append(event.request.DataSet.getvalue()) or 0
+    )
+    site = quiet_site(peers=[pacs.as_peer()])
+    site.publish()
+    drain(site)
+    assert set(pacs.uids) == versions.uids(1)
+    same = [(versions[1] / name).read_bytes().endswith(each) for name, each in zip(FIVE, came, strict=True)]
+    assert same == [ExplicitVRLittleEndian in syntaxes] * 5
 
 
 def test_a_notice_goes_only_to_those_who_want_it(quiet_site, new_peer):
@@ -167,10 +186,12 @@ def test_a_file_that_makes_the_peer_abort_or_is_lost_holds_up_no_other(quiet_sit
     site = quiet_site(peers=[new_peer(answer=abort_on_seg).as_peer()])
     site.publish()
     next(site.settings.data_dir.rglob("report.dcm")).unlink()
+    os.truncate(next(site.settings.data_dir.rglob("decision.dcm")), 170)
     drain(site)
     errors = {each["file"]: each["error"] for each in site.deliveries(status="pending")}
-    assert errors.keys() == {"seg.dcm", "report.dcm"}
-    assert "broke off" in errors["seg.dcm"] and "cannot be read" in errors["report.dcm"]
+    assert errors.keys() == {"seg.dcm", "decision.dcm", "report.dcm"}
+    assert "broke off" in errors["seg.dcm"]
+    assert all("cannot be read" in errors[each] for each in ("decision.dcm", "report.dcm"))
 
 
 def test_a_new_version_cancels_the_old_and_a_resend_keeps_the_uids(quiet_site, new_peer, versions):

@@ -119,6 +119,7 @@ def test_messages_follow_a_result_from_preliminary_to_final_to_withdrawn(quiet_s
             seen += [each["status"] for each in fhir.of_type("DiagnosticReport")]
     assert seen == ["preliminary", "final", "entered-in-error"]
     assert states(receiver) == ["P", "F", "X"]
+    assert str(hl7.parse(receiver.messages[0]).segment("PID")[5]).startswith("Phantom^Generated")
     assert len({str(hl7.parse(message).segment("MSH")[10]) for message in receiver.messages}) == 3
 
 

@@ -78,6 +78,7 @@ def test_a_job_that_may_be_retried_keeps_all_its_series_for_the_longer_period(tw
     site = two_series()
     assert after_days(site, 3, status=JobStatus(status)) == left
     assert after_days(site, 31) == 0
+    assert not (site.settings.job_dir(1) / "stages").exists()
 
 
 def aged(path, hours):
