@@ -3,9 +3,7 @@
 import glob
 import json
 import os
-import random
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
@@ -15,17 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-_given_out = set()
-
-
-def free_port():
-    """A port below the ephemeral range, where no outgoing connection can take it before it is bound."""
-    while True:
-        port = random.SystemRandom().randrange(12000, 32000)
-        with socket.socket() as probe:
-            if port not in _given_out and probe.connect_ex(("127.0.0.1", port)):
-                _given_out.add(port)
-                return port
+from hepacs_service.demo.ports import free_port, is_listening
 
 
 def wait_for(condition, what, seconds=240):
@@ -35,11 +23,6 @@ def wait_for(condition, what, seconds=240):
         assert time.monotonic() < deadline, f"still waiting for {what} after {seconds} s"
         time.sleep(0.1)
     return value
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def program(name):

@@ -5,8 +5,10 @@ import subprocess
 import sys
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
+from itertools import count
 
 import pydicom
+import pytest
 from pydicom.uid import generate_uid
 from pynetdicom import AE, build_context
 from sqlalchemy import select
@@ -20,6 +22,7 @@ from hepacs_service.delivery.courier import delivering
 from hepacs_service.demo.pacs import StandInPacs
 from hepacs_service.intake.inbox import Inbox
 from hepacs_service.listener.server import listening
+from hepacs_workers.phantom import write_study
 from hepacs_workers.queue.worker import work_on_next_job
 from tests.support.servers import Server, free_port, is_listening, wait_for
 
@@ -159,3 +162,24 @@ def running_site(folder, **settings):
         parts.callback(site.database.engine.dispose)
         site.pacs = pacs
         yield site
+
+
+@pytest.fixture
+def new_site(tmp_path):
+    """Starts a site with the given settings."""
+    numbers = count()
+    with ExitStack() as sites:
+        yield lambda **settings: sites.enter_context(
+            running_site(tmp_path / f"site{next(numbers)}", **settings)
+        )
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site()
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    """The files of a small arterial phantom, whose headers announce their count."""
+    return write_study(tmp_path_factory.mktemp("study"), **SMALL)

@@ -15,6 +15,7 @@ from hepacs_workers import analysis, tools
 from hepacs_workers.images import write_mask
 from hepacs_workers.phantom import liver_phantom, write_study
 from hepacs_workers.queue import attempt
+from hepacs_workers.queue.kept import Kept
 from hepacs_workers.queue.worker import work_on_next_job
 from tests.support.site import SMALL, hepacs
 
@@ -37,6 +38,11 @@ def retry(site, **decisions):
     with site.database.write() as session:
         jobs.retry(session, 1, **decisions)
     return site.work()
+
+
+def work_with(site, queues):
+    worker = site.settings.worker.model_copy(update={"queues": queues})
+    return work_on_next_job(site.settings.model_copy(update={"worker": worker}), site.database)
 
 
 def forbid(monkeypatch, *stages):
@@ -129,6 +135,8 @@ def test_a_trusted_correction_wins_and_is_kept_for_training(new_site, study, mon
     assert (result.version, result.mask_source) == (2, "person")
     assert 0.2 < result.lesions[0].volume_ml / before < 0.8
     assert (site.settings.corrections_dir / "ct/labelsTr/patient_1--job_1.nii.gz").exists()
+    assert retry(site, offered_mask="dismiss")["result"]["mask_source"] == "model"
+    assert not list(site.settings.corrections_dir.rglob("*.nii.gz"))
 
 
 @pytest.mark.parametrize(("decision", "source"), [("accept", "person"), ("dismiss", "model")])
@@ -162,15 +170,26 @@ def test_only_a_person_replaces_a_signed_report(done):
 
 
 def test_the_gpu_queue_segments_and_the_cpu_queue_does_the_rest(site, study):
-    def worker_of(queue):
-        worker = site.settings.worker.model_copy(update={"queues": [queue]})
-        return work_on_next_job(site.settings.model_copy(update={"worker": worker}), site.database)
-
     site.send(study)
-    assert not worker_of("cpu")
-    assert worker_of("gpu") and site.job()["status"] == "queued"
-    assert not worker_of("gpu")
-    assert worker_of("cpu") and site.job()["status"] == "done"
+    assert not work_with(site, ["cpu"])
+    assert work_with(site, ["gpu"]) and site.job()["status"] == "queued"
+    assert not work_with(site, ["gpu"])
+    assert work_with(site, ["cpu"]) and site.job()["status"] == "done"
+
+
+def test_no_job_is_handed_over_or_published_before_its_mask_is_kept(site, study, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Kept, "keep_segmentation", fail)
+    site.send(study)
+    for queues in (["gpu"], ["gpu", "cpu"]):
+        assert work_with(site, queues)
+        job = site.job()
+        assert (job["status"], job["versions"]) == ("queued", []) and "No space left" in job["reason"]
+        with site.database.write() as session:
+            jobs.retry(session, 1)
+    assert not list(site.settings.job_dir(1).glob("*/result.json"))
 
 
 def test_a_worker_that_loses_its_lease_while_writing_leaves_nothing(site, study, monkeypatch):

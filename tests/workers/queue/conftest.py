@@ -1,0 +1,1 @@
+from tests.support.site import new_site, site, study  # noqa: F401
