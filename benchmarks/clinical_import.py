@@ -1,4 +1,7 @@
-"""Import 100,000 generated laboratory rows, beside pandas copying them into SQLite unchecked."""
+"""Import 100,000 generated laboratory rows, beside pandas copying them into SQLite unchecked.
+
+Then take HL7 messages into the same database, each committed before the next.
+"""
 
 import datetime as dt
 import json
@@ -9,7 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from hepacs.settings import Settings
+from hepacs.store.database import Database
 from hepacs.tables import write_csv
+from hepacs_service.hl7.receiving import receive
 
 ROWS = 100_000
 TARGET_SECONDS = 10
@@ -53,6 +59,18 @@ def timed(folder: str, *arguments: str) -> tuple[float, str]:
     return time.perf_counter() - start, done.stdout
 
 
+def messages_a_second(folder: str, patient_ids: list[str]) -> float:
+    """One message of ten results for each ID, each of a later day."""
+    settings = Settings(data_dir=Path(folder, "hepacs-data"))
+    results = [f"OBX||NM|{code}^{name}^LN||{low}|{unit}|||||F" for code, name, unit, low, _ in TESTS]
+    database, start = Database(settings), time.perf_counter()
+    for number, patient_id in enumerate(patient_ids):
+        order = f"OBR|1||{number}||||{dt.date(2020, 1, 1) + dt.timedelta(number):%Y%m%d}"
+        segments = [r"MSH|^~\&|||||||ORU^R01|1|P|2.5.1", f"PID|1||{patient_id}", order, *results]
+        assert b"MSA|AA" in receive("\r".join(segments).encode(), settings, database)
+    return len(patient_ids) / (time.perf_counter() - start)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_export(Path(folder, "labs.csv"))
@@ -65,6 +83,8 @@ def main() -> None:
                 f"hepacs, {label}: {seconds:.1f} s, {seconds / copying:.1f} times as long as pandas, "
                 f"{seconds / TARGET_SECONDS:.2f} of the {TARGET_SECONDS} s target"
             )
+        for label, ids in (("500 patients", [f"{n:08}" for n in range(500)]), ("one patient", ["A"] * 500)):
+            print(f"HL7, 500 messages for {label}: {messages_a_second(folder, ids):.0f} a second")
 
 
 if __name__ == "__main__":

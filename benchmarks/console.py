@@ -2,6 +2,7 @@
 
 Every job has a study, a series and a result, and every tenth has stages and deliveries. The results that a
 timed page shows have their real size, with 980 features. Each request is a new view, so it is audited too.
+Before that, one real CT goes from its upload to its sign-off.
 """
 
 import json
@@ -14,16 +15,17 @@ from pathlib import Path
 import psutil
 from sqlalchemy import text
 
+from benchmarks.real import unpack
 from hepacs.result import Features, Result, Status
 from hepacs_service.console.server import console_running
-from tests.support.console import PASSWORD, add_user, client
+from tests.support.console import PASSWORD, add_user, client, console_site
 from tests.support.results import FIRST_DAY
 from tests.support.servers import postgres
 from tests.support.site import Site
 
 LIMIT_MS = 200
 REPEATS = 9
-FILLED = ("studies", "jobs", "series", "results", "stages", "deliveries")
+FILLED = ("studies", "jobs", "series", "results", "stages", "deliveries", "audit_events", "audited_jobs")
 FILL = """
 INSERT INTO studies (id, study_instance_uid, patient_id, issuer, patient_name, birth_date, sex,
                      accession_number, date, sender)
@@ -46,7 +48,10 @@ SELECT n, 1, name, now(), 1 FROM generate_series(10, :jobs, 10) n,
        unnest(ARRAY['choose', 'segment', 'measure', 'radiomics', 'predict', 'write']) name;
 INSERT INTO deliveries (result_id, destination, file, status, attempts, due_at, sent_at)
 SELECT n, 'PACS', file, 'sent', 1, now(), now() FROM generate_series(10, :jobs, 10) n,
-       unnest(ARRAY['seg.dcm', 'measurements.dcm', 'decision.dcm', 'report.dcm', 'summary.dcm']) file
+       unnest(ARRAY['seg.dcm', 'measurements.dcm', 'decision.dcm', 'report.dcm', 'summary.dcm']) file;
+INSERT INTO audit_events (at, actor, address, action, detail)
+SELECT created_at, 'admin', '', 'view case', '' FROM jobs;
+INSERT INTO audited_jobs (event_id, job_id) SELECT id, id FROM jobs
 """
 
 
@@ -100,6 +105,7 @@ def pages(jobs):
     yield "A job's page", f"/jobs/{middle}", f"/api/v1/jobs?q=%23{middle}"
     yield "A case's page", f"/cases/{middle}", f"/api/v1/jobs?q=%23{middle}"
     yield "Worklist", "/", "/api/v1/worklist"
+    yield from ((name, f"/{name.lower()}", "/api/v1/jobs?q=zz") for name in ("Audit", "Health", "Metrics"))
 
 
 def cpu_seconds(server):
@@ -108,7 +114,36 @@ def cpu_seconds(server):
     return time.process_time(), sum(sum(each.cpu_times()[:4]) for each in (database, *database.children()))
 
 
+def one_case(folder):
+    """What waits for the image processes. The first use of each of the two also starts it."""
+    files = [path for path in unpack("hcc_ct", folder).rglob("*") if path.is_file()]
+
+    def timed(name, *requests):
+        start = time.perf_counter()
+        answers = [http.request(*line, **body).raise_for_status() for *line, body in requests]
+        print(f"{name:46}{(time.perf_counter() - start) * 1000 / len(answers):7.0f} ms")
+        return answers[-1]
+
+    with console_site(folder / "site") as site:
+        http = client(site, add_user(site, "clinician"))
+        upload = f"/api/v1/uploads/{http.post('/api/v1/uploads').json()['upload']}"
+        contents = [("POST", f"{upload}/files", {"content": path.read_bytes()}) for path in files]
+        timed(f"Upload: each of {len(files)} files", *contents)
+        timed("Upload: making them a job (first use)", ("POST", f"{upload}/analysis", {"json": {}}))
+        job = site.work()
+        case, seen = f"/api/v1/cases/{job['id']}", {"result_id": job["versions"][-1]["id"]}
+        slices = f"{case}/results/{seen['result_id']}/slices"
+        count = timed("Viewer: opening the series (first use)", ("GET", slices, {})).json()["count"]
+        timed("Viewer: each slice", *(("GET", f"{slices}/{number + 1}", {}) for number in range(count)))
+        preview = "POST", f"{case}/preview", {"json": seen | {"values": {"albumin": 35}}}
+        timed("Review: the first preview", preview)
+        timed("Review: a further preview", preview)
+        timed("Sign-off", ("POST", f"{case}/sign-off", {"json": seen}))
+
+
 def main(jobs):
+    with tempfile.TemporaryDirectory() as folder:
+        one_case(Path(folder))
     with tempfile.TemporaryDirectory() as folder, postgres() as server:
         site = Site(Path(folder), database_url=server.new_database())
         fill(site.database, jobs)

@@ -20,7 +20,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, HepacsError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        return error.strerror
+        return error.strerror.partition(" (while attempting to bind")[0]  # the caller names the address
     return f"internal error ({type(error).__name__})"
 
 

@@ -11,12 +11,14 @@ import typer
 from hepacs import wording
 from hepacs.clinical import catalogue, scores
 from hepacs.clinical.observation import ClinicalRow
+from hepacs.clinical.selection import HEADER
 from hepacs.clinical.table import names_of, read_contents, summary_of
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
 from hepacs.options import ConfigOption, JsonOption, site_settings
 from hepacs.store import clinical
 from hepacs.store.clinical import patients
+from hepacs.store.clinical.reading import ON_RECORD
 from hepacs.store.database import Database
 from hepacs.tables.dates import DateOrder
 from hepacs.terminal import print_json, print_note, print_table, spinner
@@ -90,7 +92,12 @@ def show(
         if scan_date:
             record = clinical.stored_record(session, patient, scan_date.date(), settings.clinical)
             record = scores.with_scores(record)
-            values, unused = list(record.values.values()), record.unused
+            # There is no scan here: what stands in for its header is the patient's record.
+            values = [
+                each.model_copy(update={"source": ON_RECORD}) if each.source == HEADER else each
+                for each in record.values.values()
+            ]
+            unused = record.unused
         else:
             known = clinical.observations_of_patient(session, patient, local_issuer)
             known.sort(key=lambda each: (each.variable, each.taken or dt.datetime.min))

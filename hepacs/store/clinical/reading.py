@@ -18,6 +18,7 @@ from hepacs.store.base import batches
 from hepacs.store.clinical import patients
 from hepacs.store.clinical.tables import Patient, StoredObservation
 
+ON_RECORD = "patient record"
 UNMATCHED = (
     "a record has this patient ID, but only one side names an issuer and no birth date confirms the match; "
     "set clinical.local_issuer"
@@ -36,7 +37,7 @@ def stored_record(
     """The values that hold for a scan. Raises NeedsReview on a conflict of birth date or sex."""
     own = patients.same_person(session, patient, settings.local_issuer)
     on_record = (patients.identity_of(session, each) for each in own)
-    traits = selection.traits_at_scan(patient, on_record, scan_date, "patient record")
+    traits = selection.traits_at_scan(patient, on_record, scan_date, ON_RECORD)
     record = selection.select(_observations(session, own), patient, scan_date, settings.window_days, traits)
     if settings.local_issuer:
         return record

@@ -41,6 +41,9 @@ class WorkerState(BaseModel):
     seen_at: dt.datetime
     is_alive: bool
 
+    def serves(self, queue: str) -> bool:
+        return self.is_alive and queue in self.queues.split(",")
+
 
 class Unsent(BaseModel):
     destination: str
@@ -85,7 +88,7 @@ def vitals(session: Session, settings: Settings) -> Vitals:
     queues = [_queue(session, name) for name in get_args(Queue)]
     problems = []
     for queue in queues:
-        if not any(worker.is_alive and queue.name in worker.queues.split(",") for worker in workers):
+        if not any(worker.serves(queue.name) for worker in workers):
             problems.append(f"No worker serves the {queue.name} queue.")
         elif queue.oldest_seconds > _STALLED_SECONDS and not any(each.running for each in queues):
             waited = duration(queue.oldest_seconds)

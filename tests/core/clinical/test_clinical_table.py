@@ -96,6 +96,10 @@ def test_an_unknown_column_is_reported(rows, caplog):
     assert "'albumen [g/L]'" in caplog.text
 
 
+def test_a_row_of_gaps_is_no_patient(rows):
+    assert len(rows("id,test,value", ",,-", "007,INR,1.1")) == len(rows("id,inr", "-,-", "007,1.1")) == 1
+
+
 def test_a_dash_is_negative_only_beside_a_plus(rows):
     first, _ = rows("id,HBsAg,HCV", "1,-,-", "2,+,yes")
     assert values(selection.record_of_row(first)) == {"hepatitis_b": False}

@@ -86,6 +86,14 @@ def test_a_dropped_table_gives_a_model_and_a_second_one_its_probabilities(site, 
     assert site.http.get("/api/v1/automl").json() == []
 
 
+@pytest.mark.parametrize(
+    ("call", "body"), [("families/nomogram", {}), ("automl", {"upload": "", "label": "a"})]
+)
+def test_a_misspelt_field_is_refused(site, call, body):
+    answer = site.http.post(f"/api/v1/{call}", json=body | {"ignor": ["death"]})
+    assert (answer.status_code, list(answer.json()["fields"])) == (422, ["ignor"])
+
+
 def test_a_search_that_a_crash_cut_short_leaves_no_table(site, tmp_path):
     (folder := tmp_path / "automl" / "k1").mkdir(parents=True)
     search = Search(key="k1", owner="clinician", label="diagnosis", started_at=dt.datetime.now(dt.UTC))

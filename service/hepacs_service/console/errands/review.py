@@ -20,7 +20,7 @@ from hepacs_workers.analysis import analyse
 from hepacs_workers.images import write_mask
 from hepacs_workers.queue.inputs import read_inputs
 from hepacs_workers.queue.kept import RESULT_MASK, Kept
-from hepacs_workers.queue.stored_scan import stored_scan
+from hepacs_workers.queue.stored_scan import stored_mask
 from hepacs_workers.tools import Tools
 from hepacs_workers.volume import LIVER, Mask, Segmentation, Volume
 
@@ -30,9 +30,7 @@ Point = tuple[float, float, float]
 def apply_edit(site: Site, result_id: int, edit: MaskEdit, mask_file: Path) -> Point | None:
     """Write the reader's mask, if they accepted one. Gives a point in the index lesion, if they chose one."""
     with site.database.read() as session:
-        segmentation = stored_scan(
-            session, session.get_one(StoredResult, result_id), site.settings
-        ).segmentation
+        _, segmentation = stored_mask(session, session.get_one(StoredResult, result_id), site.settings)
     mask = segmentation.mask
     if edit.accepted:
         labels = mask.labels.copy()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
@@ -16,15 +17,15 @@ from hepacs.result import Result
 from hepacs.store.tables import StoredResult
 from hepacs_service.console.helper import Site
 from hepacs_service.console.viewing import Look, Slices, Window
-from hepacs_workers.boxes import bounding_box
+from hepacs_workers.boxes import bounding_box, grown
 from hepacs_workers.dicom.frames import Frame
 from hepacs_workers.dicom.pixels import load_frames
-from hepacs_workers.queue.stored_scan import stored_scan
+from hepacs_workers.queue.stored_scan import stored_mask, stored_scan
 from hepacs_workers.reports import overlay_picture
 from hepacs_workers.reports.segments import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR, Colour, widest_slice
 from hepacs_workers.reports.views import View
 
-_SIDE = 640
+_SIDE, _LINE = 640, 2  # in pixels
 _CT_WINDOWS = [
     Window(name="Liver", level=80, width=300),
     Window(name="Narrow", level=90, width=150),
@@ -50,8 +51,8 @@ class _Opened:
 def _open(site: Site, result_id: int, folder: str) -> _Opened:
     """`folder` tells the result from an erased one whose id it has got."""
     with site.database.read() as session:
-        scan = stored_scan(session, session.get_one(StoredResult, result_id), site.settings)
-    geometry, labels = scan.volume.geometry, scan.segmentation.mask.labels
+        stack, segmentation = stored_mask(session, session.get_one(StoredResult, result_id), site.settings)
+    geometry, labels = stack.geometry, segmentation.mask.labels
     shape, start = np.array(geometry.shape), widest_slice(labels)
     view = View(geometry, 0, start, (shape - 1) / 2, float((shape * geometry.spacing[::-1])[1:].max()), _SIDE)
     slices = Slices(
@@ -59,15 +60,15 @@ def _open(site: Site, result_id: int, folder: str) -> _Opened:
         widest=start + 1,
         left=view.edge_letters[0],
         top=view.edge_letters[1],
-        windows=_CT_WINDOWS if scan.volume.modality == "CT" else _mr_windows(scan.volume.voxels[start]),
+        windows=_CT_WINDOWS if stack.modality == "CT" else _mr_windows(stack.frames[start]),
     )
-    planes = zip(labels, scan.segmentation.lesion_map, strict=True)
+    planes = zip(labels, segmentation.lesion_map, strict=True)
     packed = [zlib.compress(np.stack(pair).tobytes(), 1) for pair in planes]
-    return _Opened(slices, view, list(scan.stack.frames), packed, scan.segmentation.doubtful)
+    return _Opened(slices, view, list(stack.frames), packed, segmentation.doubtful)
 
 
-def _mr_windows(plane: NDArray[np.float32]) -> list[Window]:
-    low, high = (float(end) for end in np.percentile(plane, [1, 99.7]))
+def _mr_windows(frame: Frame) -> list[Window]:
+    low, high = (float(end) for end in np.percentile(load_frames([frame]), [1, 99.7]))
     width = max(high - low, 1e-3)
     return [
         Window(name="Whole range", level=low + width / 2, width=width),
@@ -89,13 +90,11 @@ def picture(site: Site, result_id: int, folder: str, number: int, look: Look) ->
     level, width = usual.level if look.level is None else look.level, look.width or usual.width
     grey = (view.project(values, float(values.min())) - level) / width + 0.5
     plain = Image.fromarray((grey.clip(0, 1) * 255).astype(np.uint8)).convert("RGB")
-    masks = np.frombuffer(zlib.decompress(opened.packed_masks[view.index]), np.uint8).reshape(
-        2, *values.shape
-    )
-    marked = _marked(plain, view, masks[0], masks[1], opened.doubtful)
-    content = io.BytesIO()
-    Image.blend(plain, marked, look.opacity).save(content, "PNG", compress_level=1)
-    return content.getvalue()
+    masks = np.frombuffer(zlib.decompress(opened.packed_masks[view.index]), np.uint8)
+    labels, lesions = masks.reshape(2, *values.shape)
+    shown = Image.blend(plain, _marked(plain, view, labels, lesions, opened.doubtful), look.opacity)
+    # Pillow tries every filter on every row, which takes twice as long and saves nothing on a scan.
+    return bytes(imagecodecs.png_encode(np.asarray(shown), level=1, filter=imagecodecs.PNG.FILTER.NONE))
 
 
 def _marked(
@@ -106,9 +105,9 @@ def _marked(
     doubtful: frozenset[int],
 ) -> Image.Image:
     image = plain.copy()
-    _paint(image, view.project(labels != 0) > 0.5, LIVER_COLOUR, _LIVER_TINT)
+    _paint(image, view.covered_by(labels != 0, 0.5), LIVER_COLOUR, _LIVER_TINT)
     for number in np.unique(lesions[lesions != 0]).tolist():
-        inside = view.project(lesions == number) > 0.4
+        inside = view.covered_by(lesions == number, 0.4)
         colour = DOUBTFUL_COLOUR if number in doubtful else LESION_COLOUR
         if top := _paint(image, inside, colour, _LESION_TINT):
             name = f"{number}{'?' * (number in doubtful)}"
@@ -122,11 +121,11 @@ def _paint(
     """Tint a region and draw a line around it. Gives the middle of its top, if it is in the picture."""
     if not (box := bounding_box(inside)):
         return None
-    cover = np.where(
-        inside, np.uint8(255 * tint), ndimage.binary_dilation(inside, iterations=2) * np.uint8(255)
-    )
-    image.paste(colour, mask=Image.fromarray(cover))
-    return (box[1].start + box[1].stop) // 2, box[0].start - 4
+    rows, columns = grown(box, _LINE, inside.shape)
+    near = inside[rows, columns]
+    cover = np.where(near, 255 * tint, 255 * ndimage.binary_dilation(near, iterations=_LINE))
+    image.paste(colour, (columns.start, rows.start), Image.fromarray(cover.astype(np.uint8)))
+    return (columns.start + columns.stop) // 2, rows.start - _LINE
 
 
 def keep_key_slices(site: Site, result_id: int, target: Path) -> None:

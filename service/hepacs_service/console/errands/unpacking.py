@@ -53,9 +53,8 @@ def unpack(folder: Path, settings: Settings) -> list[Path]:
 
 
 def _is_content(member: zipfile.ZipInfo) -> bool:
-    return not member.is_dir() and not PurePosixPath(member.filename).name.startswith(
-        "._"
-    )  # macOS adds these
+    from_macos = PurePosixPath(member.filename).name.startswith("._")
+    return not (member.is_dir() or from_macos)
 
 
 def _extracted(archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], path: Path) -> Iterator[Path]:

@@ -40,9 +40,8 @@ def prepare(site: Site, folder: Path, facts: ScanFacts) -> Unpacked:
         raise InputError("there is more than one scan here; give one DICOM study or one NIfTI file")
     if not (volumes or images):
         raise InputError("there is no CT or MR image here, in DICOM or NIfTI")
-    if broken := [image.defect for image in images if image.defect] or [
-        p for p in problems if "damaged" in p
-    ]:
+    defects = [image.defect for image in images if image.defect]
+    if broken := defects + [problem for problem in problems if "damaged" in problem]:
         raise InputError(broken[0])
     owners = {(string(each.header, "StudyInstanceUID"), string(each.header, "PatientID")) for each in images}
     if len(owners) > 1:

@@ -1,7 +1,8 @@
 """Probes, and metrics for Prometheus."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, generate_latest
@@ -55,67 +56,47 @@ class _Figures(Collector):
         stored: list[Metric] = []
         with suppress(DatabaseUnavailable), self._console.database.read() as session:
             stored = list(_stored(session, self._console.settings))
-        yield _gauge("database_up", "Whether the database answered.", [], [(bool(stored),)])
+        yield _gauge("database_up", "Whether the database answered.", bool(stored))
         yield from stored
         yield from PROCESS_COLLECTOR.collect()
 
 
-def _gauge(name: str, meaning: str, labels: list[str], rows: Iterable[Sequence[object]]) -> Metric:
-    """Each row is its labels' values and then its figure."""
+def _gauge(name: str, meaning: str, figures: float | Mapping[Any, float], *labels: str) -> Metric:
+    """One figure, or each by the value of its label, or by the values of several."""
     gauge = GaugeMetricFamily(f"hepacs_{name}", meaning, labels=labels)
-    for *values, figure in rows:
-        gauge.add_metric([str(value) for value in values], float(figure))  # type: ignore[arg-type]
+    for key, figure in figures.items() if isinstance(figures, Mapping) else [((), figures)]:
+        gauge.add_metric([str(value) for value in (key if isinstance(key, tuple) else [key])], float(figure))
     return gauge
-
-
-def _statistics(spread: Spread | None) -> list[tuple[str, float]]:
-    return list(spread) if spread else []
 
 
 def _stored(session: Session, settings: Settings) -> Iterator[Metric]:
     state = vitals(session, settings)
+    yield _gauge("ready", "Whether /readyz finds no problem.", not state.problems)
     counts = dict(session.execute(select(Job.status, func.count()).group_by(Job.status)).all())
-    alive = [worker for worker in state.workers if worker.is_alive]
-    yield _gauge("ready", "Whether /readyz finds no problem.", [], [(not state.problems,)])
-    yield _gauge("jobs", "Jobs in the database.", ["status"], [(s, counts.get(s, 0)) for s in JobStatus])
+    yield _gauge("jobs", "Jobs in the database.", dict.fromkeys(JobStatus, 0) | counts, "status")
+
+    depths = {queue.name: queue.waiting for queue in state.queues}
+    yield _gauge("queue_depth", "Jobs that wait for a worker.", depths, "queue")
+    ages = {queue.name: queue.oldest_seconds for queue in state.queues}
+    yield _gauge("queue_age_seconds", "How long the first in line has waited.", ages, "queue")
+
+    serving = {queue.name: sum(each.serves(queue.name) for each in state.workers) for queue in state.queues}
+    yield _gauge("workers", "Live worker processes that serve a queue.", serving, "queue")
+    devices = [worker.device for worker in state.workers if worker.is_alive]
+    on_each = {device: devices.count(device) for device in ("cpu", "cuda")}
     yield _gauge(
-        "queue_depth", "Jobs that wait for a worker.", ["queue"], [(q.name, q.waiting) for q in state.queues]
+        "segmenters", "Live worker processes by the device that they really segment on.", on_each, "device"
     )
-    yield _gauge(
-        "queue_age_seconds",
-        "How long the first in line has waited.",
-        ["queue"],
-        [(queue.name, queue.oldest_seconds) for queue in state.queues],
-    )
-    yield _gauge(
-        "workers",
-        "Live worker processes that serve a queue.",
-        ["queue"],
-        [(queue.name, sum(queue.name in each.queues.split(",") for each in alive)) for queue in state.queues],
-    )
-    yield _gauge(
-        "segmenters",
-        "Live worker processes by the device that they really segment on.",
-        ["device"],
-        [(device, sum(each.device == device for each in alive)) for device in ("cpu", "cuda")],
-    )
-    yield _gauge(
-        "unsent_files",
-        "Files that are pending, held for sign-off, or refused.",
-        ["destination", "status"],
-        [(each.destination, each.status, each.files) for each in state.unsent],
-    )
-    yield _gauge("disk_free_bytes", "Free under data_dir.", [], [(state.disk_free_bytes,)])
-    yield _gauge("disk_bytes", "The size of that file system.", [], [(state.disk_bytes,)])
-    yield _gauge(
-        "latency_seconds",
-        "From last image to first result, for the scans of the last hour.",
-        ["statistic"],
-        _statistics(Spread.of(latencies(session, after(-3600), now()))),
-    )
-    yield _gauge(
-        "stage_seconds",
-        "Each stage of the most recent jobs.",
-        ["stage", "statistic"],
-        [(name, *each) for name, spread in stage_times(session).items() for each in _statistics(spread)],
-    )
+
+    unsent = {(each.destination, each.status): each.files for each in state.unsent}
+    meaning = "Files that are pending, held for sign-off, or refused."
+    yield _gauge("unsent_files", meaning, unsent, "destination", "status")
+    yield _gauge("disk_free_bytes", "Free under data_dir.", state.disk_free_bytes)
+    yield _gauge("disk_bytes", "The size of that file system.", state.disk_bytes)
+
+    latency = dict(Spread.of(latencies(session, after(-3600), now())) or ())
+    meaning = "From last image to first result, for the scans of the last hour."
+    yield _gauge("latency_seconds", meaning, latency, "statistic")
+    spreads = stage_times(session)
+    stages = {(name, statistic): value for name in spreads for statistic, value in spreads[name] or ()}
+    yield _gauge("stage_seconds", "Each stage of the most recent jobs.", stages, "stage", "statistic")

@@ -110,9 +110,8 @@ def api_page(visit: Viewer) -> Response:
     schema, calls = visit.request.app.openapi(), defaultdict(list)
     for path, methods in schema["paths"].items():
         for method, call in methods.items():
-            body = (
-                call.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
-            )
+            content = call.get("requestBody", {}).get("content", {})
+            body = content.get("application/json", {}).get("schema", {})
             name = body.get("anyOf", [body])[0].get("$ref", "").rpartition("/")[2]
             fields = schema["components"]["schemas"][name]["properties"] if name else {}
             inputs = {each["name"]: each for each in call.get("parameters", []) if each["in"] == "query"}

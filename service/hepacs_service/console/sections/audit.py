@@ -1,16 +1,16 @@
 """The audit log."""
 
 import datetime as dt
+from collections.abc import Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
 from hepacs.store.accounts import UserRole
 from hepacs.store.audit import AuditedJob, AuditEvent
-from hepacs.store.search import Day, Filter, Line, RowId, start_of
-from hepacs.store.tables import Job, Study
+from hepacs.store.search import Day, Filter, JobFilter, Line, RowId, matching_jobs, start_of
 from hepacs_service.console.access import API, Admin
 from hepacs_service.console.state import Link
 
@@ -54,14 +54,12 @@ def list_events(visit: Admin, wanted: Annotated[AuditFilter, Query()]) -> EventP
     if wanted.until:
         query = query.where(AuditEvent.at < start_of(wanted.until, 1))
     if wanted.job:
-        query = query.where(AuditEvent.id.in_(select(AuditedJob.event_id).filter_by(job_id=wanted.job)))
+        query = query.where(_names_any([wanted.job]))
+    job_ids: Sequence[int] = []
     with visit.database.read() as session:
-        of_patient = select(Job.id).join(Study).where(Study.patient_id == wanted.patient)
-        job_ids = session.scalars(of_patient).all() if wanted.patient else []
         if wanted.patient:
-            query = query.where(
-                AuditEvent.id.in_(select(AuditedJob.event_id).where(AuditedJob.job_id.in_(job_ids)))
-            )
+            job_ids = session.scalars(matching_jobs(session, JobFilter(patient=wanted.patient))).all()
+            query = query.where(_names_any(job_ids))
         events = [
             Event(
                 **{name: getattr(each, name) for name in Event.model_fields if name != "jobs"},
@@ -71,6 +69,10 @@ def list_events(visit: Admin, wanted: Annotated[AuditFilter, Query()]) -> EventP
         ]
     visit.audit_view("view audit log", job_ids)
     return EventPage(events=events, before=events[-1].id if len(events) == wanted.limit else None)
+
+
+def _names_any(job_ids: Sequence[int]) -> ColumnElement[bool]:
+    return AuditEvent.id.in_(select(AuditedJob.event_id).where(AuditedJob.job_id.in_(job_ids)))
 
 
 @router.get("/audit", include_in_schema=False)

@@ -48,15 +48,7 @@ PAGES: dict[Family, Page] = {
     ),
 }
 # What the guideline, the Milan criteria and the limits of a cohort go by.
-_CONTEXT = (
-    "hcc",
-    "tumour_size",
-    "tumour_count",
-    "child_pugh",
-    "ecog",
-    "macrovascular_invasion",
-    "metastasis",
-)
+_CONTEXT = "hcc tumour_size tumour_count child_pugh ecog macrovascular_invasion metastasis"
 
 
 class Question(Strict):
@@ -71,7 +63,7 @@ def family_page(visit: Clinician, family: Family = "treatment", job: int | None 
     bundles = Registry(visit.settings.models_dir).active(family)
     inputs = [each.name for bundle in bundles for each in bundle.manifest.inputs if each.name in VARIABLES]
     asked = list(dict.fromkeys(part for name in inputs for part in _typed_as(VARIABLES[name])))
-    context = [VARIABLES[name] for name in _CONTEXT if VARIABLES[name] not in asked]
+    context = [VARIABLES[name] for name in _CONTEXT.split() if VARIABLES[name] not in asked]
     return visit.page(
         "families.html", PAGES=PAGES, family=family, job=job, bundles=bundles, asked=asked, context=context
     )

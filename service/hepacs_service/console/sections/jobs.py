@@ -60,13 +60,12 @@ def jobs_page(visit: Viewer, wanted: Wanted) -> Response:
 def export_jobs(visit: Admin, wanted: Wanted) -> Response:
     """Every job that matches, with its current result and with no pages. No cell is a formula."""
     filters = wanted.model_dump(mode="json", exclude_defaults=True, exclude={"before", "limit"})
-    said = [name if name in ("q", "patient", "accession") else f"{name} {filters[name]}" for name in filters]
+    # Where a patient was asked for, the log names the jobs instead.
+    personal = filters.keys() & {"q", "patient", "accession"}
+    said = [name if name in personal else f"{name} {value}" for name, value in filters.items()]
     with visit.database.write() as session:
-        # Where a patient was asked for, the log names the jobs instead.
-        personal = (
-            search.matching_jobs(session, wanted) if wanted.q or wanted.patient or wanted.accession else None
-        )
-        job_ids = session.scalars(personal.limit(_EXPORTED_AT_ONCE)).all() if personal is not None else ()
+        matching = search.matching_jobs(session, wanted).limit(_EXPORTED_AT_ONCE)
+        job_ids = session.scalars(matching).all() if personal else ()
         visit.audit(session, "export jobs", job_ids, f"by {', '.join(said)}" if said else "all")
     headers = {"Content-Disposition": 'attachment; filename="hepacs-jobs.csv"'}
     return StreamingResponse(_csv(visit.database, wanted), media_type="text/csv", headers=headers)

@@ -23,9 +23,8 @@ class WorkFilter(search.Filter):
 def get_worklist(visit: Viewer, wanted: Annotated[WorkFilter, Query()]) -> JobPage:
     """The jobs that need review and those with an unsigned report, the newest first."""
     with visit.database.read() as session:
-        page = page_of(
-            session, search.waiting_for_reader(session, wanted, review_only=wanted.review_only), wanted
-        )
+        waiting = search.waiting_for_reader(session, wanted, review_only=wanted.review_only)
+        page = page_of(session, waiting, wanted)
     visit.audit_view("view worklist", (job.id for job in page.jobs))
     return page
 

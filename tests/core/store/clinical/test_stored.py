@@ -1,13 +1,16 @@
 import datetime as dt
 import json
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from sqlalchemy import func, select
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.clinical.observation import ClinicalRow, Observation, Standing
+from hepacs.clinical.observation import ClinicalRow, Observation, Standing, Versions
 from hepacs.errors import FieldErrors, InputError, NeedsReview
 from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
@@ -77,6 +80,27 @@ def test_corrections_and_cancellations(database):
     with database.read() as session:
         replaced = select(StoredObservation.number).where(StoredObservation.replaced_at.is_not(None))
         assert sorted(session.scalars(replaced)) == [1.3, 3.1]
+
+
+_DAYS = st.sampled_from([MORNING + dt.timedelta(hours=hours) for hours in (-48, -24, 0, 3)])
+_REFERENCES, _STANDINGS = (
+    st.sampled_from(["", "a", "b"]),
+    st.sampled_from(["preliminary", "final", "corrected"]),
+)
+_REPORTS = st.builds(inr, st.sampled_from([1.0, 2.0]), _STANDINGS, _DAYS, reference=_REFERENCES) | st.builds(
+    inr, st.none(), st.just("cancelled"), _DAYS | st.none(), reference=_REFERENCES
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=15)
+@given(st.lists(_REPORTS, min_size=3, max_size=8))
+def test_results_stored_one_by_one_end_as_if_the_whole_history_were_read(database, reports):
+    patient, versions = PatientIdentity(uuid.uuid4().hex), Versions()
+    for report in reports:
+        versions.add(report)
+        assert store(database, patient, report).faults == []
+    with database.read() as session:
+        assert set(clinical.observations_of_patient(session, patient)) == set(versions.newest)
 
 
 def test_rows_that_are_refused(database):
@@ -167,17 +191,14 @@ def test_the_commands(tmp_path):
         return hepacs("clinical", *arguments, cwd=tmp_path, **options)
 
     (tmp_path / "labs.csv").write_text(
-        "id;date;albumin [g/dL];TBIL (umol/L);ward\n007;;4,0;15;B\n008;;40;15;B\n"
+        "id;date;albumin [g/dL];TBIL (umol/L);ward;sex\n007;;4,0;15;B;F\n008;;40;15;B;M\n"
     )
     assert (
         'row 3, column "albumin [g/dL]"' in run("import", "labs.csv", "--date", "2024-03-13", status=2).stderr
     )
     done = json.loads(run("import", "labs.csv", "--date", "2024-03-13", "--skip-bad-rows", "--json").stdout)
-    assert (done["rows"], done["values_changed"], len(done["refused"]), done["ignored"]) == (
-        1,
-        2,
-        1,
-        ["ward"],
-    )
-    assert "-2.62" in run("show", "007", "--scan-date", "2024-03-14").stdout
+    assert (done["rows"], done["values_changed"], len(done["refused"])) == (1, 2, 1)
+    assert done["ignored"] == ["ward"]
+    shown = run("show", "007", "--scan-date", "2024-03-14").stdout
+    assert "-2.62" in shown and "patient record" in shown and "DICOM" not in shown
     assert "Leading zeros" in run("show", "7", status=2).stderr
