@@ -13,7 +13,8 @@ def mean_and_deviation(voxels: NDArray) -> tuple[float, float]:
     # About a value of the image, or a large offset would swamp the variance.
     pivot = float(voxels[tuple(size // 2 for size in voxels.shape)])
     sums = np.zeros((2, voxels.shape[2]))
-    _add_by_column(np.ascontiguousarray(voxels), pivot, sums[0], sums[1])
+    for plane in voxels:
+        _add_by_column(np.ascontiguousarray(plane), pivot, sums[0], sums[1])
     total, squares = sums.sum(axis=1)
     variance = (squares - total * total / voxels.size) / max(voxels.size - 1, 1)
     if not variance > 0:
@@ -23,15 +24,14 @@ def mean_and_deviation(voxels: NDArray) -> tuple[float, float]:
 
 @kernel
 def _add_by_column(
-    voxels: NDArray, pivot: float, totals: NDArray[np.float64], squares: NDArray[np.float64]
+    plane: NDArray, pivot: float, totals: NDArray[np.float64], squares: NDArray[np.float64]
 ) -> None:
     """A sum for each column lets the loop vectorise, as one sum in a fixed order would not."""
-    for plane in range(voxels.shape[0]):
-        for row in range(voxels.shape[1]):
-            for column in range(voxels.shape[2]):
-                value = voxels[plane, row, column] - pivot
-                totals[column] += value
-                squares[column] += value * value
+    for row in range(plane.shape[0]):
+        for column in range(plane.shape[1]):
+            value = plane[row, column] - pivot
+            totals[column] += value
+            squares[column] += value * value
 
 
 def scaled(scores: NDArray[np.float64], options: Options) -> NDArray[np.float64]:
