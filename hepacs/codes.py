@@ -120,14 +120,3 @@ def interval_of(figure: Code) -> tuple[Code, Code]:
         Code(f"{figure.value}_{end.value}", f"{end.meaning}, {figure.value}"[:64]) for end in (LOWER, UPPER)
     )
     return lower, upper
-
-
-def catalogue() -> list[Code]:
-    """Every fixed code, in the order above."""
-    found: list[Code] = []
-    for name, value in globals().items():
-        if name.isupper():
-            found += [
-                c for c in (value.values() if isinstance(value, dict) else [value]) if isinstance(c, Code)
-            ]
-    return found

@@ -1,5 +1,6 @@
 from hepacs import codes, wording
 from hepacs.result import Finding
+from tests.support.conformance import codes_in
 from tests.support.results import estimate
 
 
@@ -10,6 +11,6 @@ def test_a_ratio_is_not_shown_as_a_percentage():
 
 def test_codes_are_distinct_and_fit_dicom():
     made = [wording.survival_code(estimate("RFS", 18, 0.5, operation)) for operation in codes.OPERATIONS]
-    every = [*codes.catalogue(), *made]
+    every = [*codes_in(codes), *made]
     assert len({code.value for code in every}) == len(every) > 50
     assert all(len(code.value) <= 16 and len(code.meaning) <= 64 for code in every)

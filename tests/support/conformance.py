@@ -86,9 +86,17 @@ def _constants():
     return _table(["Constant", "Value"], rows)
 
 
+def codes_in(module):
+    """Every fixed code of a module, alone or in a table, in the order in which they stand."""
+    constants = [value for name, value in vars(module).items() if name.isupper()]
+    values = [
+        each for value in constants for each in (value.values() if isinstance(value, dict) else [value])
+    ]
+    return [value for value in values if isinstance(value, codes.Code)]
+
+
 def _standard_codes():
-    used = [value for value in vars(concepts).values() if isinstance(value, codes.Code)]
-    used += [*concepts.PROCEDURES.values(), *(name for name, _ in concepts.KEY_RADIOMICS.values())]
+    used = [*codes_in(concepts), *(name for name, _ in concepts.KEY_RADIOMICS.values())]
     rows = [(code.scheme, f"`{code.value}`", code.meaning) for code in used]
     return _table(["Scheme", "Code", "Meaning"], sorted(rows))
 
@@ -101,9 +109,7 @@ def filled(page):
         "statuses": _statuses(),
         "outputs": _outputs(),
         "constants": _constants(),
-        "private codes": _table(
-            ["Code", "Meaning"], [(f"`{c.value}`", c.meaning) for c in codes.catalogue()]
-        ),
+        "private codes": _table(["Code", "Meaning"], [(f"`{c.value}`", c.meaning) for c in codes_in(codes)]),
         "standard codes": _standard_codes(),
     }
     for name, table in tables.items():

@@ -89,7 +89,8 @@ def test_the_line_has_the_reported_length_and_ends_on_the_edge(diameter, column_
     ends = np.array([[*end, line.slice_index, 1] for end in (line.start, line.end)]) @ scene.geometry.affine.T
     pixel = max(column_mm, row_mm)
     assert np.linalg.norm(ends[0] - ends[1]) == pytest.approx(lesion.long_axis_mm)
-    assert lesion.long_axis_mm == pytest.approx(diameter, abs=0.8 * pixel)
+    # Drawing the rod in pixels moves each end by up to half of one.
+    assert lesion.long_axis_mm == pytest.approx(diameter, abs=pixel)
     assert np.linalg.norm(ends[:, :2] - centre[:2], axis=1) == pytest.approx(diameter / 2, abs=0.6 * pixel)
 
 
