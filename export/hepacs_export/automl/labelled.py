@@ -123,13 +123,14 @@ class Labelled:
 
 def split(yes: Flags, people: NDArray[np.intp], parts: int) -> list[Flags]:
     """Each part has both classes, and all of a person's rows."""
-    fewest = min(len(np.unique(people[side])) for side in (yes, ~yes))
+    labels = Labels.certain(yes, people)
+    fewest = min(labels.counts)
     if fewest >= 2 * parts:
         groups = people if len(np.unique(people)) < len(people) else None
         kind = StratifiedKFold if groups is None else StratifiedGroupKFold
         splits = kind(parts, shuffle=True, random_state=0).split(yes, yes, groups)
         found = [np.isin(np.arange(len(yes)), rows) for _, rows in splits]
-        if all(min(Labels.certain(yes[part]).counts) >= 2 for part in found):
+        if all(min(labels[part].counts) >= 2 for part in found):
             return found
     raise InputError(
         f"Too few events: one class has {fewest} people, who cannot be shared among {parts} parts "

@@ -28,7 +28,7 @@ from hepacs.tables import Table, read_table, write_csv
 from hepacs_workers.prediction.table_model import contrast_kind
 
 DAYS_A_MONTH = 30.4375
-_FEATURE = re.compile(r"[\w.-]+_(shape|shape2D|firstorder|glcm|glrlm|glszm|gldm|ngtdm)_\w+")
+_FEATURE = re.compile(r"[\w.-]+_(shape|shape2D|firstorder|glcm|glrlm|glszm|gldm|ngtdm)_\d*[A-Z]\w*")
 _CENTRE = ("centre", "center")
 _FOLLOW_UP_COLUMNS = ("operation", "os_time [mo]", "death", "rfs_time [mo]", "recurrence")
 # How many features, or clinical measurements beside an ID or beside the follow-up, no two people share.

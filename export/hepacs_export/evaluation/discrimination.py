@@ -82,8 +82,10 @@ def _placements(labels: Labels, score: Floats) -> tuple[float, Floats]:
     no_places = _share_below(-score[no], -score[yes], yes_weight)
     area = float(yes_weight @ yes_places)
     influence = np.zeros(len(score))
-    for side, weight, places in ((yes, yes_weight, yes_places), (no, no_weight, no_places)):
-        influence[side] = weight * (places - area) * np.sqrt(len(places) / (len(places) - 1))
+    for side, weight, places, people in zip(
+        (yes, no), (yes_weight, no_weight), (yes_places, no_places), labels.counts, strict=True
+    ):
+        influence[side] = weight * (places - area) * np.sqrt(people / (people - 1))
     return area, labels.by_person(influence)
 
 

@@ -72,7 +72,8 @@ class Labels:
     @property
     def counts(self) -> tuple[int, int]:
         """How many patients are known to be a yes, and how many a no."""
-        return int((self.yes & self.known).sum()), int((~self.yes & self.known).sum())
+        yes, no = (np.count_nonzero(self.by_person(self.weight * side)) for side in (self.yes, ~self.yes))
+        return int(yes), int(no)
 
 
 def kaplan_meier(follow_up: FollowUp) -> Any:

@@ -125,7 +125,9 @@ class Nomogram(Recipe):
             factor.axis.model_copy(update={"coefficient": float(each)})
             for factor, each in zip(factors, line[1:], strict=True)
         ]
-        weights = {names[at]: float(factors[0].weights[at]) for at in used if names[at] not in VARIABLES}
+        weights = {
+            names[at]: float(factors[0].weights[at]) for at in used.tolist() if names[at] not in VARIABLES
+        }
         learnt = Learnt(np.sqrt(np.diag(np.linalg.inv(information)))[1:], weights, agreement, LEAST_ICC)
         details = nomogram.Nomogram(axes=axes, intercept=line[0]).model_dump()
         return Fitted(files, heads, details, partial(nomogram_report.describe, learnt))

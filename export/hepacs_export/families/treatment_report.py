@@ -70,8 +70,10 @@ def measure(data: Dataset, predictions: Predictions, hierarchy: Hierarchy, repor
     followed = {}
     for treatment in hierarchy.horizons:
         own = (given == treatment) & data.follow_up["OS"].known
-        if data.follow_up["OS"].event[own].sum() >= 2 and own.sum() >= 5:
-            followed[treatment] = follow_up, survival = data.follow_up["OS"][own], predictions[treatment][own]
+        follow_up, survival = data.follow_up["OS"][own], predictions[treatment][own]
+        # C needs deaths that somebody outlasted.
+        if own.sum() >= 5 and (follow_up.months[follow_up.event] < follow_up.months.max()).sum() >= 2:
+            followed[treatment] = follow_up, survival
             index = _concordance(follow_up, -survival.mean(axis=1))
             figures[f"c_index {treatment}"] = index.as_json()
             rows.append((f"Survival after {name_of(treatment)}", str(own.sum()), f"C {index:.3f}", "0.500"))

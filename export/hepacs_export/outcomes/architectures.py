@@ -112,7 +112,7 @@ def _cluster_means(data: Balanced) -> Balanced:
             data.columns[rows], sample_weight=data.weight[rows]
         )
         large = np.bincount(clusters.labels_, minlength=count) >= _SMALLEST_CLUSTER
-        weight = np.bincount(clusters.labels_, data.weight[rows], count)
+        weight = np.bincount(clusters.labels_, data.weight[rows], count).astype(float)
         parts.append(Balanced(clusters.cluster_centers_[large], np.full(large.sum(), side), weight[large]))
     return Balanced.joined(parts)
 

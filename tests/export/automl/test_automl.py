@@ -117,8 +117,10 @@ def test_evaluate_measures_another_table_and_learns_nothing_from_a_persons_repea
         return [float(each) for each in re.search(r"AFP \[ng/mL\] alone +(\S+) \((\S+) to", said).groups()]
 
     once = marker_columns(80, 1)
-    assert measured({name: np.repeat(values, 6) for name, values in once.items()}) == pytest.approx(
-        measured(once), abs=0.005
+    assert measured({name: np.repeat(values, 6) for name, values in once.items()}) == measured(once)
+    table = write_table(tmp_path / "a.csv", once | {"patient_id": ["P1"] * 80})
+    assert "Too few events: 1 patients" in hepacs_here(
+        "evaluate", "automl", table, "--model", trained, status=2
     )
 
 

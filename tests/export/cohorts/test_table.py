@@ -60,9 +60,10 @@ def test_a_column_that_is_not_understood_is_named(tmp_path, caplog):
     assert caplog.messages == ["cohort.csv: not read, as the names are unknown: 'albumen'"]
 
 
-def test_features_under_altered_names_are_refused(tmp_path):
+@pytest.mark.parametrize("name", ["ORIGINAL_SHAPE_SPHERICITY", "original_firstorder_10percentile"])
+def test_features_under_altered_names_are_refused(tmp_path, name):
     with pytest.raises(InputError, match="keep their exact names"):
-        read(tmp_path, "operation,ORIGINAL_SHAPE_SPHERICITY\nAR,0.5\n", INFO.model_dump_json())
+        read(tmp_path, f"operation,{name}\nAR,0.5\n", INFO.model_dump_json())
 
 
 def test_a_centre_is_one_however_it_is_typed(tmp_path):

@@ -107,6 +107,8 @@ def test_evaluate_measures_other_patients_and_names_a_missing_column(trained, tm
     assert "The treatment given" in hepacs_here(*command, "--out", report)
     assert "The treatment given" in report.read_text()
     assert "ends in .html" in hepacs_here(*command, "--out", tmp_path / "a.csv", status=2)
+    write_table(tmp_path / "a.csv", columns | {"death": ["yes"] * 90, "os_time [mo]": [1] * 90})
+    assert "Survival after" not in hepacs_here(*command)
     del columns["tumour_size [cm]"]
     write_table(tmp_path / "a.csv", columns)
     assert "no values of tumour_size" in hepacs_here(*command, status=2)
