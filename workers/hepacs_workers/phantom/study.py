@@ -112,7 +112,8 @@ def study_elements(
 
 def _dataset(values: dict[str, object]) -> Dataset:
     dataset = Dataset()
-    dataset.update(values)
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 

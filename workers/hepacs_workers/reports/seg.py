@@ -73,9 +73,8 @@ def write_seg(
     }
     save(seg, path, pixels)
     header = Dataset()
-    header.update(
-        {keyword: seg[keyword] for keyword in ("SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")}
-    )
+    for keyword in ("SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID"):
+        setattr(header, keyword, seg[keyword])
     return header
 
 
