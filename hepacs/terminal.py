@@ -19,7 +19,9 @@ def print_json(value: object) -> None:
 
 def printable(text: object) -> str:
     """Text from a header or a table, unable to move the cursor or to recolour a terminal."""
-    return "".join(each if each.isprintable() or each == "\n" else " " for each in str(text))
+    if (whole := str(text)).isprintable():  # as nearly all is, and this test is many times as fast
+        return whole
+    return "".join(each if each.isprintable() or each == "\n" else " " for each in whole)
 
 
 def print_note(text: object) -> None:
