@@ -13,6 +13,7 @@ UPLOADED = "uploaded in console"
 """The sender of a scan that came from no peer, and whose results go to none. Too long for an AE title."""
 UNSIGNED = "is_current AND signed_at IS NULL AND retracted_at IS NULL AND results.status = 'done'"
 """The results that wait for a reader. A query has to use these very words to get their index."""
+_IS_OPEN = "due_at IS NOT NULL"
 
 
 class JobStatus(StrEnum):
@@ -138,6 +139,8 @@ class Job(Base):
     __tablename__ = "jobs"
     __table_args__ = (
         Index(None, "status", "created_at"),
+        # The order in which workers claim them.
+        Index(None, "backfill", "due_at", sqlite_where=text(_IS_OPEN), postgresql_where=text(_IS_OPEN)),
         {"sqlite_autoincrement": True},
     )
 

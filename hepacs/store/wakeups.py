@@ -30,39 +30,44 @@ def next_due(session: Session, work: Work, since: dt.datetime) -> dt.datetime | 
     return session.scalar(select(func.min(Delivery.due_at)).where(is_open, Delivery.due_at > since))
 
 
-def _work_made_by(flushing: Session) -> set[Work]:
-    made, new = set(), flushing.new
-    for row in (*new, *flushing.dirty):
-        if isinstance(row, Job) and row.due_at and not row.lease:
-            made.add(Work.JOBS)
-        elif isinstance(row, Delivery) and (row in new or inspect(row).attrs.due_at.history.added):
-            made.add(Work.OUTBOX)
-    return made
-
-
 class Wakeups:
     """Announces what `writing` sessions do to rows that they have loaded or added. An UPDATE goes unseen."""
 
     def __init__(self, engine: Engine, writing: sessionmaker[Session], bells: Path) -> None:
         self._engine, self._bells = engine, bells
         self._by_bell = engine.dialect.name == "sqlite"
-        event.listen(writing, "after_flush", self._flushed)
-        event.listen(writing, "after_commit", self._committed)
+        event.listen(writing, "after_flush", _note_work)
+        if self._by_bell:
+            event.listen(writing, "after_commit", self._ring)
+        else:
+            event.listen(writing, "before_commit", _notify)
 
     def listen(self, work: Work) -> "Listener":
         return Bell(self._bells / work) if self._by_bell else _Channel(self._engine, work)
 
-    def _flushed(self, session: Session, _: Any) -> None:
-        for work in _work_made_by(session):
-            if self._by_bell:
-                session.info[work] = True
-            else:
-                session.connection().exec_driver_sql(f"NOTIFY {work}")  # it goes out with the commit
+    def _ring(self, session: Session) -> None:
+        for work in _work_made(session):
+            ring_bell(self._bells / work)
 
-    def _committed(self, session: Session) -> None:
-        for work in Work:
-            if work in session.info:
-                ring_bell(self._bells / work)
+
+def _notify(session: Session) -> None:
+    session.flush()
+    for work in _work_made(session):
+        session.connection().exec_driver_sql(f"NOTIFY {work}")  # it goes out with the commit
+
+
+def _note_work(session: Session, _: Any) -> None:
+    """By row, so that a job counts as its transaction leaves it."""
+    by_row, new = session.info.setdefault("work", {}), session.new
+    for row in (*new, *session.dirty):
+        if isinstance(row, Job):
+            by_row[row] = Work.JOBS if row.due_at and not row.lease else None
+        elif isinstance(row, Delivery) and (row in new or inspect(row).attrs.due_at.history.added):
+            by_row[row] = Work.OUTBOX
+
+
+def _work_made(session: Session) -> set[Work]:
+    return {work for work in session.info.get("work", {}).values() if work}
 
 
 class _Channel:

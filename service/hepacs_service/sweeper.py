@@ -1,7 +1,7 @@
 """Frees the leases of dead workers, and rings for the jobs that wait."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from celery import Celery
@@ -18,8 +18,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def sweeping(settings: Settings, database: Database) -> Iterator[Callable[[], None]]:
-    """Gives a way to say that a job is due, for a change that the database's wakeups cannot see."""
+def sweeping(settings: Settings, database: Database) -> Iterator[None]:
     app = celery_app(settings)
     with (
         repeating("Leases", lambda: _free_lapsed(settings, database), SAFETY_NET_SECONDS),
@@ -27,7 +26,7 @@ def sweeping(settings: Settings, database: Database) -> Iterator[Callable[[], No
         repeating("Sweeper", lambda: _call_workers(app, database), SAFETY_NET_SECONDS) as wake,
         waking(database, Work.JOBS, [wake]),
     ):
-        yield wake
+        yield
 
 
 def _free_lapsed(settings: Settings, database: Database) -> None:

@@ -13,7 +13,7 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.errors import InputError, NeedsReview
 from hepacs.evidence import Evidence
 from hepacs.identity import software_version
-from hepacs.result import Features, Measurements, Result, Status, Withheld
+from hepacs.result import Features, Measurements, Result, Source, Status, Withheld
 from hepacs_workers.dicom.elements import prose
 from hepacs_workers.dicom.instances import lost_images, read_instances
 from hepacs_workers.dicom.stacks import Stack
@@ -51,6 +51,8 @@ class Analysis:
     header: Dataset | None = None
     """Of any image of the study, for a notice that has to name the patient."""
     scan: Scan | None = None
+    clinical: ClinicalRecord | None = None
+    """What the prediction was given."""
     liver_is_cut: bool = False
     unreadable: Sequence[str] = ()
 
@@ -83,22 +85,23 @@ def analyse(request: Request, tools: Tools) -> Analysis:
     scan = Scan(stack, volume, segmentation)
     known |= {
         "patient_id": _patient_id(header),
-        "source": stack.source(),
+        "source": (source := stack.source()),
         "mask_source": "model" if segmentation.model else "person",
         "mask_evidence": segmentation.evidence,
         "mask_confidence": segmentation.confidence,
     }
+    record = None
     try:
-        if segmentation.evidence is Evidence.SIMULATED and not known["source"].generated:
+        if segmentation.evidence is Evidence.SIMULATED and not source.generated:
             raise NeedsReview("The active segmenter was trained on generated scans, and is not for patients.")
         if concerns:
             raise NeedsReview(" ".join(concern.reason for concern in concerns))
-        result = Result(status=Status.DONE, **known, **_findings(scan, request, tools))
+        record = request.clinical(header, source.date)
+        result = Result(status=Status.DONE, **known, **_findings(scan, source, record, request, tools))
     except NeedsReview as doubt:
         result = Result(status=Status.NEEDS_REVIEW, reason=str(doubt), **known)
-    return Analysis(
-        result, header, scan, any(concern.kind == "cut_liver" for concern in concerns), unreadable
-    )
+    liver_is_cut = any(concern.kind == "cut_liver" for concern in concerns)
+    return Analysis(result, header, scan, record, liver_is_cut, unreadable)
 
 
 def _corrected(path: Path, stack: Stack, volume: Volume, tools: Tools) -> Segmentation:
@@ -110,15 +113,16 @@ def _corrected(path: Path, stack: Stack, volume: Volume, tools: Tools) -> Segmen
     return from_person(mask)
 
 
-def _findings(scan: Scan, request: Request, tools: Tools) -> dict[str, Any]:
+def _findings(
+    scan: Scan, source: Source, record: ClinicalRecord, request: Request, tools: Tools
+) -> dict[str, Any]:
     """The fields of a result that follow from a mask which has passed its checks."""
-    segmentation, source = scan.segmentation, scan.stack.source()
+    segmentation = scan.segmentation
     with tools.stage("measure"):
         measurements = measure(scan.volume, segmentation, _lesion_at(request.index_point, segmentation))
     with tools.stage("radiomics"):
         features, withheld = _radiomics(scan, measurements, request, tools)
     with tools.stage("predict"):
-        record = request.clinical(scan.stack.middle.instance.header, source.date)
         evidence = ScanEvidence(source, measurements, features, segmentation.evidence)
         prediction = predict(record, tools.registry, evidence)
     return dict(prediction) | {

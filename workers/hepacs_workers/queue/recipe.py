@@ -25,14 +25,13 @@ class Recipe(Value):
 
 def keep_recipe(analysis: Analysis, request: Request, tools: Tools, folder: Path) -> None:
     result = analysis.result
-    if result.status is not Status.DONE or result.source is None or analysis.header is None:
+    if result.status is not Status.DONE or analysis.clinical is None:
         return
     in_use = {bundle.manifest.name: bundle.manifest.version for bundle in tools.registry.active()}
     recipe = Recipe(
         mask=str(request.mask.relative_to(tools.settings.data_dir)) if request.mask else None,
         index_point=request.index_point,
-        # If this has changed since the analysis read it, the attempt will not be committed.
-        clinical=request.clinical(analysis.header, result.source.date),
+        clinical=analysis.clinical,
         # A kept mask may be an earlier segmenter's.
         bundles=in_use | {model.name: model.version for model in result.models},
         radiomics_engine=tools.settings.worker.radiomics_engine,
