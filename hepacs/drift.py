@@ -119,7 +119,7 @@ def _scans(session: Session, features: Sequence[str]) -> dict[_Scanner, list[_Sc
     )
     dated = []
     for study, patient_id, issuer, date, arrived, result in session.execute(query).yield_per(20):
-        if source := result["source"]:
+        if source := result.get("source"):
             radiomics = (result["radiomics"] or {}).get("values", {})
             scan = {name: result[name] for name in _OF_THE_MASK} | {n: radiomics.get(n) for n in features}
             scanner = _Scanner(
