@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import pydicom
 import pytest
@@ -140,6 +141,23 @@ def test_limits_refuse_before_decoding(tmp_path, small, monkeypatch):
     transcode(paths[0], uid.DeflatedExplicitVRLittleEndian)
     monkeypatch.setattr(limits, "MAX_INFLATED_BYTES", 2000)
     assert "inflates to more than" in read_instances(paths)[1][0]
+
+
+@pytest.mark.parametrize("keyword", ["EncapsulatedDocument", "PixelData"])
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian])
+def test_a_large_object_is_not_held_in_memory_for_its_header(tmp_path, small, monkeypatch, keyword, syntax):
+    monkeypatch.setattr(limits, "HEADER_BYTES", 2**20)
+    (image,) = images_of(small(slices=1), SOPClassUID=uid.EncapsulatedPDFStorage)
+    image.add_new(keyword, "OB", bytes(range(256)) * 2**17)
+    image.file_meta.TransferSyntaxUID = syntax
+    image.save_as(tmp_path / "large", enforce_file_format=True)
+    tracemalloc.start()
+    (instance,), problems = read_instances([tmp_path / "large"])
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (instance.header.SOPInstanceUID, problems) == (image.SOPInstanceUID, [])
+    assert kept < 2**20
+    assert peak < 20 * 2**20
 
 
 def test_the_syntaxes_load_without_any_library():

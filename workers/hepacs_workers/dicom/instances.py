@@ -1,5 +1,6 @@
 """Reading the headers of DICOM files, and noticing the files that are damaged."""
 
+import io
 import os
 import re
 import struct
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 import pydicom
-from pydicom.dataset import Dataset
+from pydicom.dataset import Dataset, FileDataset, FileMetaDataset
+from pydicom.filereader import read_dataset
 from pydicom.misc import is_dicom
 from pydicom.uid import UID, MediaStorageDirectoryStorage
 
@@ -145,11 +147,12 @@ def _read_header(file: BinaryIO) -> Dataset:
     if not has_preamble and start[:2] not in (b"\x02\x00", b"\x08\x00"):
         raise InputError("is not a DICOM file" if start else "is empty, so not a DICOM file")
     try:
-        if has_preamble and DEFLATED.encode() in start:
-            _check_inflation(file)
-        if (header := skim_header(file) if has_preamble else None) is None:
+        header = None
+        if has_preamble:
+            header = _deflated_header(file) if DEFLATED.encode() in start else skim_header(file)
+        if header is None:
             file.seek(0)
-            header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+            header = pydicom.dcmread(file, limits.HEADER_BYTES, stop_before_pixels=True, force=True)
         known = sop_class(header)
     except InputError:
         raise
@@ -163,17 +166,32 @@ def _read_header(file: BinaryIO) -> Dataset:
     return header
 
 
-def _check_inflation(file: BinaryIO) -> None:
-    """pydicom inflates a whole file at once, so measure it first."""
+def _deflated_header(file: BinaryIO) -> Dataset | None:
+    """None if it is not deflated after all. pydicom would inflate the whole file at once, and keep it."""
     file.seek(132)
-    meta = pydicom.filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    meta = FileMetaDataset(read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2))
     if string(meta, "TransferSyntaxUID") != DEFLATED:
-        return
-    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
-    while not inflater.eof and (chunk := file.read(2**14)):
-        size += len(inflater.decompress(chunk))
+        return None
+    inflater, size, start = zlib.decompressobj(-zlib.MAX_WBITS), 0, io.BytesIO()
+    while not inflater.eof and (chunk := file.read(2**12)):
+        piece = inflater.decompress(chunk)
+        if size < limits.HEADER_BYTES:
+            start.write(piece)
+        size += len(piece)
         if size > limits.MAX_INFLATED_BYTES:
             raise InputError(f"inflates to more than the limit of {limits.MAX_INFLATED_BYTES:,} bytes")
+    if not inflater.eof:
+        raise EOFError
+    start.seek(0)
+    elements = read_dataset(
+        start,
+        is_implicit_VR=False,
+        is_little_endian=True,
+        stop_when=lambda tag, _, length: (
+            tag.group >= 0x7FE0 or limits.HEADER_BYTES < length < UNDEFINED_LENGTH
+        ),
+    )
+    return FileDataset(file.name, elements, None, meta, is_implicit_VR=False, is_little_endian=True)
 
 
 def _find_pixels(file: BinaryIO, header: Dataset) -> int | None:

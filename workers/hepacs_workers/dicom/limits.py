@@ -10,6 +10,8 @@ MAX_CANDIDATES = 60
 """Volumes of one study that are measured in the search for the arterial phase."""
 MAX_INFLATED_BYTES = 2**30
 """Of one deflated object, which can be read only as a whole."""
+HEADER_BYTES = 2**25
+"""Read at once for a header. A longer value, such as a document or raw data, stays on the disk."""
 
 
 def check_voxels(count: int) -> None:
