@@ -2,8 +2,9 @@
 
 import json
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 from urllib.parse import quote, urlencode
@@ -56,9 +57,13 @@ class Client:
         """STOW-RS. Gives the failure reason, a DIMSE status, if the server did not store the file."""
         boundary = uuid.uuid4().hex
         head = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
-        body = head + file.read_bytes() + f"\r\n--{boundary}--\r\n".encode()
-        headers = {"Content-Type": f"{_MULTIPART}; boundary={boundary}", "Accept": _JSON}
-        with self._request("POST", "studies", headers, body) as response:
+        tail = f"\r\n--{boundary}--\r\n".encode()
+        headers = {
+            "Content-Type": f"{_MULTIPART}; boundary={boundary}",
+            "Content-Length": str(len(head) + file.stat().st_size + len(tail)),  # not all servers take chunks
+            "Accept": _JSON,
+        }
+        with self._request("POST", "studies", headers, chain([head], _pieces(file), [tail])) as response:
             if response.status_code not in (200, 202, 409):
                 raise self._refusal(response)
             # A login page answers 200 too, so only the list of what was stored or not counts.
@@ -103,7 +108,7 @@ class Client:
 
     @contextmanager
     def _request(
-        self, method: str, path: str, headers: dict[str, str], content: bytes | None = None
+        self, method: str, path: str, headers: dict[str, str], content: Iterable[bytes] | None = None
     ) -> Iterator[httpx.Response]:
         headers = headers | authorization(self._server, "dicomweb")
         try:
@@ -134,6 +139,12 @@ class Client:
             raise HepacsError(
                 f"The answer of {self._name} is not DICOM JSON. Check its dicomweb url."
             ) from None
+
+
+def _pieces(file: Path) -> Iterator[bytes]:
+    with file.open("rb") as content:
+        while piece := content.read(2**20):
+            yield piece
 
 
 class _Parts:

@@ -14,12 +14,13 @@ from hepacs.identity import IMPLEMENTATION_CLASS_UID
 IMPLEMENTATION_VERSION = "HEPACS"
 _PDU_BYTES = 2**20
 _LARGEST_PDU_BYTES = 2**26  # some senders ignore the size that was agreed
+_READ_BYTES = 2**17
 _IDLE_SECONDS = 300
 
 # pynetdicom otherwise describes every message for a log that we never show.
 _config.LOG_HANDLER_LEVEL = "none"
 # It also checks the same few UIDs 700 times for each association, which takes as long as ten images.
-pdu_items.set_uid = presentation.set_uid = lru_cache(maxsize=1024)(utils.set_uid)  # type: ignore[attr-defined]
+pdu_items.set_uid = presentation.set_uid = lru_cache(maxsize=1024)(utils.set_uid)
 
 
 def application_entity(ae_title: str) -> AE:
@@ -42,7 +43,7 @@ def tune_connection(event: evt.Event) -> None:
 class _Transport(AssociationSocket):
     """pynetdicom reads 4 kB at a time, for ever, and as much as a peer announces.
 
-    This reads all that has come at once, as each system call hands the interpreter to another thread.
+    This reads ahead, as each system call hands the interpreter to another thread.
     """
 
     _connection: socket.socket
@@ -64,7 +65,7 @@ class _Transport(AssociationSocket):
             raise OSError(f"a PDU of {nr_bytes} bytes is over the limit")
         data = bytearray()
         while missing := nr_bytes - len(data):
-            self._unread = self._unread or memoryview(self._connection.recv(_PDU_BYTES))
+            self._unread = self._unread or memoryview(self._connection.recv(_READ_BYTES))
             if not self._unread:
                 break
             data += self._unread[:missing]

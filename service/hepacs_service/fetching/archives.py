@@ -103,6 +103,7 @@ def _c_get(
         try:
             keep(incoming.finish())
         except (HepacsError, OSError) as error:
+            incoming.discard()
             troubles.append(error)
             return Answer(OUT_OF_RESOURCES)
         return Answer(STORED)

@@ -13,8 +13,6 @@ from hepacs.identity import IMPLEMENTATION_CLASS_UID
 from hepacs_service.wire import IMPLEMENTATION_VERSION, padded
 from hepacs_workers.dicom.elements import string
 
-_BUFFER_BYTES = 2**20  # a whole slice, in one write
-
 
 class Incoming:
     """Trouble is kept for `finish`, as the sender can be answered only when it has sent everything."""
@@ -36,7 +34,7 @@ class Incoming:
             if self._size > self._max_mb * 2**20:
                 raise InputError(f"the object is over the limit of {self._max_mb} MB")
             if self._file is None:
-                self._file = self._path.open("xb", _BUFFER_BYTES)
+                self._file = self._path.open("xb")
                 self._file.write(self._opening)
             self._file.write(fragment)
         except (InputError, OSError) as error:

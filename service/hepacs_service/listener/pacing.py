@@ -1,8 +1,4 @@
-"""Making an association's two threads wait for the sender, where pynetdicom has them poll.
-
-Each image would otherwise sit through naps of a millisecond, and each open association would wake the
-interpreter 2,000 times a second. What else the threads do, such as a C-ECHO, is late by these waits at most.
-"""
+"""When and where the threads of the listener's associations run."""
 
 import os
 import select
@@ -17,6 +13,11 @@ _TRANSFERRING = "Sta6"  # PS3.8 9.2.1
 
 
 def wait_instead_of_polling(association: Association) -> None:
+    """Make the association's two threads wait for the sender.
+
+    Each image would otherwise sit through naps of a millisecond, and each open association would wake the
+    interpreter 2,000 times a second. Their other work, such as a C-ECHO, is late by these waits at most.
+    """
     dul: Any = association.dul
     read_if_ready, get_message = dul._is_transport_event, association.dimse.get_msg
 

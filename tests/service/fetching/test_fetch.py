@@ -187,6 +187,17 @@ def test_backfill_leaves_room_for_live_scans(site_for, archived, way):
     assert site.admit(files) == 1
 
 
+def test_a_get_keeps_nothing_of_what_there_is_no_room_for(site_for, tmp_path):
+    def keep(_):
+        raise NoRoom("full")
+
+    settings = site_for().settings
+    (folder := tmp_path / "download").mkdir()
+    with pytest.raises(NoRoom):
+        archives.download(settings, settings.peers[0], "1.2.1", folder, keep)
+    assert not any(folder.iterdir())
+
+
 def test_a_get_that_reports_no_progress_is_waited_for_while_its_images_come(
     quiet_site, archived, monkeypatch
 ):
