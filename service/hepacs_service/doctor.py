@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from filelock import FileLock, Timeout
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from hepacs.errors import HepacsError
 from hepacs.logs import describe
@@ -119,6 +119,8 @@ def _database(settings: Settings) -> str:
         raise HepacsError(
             f"The {kind} database is empty although the spool is not, so it may be the wrong one."
         )
+    if revision is None and not (database.file or _may_create_tables(database)):
+        raise HepacsError("Its role may not create tables. Make that role the database's owner.")
     if revision is None:
         return f"{kind}, still empty. Its tables are made at the first start."
     if revision > newest:
@@ -126,6 +128,12 @@ def _database(settings: Settings) -> str:
     if revision < newest:
         raise _Note(f"It is at revision {revision}, not {newest}. Make a backup, then run: hepacs db upgrade")
     return f"{kind}, at revision {revision}."
+
+
+def _may_create_tables(database: Database) -> bool:
+    """Since PostgreSQL 15, only a database's owner may by default."""
+    with database.read() as session:
+        return bool(session.scalar(select(func.has_schema_privilege(func.current_schema(), "CREATE"))))
 
 
 def _broker(settings: Settings) -> str:

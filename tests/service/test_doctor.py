@@ -3,11 +3,14 @@ import socket
 
 import pytest
 from filelock import FileLock
+from sqlalchemy import text
 
 from hepacs.bundle import Bundle
 from hepacs.registry import Registry, shipped_bundles
+from hepacs.settings import Settings
 from hepacs.store import heartbeats
 from hepacs.store.base import now
+from hepacs.store.database import Database
 from hepacs_service import doctor
 from hepacs_workers.segmentation.engines import has_nvidia_driver
 from tests.support.servers import Redis, free_port
@@ -101,3 +104,14 @@ def test_a_damaged_bundle_and_a_missing_gpu(tmp_path):
     found = examined(site.config, status=1)
     assert found["database"].startswith("fault")
     assert "fails its checksum" in found["models"] and "no NVIDIA driver" in found["device"]
+
+
+def test_a_role_that_may_not_make_the_tables_is_a_fault(tmp_path, postgres_server, without_models):
+    url = postgres_server.new_database()
+    with Database(Settings(database_url=url), as_found=True).write() as session:
+        session.execute(text("CREATE ROLE doctor_s_guest LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC"))
+    ports = f"listener.port = {free_port()}\nconsole.port = {free_port()}\n"
+    for role, status, found in (("hepacs", 0, "still empty"), ("doctor_s_guest", 1, "database's owner")):
+        as_role = url.replace("hepacs@", f"{role}@")
+        (config := tmp_path / "hepacs.toml").write_text(f'{ports}database_url = "{as_role}"')
+        assert found in examined(config, status)["database"]
