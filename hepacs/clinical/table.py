@@ -178,8 +178,8 @@ class _TableReader:
         return _CellError(f"{self.table.place(row, column)}: {cause}.")
 
     def _row(self, row: Row) -> ClinicalRow | None:
-        if all(numbers.is_missing(row.cells[index]) for index in self.headings):
-            return None  # A note at the side, or a rule under the headings.
+        if not any(row.cells[index] for index in self.headings):
+            return None
         taken, born = (self._moment(row, self.roles.get(role)) for role in (Role.DATE, Role.BIRTH_DATE))
         if born and born > (taken or dt.datetime.now()):
             raise self._fault(row, self.roles[Role.BIRTH_DATE], "the patient would not have been born yet")
