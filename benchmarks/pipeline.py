@@ -1,12 +1,18 @@
-"""From the last image received to all five results stored in PACS, warm, beside the stock libraries."""
+"""From the last image received to all five results stored in PACS, warm, beside the stock libraries.
 
+python -m benchmarks.pipeline [mr] [ct] [ct300] [study] [--rounds 3]
+"""
+
+import argparse
 import copy
 import shutil
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -19,7 +25,7 @@ from tests.support.servers import Server, free_port, is_listening
 from tests.support.site import Site, as_new_study
 
 OUTPUTS = 5
-ROUNDS = 3
+CASES = ("mr", "ct", "ct300", "study")
 
 
 def read(name, folder):
@@ -46,37 +52,55 @@ def padded(images, filler, total):
     return study
 
 
+class Archive(dict):
+    """What the PACS holds. It notes the moment that it has all of a scan's results."""
+
+    def __init__(self):
+        self.filled, self.filled_at = threading.Event(), None
+
+    def __setitem__(self, uid, content):
+        super().__setitem__(uid, content)
+        if len(self) == OUTPUTS:
+            self.filled_at = time.perf_counter()
+            self.filled.set()
+
+
 def seconds_to_results(images, pacs, port, folder):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     for dataset in as_new_study(images, "BENCHMARK"):
         dataset.save_as(folder / dataset.SOPInstanceUID)
-    pacs.received.clear()
+    pacs.received = archive = Archive()
     stored_at = []
     pacs.send(read_instances(files_in(folder))[0], port, lambda: stored_at.append(time.perf_counter()))
-    while len(pacs.received) < OUTPUTS:
-        assert time.perf_counter() - stored_at[-1] < 120, "no results came"
-        time.sleep(0.01)
-    return time.perf_counter() - stored_at[-1]
+    assert archive.filled.wait(120), "no results came"
+    return archive.filled_at - stored_at[-1]
 
 
 def last_stages(site):
     return ", ".join(f"{each['name']} {each['seconds']:.2f}" for each in site.job()["stages"][-6:])
 
 
-def peak_mb(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+def peak_mb(server):
+    """Of its own process, and of the largest of those that it started."""
+
+    def peak(process):
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return round(int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6)
+
+    process = psutil.Process(server.process.pid)
+    return peak(process), max(map(peak, process.children(recursive=True)), default=0)
 
 
-def main(folder):
+def images_of(case, folder):
+    if case == "mr":
+        return read("delayed_mr", folder)
     ct = read("hcc_ct", folder)
-    arterial = [image for image in ct if image.AcquisitionNumber == 2]
-    inputs = {
-        "MR, 88 slices": read("delayed_mr", folder),
-        "CT, 75 slices": arterial,
-        "CT, 300 slices": thinner(arterial, 4),
-    }
+    arterial, portal = ([image for image in ct if image.AcquisitionNumber == each] for each in (2, 3))
+    return arterial if case == "ct" else thinner(arterial, 4) if case == "ct300" else padded(ct, portal, 1500)
+
+
+def main(folder, cases, rounds):
     with closing(StandInPacs()) as pacs:
         site, port = Site(folder / "site", pacs.port, intake={"patience_seconds": 60}), free_port()
         command = [sys.executable, "-m", "benchmarks.stock_service", port, pacs.port]
@@ -84,24 +108,27 @@ def main(folder):
             site.process("serve") as service,
             Server(command, folder / "stock.log", lambda: is_listening(port)),
         ):
-            for label, images in inputs.items():
+            for case in cases:
+                images = images_of(case, folder)
+                timed = partial(seconds_to_results, images, pacs, folder=folder / "study")
+                # The baseline cannot choose a phase.
+                ports, count = ([site.port], 1) if case == "study" else ([site.port, port], rounds)
                 # The first round of all warms both up.
-                rounds = [
-                    [seconds_to_results(images, pacs, each, folder / "study") for each in (site.port, port)]
-                    for _ in range(ROUNDS + (label == next(iter(inputs))))
-                ][-ROUNDS:]
-                ours, stock = map(statistics.median, zip(*rounds, strict=True))
+                seconds = [list(map(timed, ports)) for _ in range(count + (case == cases[0]))][-count:]
+                ours, *stock = map(statistics.median, zip(*seconds, strict=True))
                 lesion = max((lesion.long_axis_mm for lesion in site.result().lesions), default=0)
-                times = f"{ours:.2f} s, stock {stock:.2f} s, ratio {stock / ours:.1f}"
-                print(f"{label}, lesion {lesion:.0f} mm: {times}\n  {last_stages(site)}")
-            study = padded(ct, [image for image in ct if image.AcquisitionNumber == 3], 1500)
-            seconds = seconds_to_results(study, pacs, site.port, folder / "study")
-            print(f"A study of {len(study)} images: {seconds:.2f} s\n  {last_stages(site)}")
-            listener = psutil.Process(service.process.pid)
-            worker = max(map(peak_mb, listener.children(recursive=True)))
-            print(f"Peak memory: the listener {peak_mb(listener):.0f} MB, the worker {worker:.0f} MB")
+                beside = f", stock {stock[0]:.2f} s, ratio {stock[0] / ours:.1f}" if stock else ""
+                print(f"{case}, {len(images)} images, lesion {lesion:.0f} mm: {ours:.2f} s{beside}")
+                print(f"  {last_stages(site)}", flush=True)
+            print("Peak memory: the listener {} MB, the worker {} MB".format(*peak_mb(service)))
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"there is no case {unknown.pop()}: choose from {', '.join(CASES)}")
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), options.cases, options.rounds)

@@ -1,23 +1,25 @@
-"""A burst of series on PostgreSQL and Redis: what two workers add, whether memory grows, and how many
-jobs a second the broker and the database carry by themselves.
+"""On PostgreSQL and Redis: a burst of series, and growth to ten times the usual series, backlog and database.
 
-python -m benchmarks.scale [--series 1000]
+python -m benchmarks.scale [burst] [growth] [--series 1000]
 """
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import psutil
 import pydicom
-from sqlalchemy import func, select, update
+from sqlalchemy import func, select, text, update
 
+from benchmarks.console import FILLED, fill
+from benchmarks.pipeline import peak_mb, seconds_to_results
 from hepacs.store.base import now
 from hepacs.store.tables import Job, JobStatus
 from hepacs_service.demo.pacs import StandInPacs
@@ -25,6 +27,7 @@ from hepacs_workers.phantom import write_study
 from tests.support.servers import Redis, Server, postgres, program, wait_for
 from tests.support.site import Site, as_new_study
 
+USUAL_SLICES = 60
 # A worker with the analysis taken out: it claims, and ends the job at once.
 IDLE_WORKER = """
 import sys
@@ -36,16 +39,26 @@ main()
 """
 
 
-def finished(site):
+def phantom(folder, **size):
+    return [pydicom.dcmread(path) for path in write_study(folder, **size)]
+
+
+def waiting(site, *conditions):
     with site.database.read() as session:
-        return session.scalar(select(func.count()).select_from(Job).where(Job.due_at.is_(None)))
+        return session.scalar(select(func.count()).where(Job.due_at.is_not(None), *conditions))
 
 
-def jobs_a_second(site, until):
-    first, started = finished(site), time.perf_counter()
-    while (last := finished(site)) < until:
-        time.sleep(0.25)
-    return (last - first) / (time.perf_counter() - started)
+def jobs_a_second(site, jobs):
+    """Over the next so many, timed from the end of one to the end of another."""
+
+    def moment_when(left, pause):
+        while (count := waiting(site)) > left:
+            time.sleep(0.02 if count <= left + 2 else pause)
+        return count, time.perf_counter()
+
+    first, started = moment_when(waiting(site) - 1, 0.02)
+    last, ended = moment_when(max(first - jobs, 0), 0.25)
+    return (first - last) / (ended - started)
 
 
 def one_core_worker(site, core):
@@ -53,28 +66,33 @@ def one_core_worker(site, core):
     return site.process("worker", f"worker{core}", preexec_fn=pinned)
 
 
-def memory_mb(server):
+def family(server):
     process = psutil.Process(server.process.pid)
-    return round(max(each.memory_info().rss for each in [process, *process.children()]) / 1e6)
+    return [process, *process.children()]
 
 
-def main(folder, series):
-    phantom = [pydicom.dcmread(path) for path in write_study(folder / "phantom", matrix=128, slices=28)]
-    with ExitStack() as parts:
-        pacs = parts.enter_context(closing(StandInPacs()))
-        urls = {
-            "database_url": parts.enter_context(postgres()).new_database(),
-            "broker_url": parts.enter_context(Redis(folder / "redis")).url,
-        }
-        site = Site(folder / "site", pacs.port, {"outputs": ["decision"]}, **urls)
-        service = parts.enter_context(site.process("serve"))
+def memory_mb(server):
+    return round(max(each.memory_info().rss for each in family(server)) / 1e6)
 
-        def send(name):
-            for number, dataset in enumerate(as_new_study(phantom, name)):
-                dataset.save_as(folder / "phantom" / f"{number}.new")
-            address = ["-aet", "PACS", "-aec", "HEPACS", "127.0.0.1", str(site.port)]
-            subprocess.run([program("storescu"), *address, *folder.glob("phantom/*.new")], check=True)
 
+def cpu_seconds(servers):
+    used = {name: sum(sum(each.cpu_times()[:4]) for each in family(it)) for name, it in servers.items()}
+    return used | {"PACS": time.process_time()}
+
+
+def burst(folder, series, pacs, database, redis):
+    """What a second worker adds, whether a live scan overtakes, and whether memory grows."""
+    images = phantom(folder / "phantom", matrix=128, slices=28)
+    urls = {"database_url": database.new_database(), "broker_url": redis.url}
+    site = Site(folder / "burst", pacs.port, {"outputs": ["decision"]}, **urls)
+
+    def send(name):
+        for number, dataset in enumerate(as_new_study(images, name)):
+            dataset.save_as(folder / "phantom" / f"{number}.new")
+        address = ["-aet", "PACS", "-aec", "HEPACS", "127.0.0.1", str(site.port)]
+        subprocess.run([program("storescu"), *address, *folder.glob("phantom/*.new")], check=True)
+
+    with site.process("serve") as service:
         for number in range(series):
             send(f"P{number}")
             if number == series // 10:
@@ -83,38 +101,71 @@ def main(folder, series):
             session.execute(update(Job).values(backfill=True))
 
         with one_core_worker(site, 0) as worker:
-            jobs_a_second(site, 3)
-            alone = jobs_a_second(site, 3 + series // 25)
+            jobs_a_second(site, 2)
+            servers = {"worker": worker, "service": service, "PostgreSQL": database, "Redis": redis}
+            left, before = waiting(site), cpu_seconds(servers)
+            alone = jobs_a_second(site, series // 6)
+            jobs, used = left - waiting(site), cpu_seconds(servers)
+            shares = (f"{name} {1000 * (used[name] - before[name]) / jobs:.0f} ms" for name in used)
+            print(f"CPU time for a job: {', '.join(shares)}")
             with one_core_worker(site, 1):
                 site.wait_for_worker("worker1")
-                before = finished(site)
                 send("LIVE")
-                wait_for(lambda: status_of(site, series + 1) is JobStatus.DONE, "the live scan")
-                done = finished(site)
-                print(f"A live scan was done within {done - before} jobs, ahead of {series + 1 - done}.")
-                worker_early = memory_mb(worker)
-                together = jobs_a_second(site, series + 1)
+                ahead = waiting(site)
+                wait_for(lambda: not waiting(site, ~Job.backfill), "the live scan")
+                left, worker_early = waiting(site), memory_mb(worker)
+                print(f"A live scan was done within {ahead - left} jobs, ahead of {left}.")
+                together = jobs_a_second(site, left - 2)  # with the last job, one worker is idle
                 print(f"One worker {alone:.2f} jobs/s, two {together:.2f}, ratio {together / alone:.2f}")
+                wait_for(lambda: len(pacs.received) == series + 1, "every result to be in PACS")
+                print(f"All {series + 1} results are in PACS.")
                 print(f"The worker's memory: {worker_early} MB early, {memory_mb(worker)} MB at the end")
-        wait_for(lambda: len(pacs.received) == series + 1, "every result to be in PACS")
-        print(f"All {series + 1} results are in PACS.")
         print(f"The listener's memory: {early} MB early, {memory_mb(service)} MB at the end")
 
-        with Server([sys.executable, "-c", IDLE_WORKER, site.config], folder / "site/idle.log", lambda: True):
-            site.wait_for_worker("idle")
-            with site.database.write() as session:
-                session.execute(update(Job).values(status=JobStatus.QUEUED, due_at=now()))
-            print(f"With the analysis taken out, one worker: {jobs_a_second(site, series + 1):.0f} jobs/s")
+
+def growth(folder, series, pacs, database, redis):
+    """The usual backlog is `series` jobs, and the usual database ten times that."""
+    for factor in (1, 10):
+        urls = {"database_url": database.new_database(), "broker_url": redis.url}
+        site, jobs = Site(folder / f"growth{factor}", pacs.port, **urls), 10 * series * factor
+        fill(site.database, jobs)
+        with site.database.write() as session:
+            for table in set(FILLED) - {"audited_jobs"}:  # fill chose the ids itself
+                session.execute(text(f"SELECT setval('{table}_id_seq', max(id)) FROM {table}"))
+        with site.process("serve") as service:
+            with site.process("worker") as worker:
+                for slices in (USUAL_SLICES, 10 * USUAL_SLICES) if factor == 1 else (USUAL_SLICES,):
+                    images = phantom(folder / f"phantom{factor}-{slices}", slices=slices)
+                    seconds = [seconds_to_results(images, pacs, site.port, folder / "sent") for _ in range(4)]
+                    print(
+                        f"{slices} slices, database of {jobs:,} jobs: {statistics.median(seconds[1:]):.2f} s;"
+                        f" peaks: listener {peak_mb(service)[0]} MB, worker {peak_mb(worker)[1]} MB"
+                    )
+            backlog(site, series * factor, measured=series // 2)
 
 
-def status_of(site, job_id):
-    with site.database.read() as session:
-        return session.scalar(select(Job.status).filter_by(id=job_id))
+def backlog(site, jobs, measured):
+    command = [sys.executable, "-c", IDLE_WORKER, site.config]
+    with Server(command, site.config.with_name("idle.log"), lambda: True) as worker:
+        site.wait_for_worker("idle")
+        with site.database.write() as session:
+            session.execute(update(Job).where(Job.id <= jobs).values(status=JobStatus.QUEUED, due_at=now()))
+        rate = jobs_a_second(site, measured)
+        print(f"Backlog of {jobs:,}, analysis taken out: {rate:.0f} jobs/s; worker {memory_mb(worker)} MB")
 
 
 if __name__ == "__main__":
+    parts = {"burst": burst, "growth": growth}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--series", type=int, default=1000)
+    options = parser.parse_args()
     os.environ["TCP_NODELAY"] = "1"  # for DCMTK
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), parser.parse_args().series)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        postgres() as database,
+        Redis(Path(scratch, "redis")) as redis,
+    ):
+        for part in [parts[name] for name in options.parts]:
+            with closing(StandInPacs()) as pacs:
+                part(Path(scratch), options.series, pacs, database, redis)
