@@ -37,7 +37,7 @@ def site_settings(config: Path | None) -> Settings:
 def writable(path: Path | None) -> Path | None:
     """The `callback` of an option that names an output, so that it is refused before the long work."""
     if path:
-        nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
+        nearest = next(filter(os.path.lexists, (path, *path.absolute().parents)))
         if nearest != path and not nearest.is_dir():
             raise InputError(f"{path} cannot be written, as {nearest} is not a folder.")
         if not os.access(nearest, os.W_OK):

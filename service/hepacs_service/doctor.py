@@ -53,6 +53,9 @@ def examine(settings: Settings) -> Iterator[Outcome]:
             extra = "[postgres]" if error.name == "psycopg" else ""
             remedy = f'In the hepacs folder, run: pip install ".{extra}"'
             yield Outcome(check.name, "fault", f"A library does not load: {error}", remedy)
+        except PermissionError as error:
+            found = f"This user may not use {error.filename or 'it'}."
+            yield Outcome(check.name, "fault", found, "Run this as the service's user, who must have access.")
         except Exception as error:  # noqa: BLE001  A damaged file can raise anything, and the rest must go on.
             yield Outcome(check.name, "fault", describe(error), check.remedy)
 

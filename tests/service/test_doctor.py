@@ -115,3 +115,15 @@ def test_a_role_that_may_not_make_the_tables_is_a_fault(tmp_path, postgres_serve
         as_role = url.replace("hepacs@", f"{role}@")
         (config := tmp_path / "hepacs.toml").write_text(f'{ports}database_url = "{as_role}"')
         assert found in examined(config, status)["database"]
+
+
+def test_the_wrong_user_is_not_told_to_mend_something_else(tmp_path, monkeypatch):
+    def refused(_):
+        raise PermissionError(13, "Permission denied", "models/activations.json")
+
+    monkeypatch.setattr(Registry, "active", refused)
+    monkeypatch.setattr(doctor, "_service", lambda _: "Not looked at.")
+    monkeypatch.chdir(tmp_path)
+    outcomes = {each["check"]: each for each in json.loads(hepacs_here("doctor", "--json", status=1))}
+    assert "activations.json" in outcomes["models"]["found"]
+    assert "service's user" in outcomes["models"]["remedy"]
