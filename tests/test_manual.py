@@ -11,8 +11,10 @@ import pytest
 import typer
 from markdown_it import MarkdownIt
 
+from hepacs.clinical.table import read_contents
 from hepacs.settings import load_settings
 from hepacs.shell import command_tree
+from tests.support.shell import hepacs_here
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -23,8 +25,8 @@ _SERIES = {"report", "summary", "segmentation", "measurements", "decision", "not
 
 @cache
 def tokens(page):
-    blocks = MarkdownIt("commonmark").enable("table").parse(page.read_text(encoding="utf-8"))
-    return [each for block in blocks for each in (block, *(block.children or []))]
+    parsed = MarkdownIt("commonmark").enable("table").parse(page.read_text(encoding="utf-8"))
+    return [each for block in parsed for each in (block, *(block.children or []))]
 
 
 @cache
@@ -79,26 +81,62 @@ def test_every_command_has_help_with_an_example_that_parses():
             check_call(example, is_whole=True)
 
 
+def blocks(page, *languages):
+    return [each for each in tokens(page) if each.type == "fence" and each.info in languages]
+
+
+def calls_in_blocks(page):
+    for block in blocks(page, "", "sh", "bash", "console"):
+        for line in block.content.replace("\\\n", " ").splitlines():
+            if block.info != "console" or line.startswith("$ "):
+                # As a user's name, it is no command.
+                yield from _CALL.findall(re.sub(r"(-[ugo]|--\S+|/var/\S+) hepacs\b|(^|\s)#.*", "", line))
+
+
 @each_page
 def test_the_command_lines_parse(page):
+    for call in calls_in_blocks(page):
+        check_call(call, is_whole=True)
     for token in tokens(page):
-        if token.type == "fence" and token.info in ("", "sh", "bash", "console"):
-            lines = token.content.replace("\\\n", " ").splitlines()
-            if token.info == "console":
-                lines = [line for line in lines if line.startswith("$ ")]
-            for line in lines:
-                # As a user's name, it is no command.
-                line = re.sub(r"(-[ugo]|--\S+|/var/\S+) hepacs\b|(^|\s)#.*", "", line)
-                for call in _CALL.findall(line):
-                    check_call(call, is_whole=True)
         call = _CALL.match(token.content) if token.type == "code_inline" else None
         if call and call[1].split()[0] not in _SERIES:
             check_call(call[1], is_whole=False)
 
 
+@pytest.mark.parametrize(
+    ("name", "starts", "last_words"),
+    [
+        ("quick-start.md", ("init", "users"), "/login/link"),
+        ("deployment.md", ("init /etc", "users add mokafor --role admin --config"), "/login/link"),
+        ("clinical-data.md", ("clinical",), "ALBI grade"),
+        ("models.md", ("predict",), '"choice": "NAR"'),
+    ],
+)
+def test_the_commands_that_need_no_scan_run_on_the_page_s_own_table(
+    name, starts, last_words, tmp_path, monkeypatch
+):
+    """The tutorial and the demonstration have tests of their own."""
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs" / name
+    for call in (each for each in calls_in_blocks(page) if each.startswith(starts)):
+        words = [word.lstrip("/") for word in shlex.split(call)]  # The machine's folders go into the test's.
+        for table in (word for word in words if word.endswith((".csv", ".xlsx"))):
+            Path(table).write_text(blocks(page, "csv")[0].content, encoding="utf-8")
+        printed = hepacs_here(*words)
+    assert last_words in printed
+
+
+@each_page
+def test_the_example_tables_are_read_whole(page, tmp_path):
+    for block in (each.content for each in blocks(page, "csv") if each.content.startswith("patient_id")):
+        (tmp_path / "table.csv").write_text(block, encoding="utf-8")
+        contents = read_contents(tmp_path / "table.csv", None)
+        assert contents.rows and not contents.faults and not contents.ignored
+
+
 @each_page
 def test_the_toml_blocks_load_as_settings(page, tmp_path):
-    for block in (each.content for each in tokens(page) if each.type == "fence" and each.info == "toml"):
+    for block in (each.content for each in blocks(page, "toml")):
         for name in re.findall(r'(?:url|password|secret)_file = "(.*?)"', block):
             (tmp_path / "secret").write_text("x")
             block = block.replace(f'"{name}"', '"secret"')
