@@ -178,7 +178,9 @@ class _TableReader:
         return _CellError(f"{self.table.place(row, column)}: {cause}.")
 
     def _row(self, row: Row) -> ClinicalRow | None:
-        if not any(row.cells[index] for index in self.headings):
+        # Where each row is a patient, one with nothing but "-" or "NA" still counts.
+        known = (row.cells[index] for index in self.headings)
+        if all(map(numbers.is_missing, known)) if self.is_long else not any(known):
             return None
         taken, born = (self._moment(row, self.roles.get(role)) for role in (Role.DATE, Role.BIRTH_DATE))
         if born and born > (taken or dt.datetime.now()):

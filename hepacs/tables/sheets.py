@@ -32,7 +32,7 @@ class Row(NamedTuple):
 class Sheet:
     name: str
     rows: list[Row]
-    """Without the empty ones, and those of nothing but dashes."""
+    """Without the empty ones."""
     separator: str = ""
     epoch: dt.datetime = SPREADSHEET_EPOCH
 
@@ -61,7 +61,7 @@ def _filled(rows: Iterable[Row]) -> list[Row]:
     kept, cells, width = [], 0, 0
     for row in rows:
         cells += len(row.cells)
-        if any(cell.strip("-") for cell in row.cells):
+        if any(row.cells):
             kept.append(row)
             width = max(width, len(row.cells))
         if row.number > MAX_ROWS or max(cells, width * len(kept)) > MAX_CELLS:

@@ -96,8 +96,10 @@ def test_an_unknown_column_is_reported(rows, caplog):
     assert "'albumen [g/L]'" in caplog.text
 
 
-def test_a_row_of_gaps_is_no_patient(rows):
-    assert len(rows("id,test,value", ",,-", "007,INR,1.1")) == len(rows("id,inr", "-,-", "007,1.1")) == 1
+def test_a_row_of_dashes_is_no_test_but_may_be_a_patient(rows):
+    assert len(rows("id,test,value", ",,-", "007,INR,1.1")) == 1
+    negative, _ = rows("HBsAg,HCV", "-,-", "+,+")
+    assert values(selection.record_of_row(negative)) == {"hepatitis_b": False, "hepatitis_c": False}
 
 
 def test_a_dash_is_negative_only_beside_a_plus(rows):

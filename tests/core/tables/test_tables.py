@@ -39,7 +39,7 @@ def days(table, column):
         "```csv\nid,size,seen\n007,3.5,2024-01-31\n008,1210,2024-02-01\n```",
         'id,size,seen,note\n007,3.5,2024-01-31,"a;b\nc;d\ne;f"\n008,1210,2024-02-01,"g;h"\n',
         "id;size;seen;weight, kg\n007;3,5;2024-01-31;70,5\n008;1210;2024-02-01;80,5\n",
-        "Who,Values,\nid,size,seen\n--,-,\n007,3.5,45322\nid,size,seen\n008,1.21e3,20240201\n",
+        "Who,Values,\nid,size,seen\n007,3.5,45322\nid,size,seen\n008,1.21e3,20240201\n",
     ],
 )
 def test_ordinary_ways_to_save_a_table_read_the_same(read, text):
