@@ -86,17 +86,22 @@ def burst(folder, series, pacs, database, redis):
     urls = {"database_url": database.new_database(), "broker_url": redis.url}
     site = Site(folder / "burst", pacs.port, {"outputs": ["decision"]}, **urls)
 
-    def send(name):
-        for number, dataset in enumerate(as_new_study(images, name)):
-            dataset.save_as(folder / "phantom" / f"{number}.new")
-        address = ["-aet", "PACS", "-aec", "HEPACS", "127.0.0.1", str(site.port)]
-        subprocess.run([program("storescu"), *address, *folder.glob("phantom/*.new")], check=True)
+    def send(patients):
+        """Each series is made while the one before it is on its way."""
+        command = [program("storescu"), "-aet", "PACS", "-aec", "HEPACS", "127.0.0.1", str(site.port)]
+        sender = None
+        for patient in patients:
+            files = [folder / "phantom" / f"{patient % 2}-{number}" for number in range(len(images))]
+            for dataset, file in zip(as_new_study(images, f"P{patient}"), files, strict=True):
+                dataset.save_as(file)
+            assert sender is None or sender.wait() == 0
+            sender = subprocess.Popen([*command, *files])
+        assert sender.wait() == 0
 
     with site.process("serve") as service:
-        for number in range(series):
-            send(f"P{number}")
-            if number == series // 10:
-                early = memory_mb(service)
+        send(range(series // 10))
+        early = memory_mb(service)
+        send(range(series // 10, series))
         with site.database.write() as session:
             session.execute(update(Job).values(backfill=True))
 
@@ -110,7 +115,7 @@ def burst(folder, series, pacs, database, redis):
             print(f"CPU time for a job: {', '.join(shares)}")
             with one_core_worker(site, 1):
                 site.wait_for_worker("worker1")
-                send("LIVE")
+                send([series])
                 ahead = waiting(site)
                 wait_for(lambda: not waiting(site, ~Job.backfill), "the live scan")
                 left, worker_early = waiting(site), memory_mb(worker)

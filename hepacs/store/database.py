@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session, sessionmaker
 
@@ -16,6 +16,13 @@ from hepacs.settings import Settings
 from hepacs.store.wakeups import Listener, Wakeups, Work
 
 MIGRATIONS = Path(__file__).parent / "migrations"
+# The drivers class these with mistakes in a statement, but they are for an admin to mend.
+_REMEDIES = {
+    "42501": ". Make the role in database_url the owner of its database.",
+    "25006": ". database_url must name the primary server, not a standby.",
+    "SQLITE_NOTADB": ". Check data_dir, or restore a backup.",
+    "SQLITE_CORRUPT": ". Restore a backup.",
+}
 
 
 class DatabaseUnavailable(HepacsError):
@@ -93,9 +100,13 @@ def newest_revision() -> str:
 def _reachable() -> Iterator[None]:
     try:
         yield
-    except (OperationalError, InterfaceError, PoolTimeout) as error:
-        cause = str(getattr(error, "orig", error)).partition("\n")[0]
-        raise DatabaseUnavailable(f"The database cannot be used: {cause}") from error
+    except (DBAPIError, PoolTimeout) as error:
+        cause = getattr(error, "orig", error)
+        remedy = _REMEDIES.get(getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", ""), "")
+        if not (remedy or isinstance(error, OperationalError | InterfaceError | PoolTimeout)):
+            raise
+        first_line = str(cause).partition("\n")[0]
+        raise DatabaseUnavailable(f"The database cannot be used: {first_line}{remedy}") from error
 
 
 def _engine(settings: Settings) -> Engine:

@@ -21,8 +21,8 @@ _LEASE = re.compile("[0-9a-f]{32}")
 
 
 def remove_debris(settings: Settings, database: Database) -> None:
+    """What belongs to no job."""
     _remove_orphans(settings, database)
-    _remove_dead_attempts(settings, database)
     for path in (*settings.data_dir.glob("incoming/*"), *settings.data_dir.glob(".edit-*")):
         if _changed_at(path) < now() - _STALE:
             remove(path)
@@ -57,20 +57,25 @@ def _remove_orphans(settings: Settings, database: Database) -> None:
                 folder.rmdir()
 
 
-def _remove_dead_attempts(settings: Settings, database: Database) -> None:
+def remove_dead_attempts(settings: Settings, database: Database) -> None:
     # A dead worker's job is always changed afterwards, when its lease is freed.
     with database.read() as session:
         job_ids = session.scalars(select(Job.id).where(Job.updated_at > now() - _RECENTLY)).all()
-    for job_id in job_ids:
+    for batch in batches(job_ids):
         # In this order: a folder exists only after its lease, which ends with the commit of its result.
-        attempts = [path for path in settings.job_dir(job_id).glob("*") if _LEASE.fullmatch(path.name)]
+        found = {job_id: _attempts_in(settings.job_dir(job_id)) for job_id in batch}
         with database.read() as session:
-            job = session.get(Job, job_id)
-            published = session.scalars(select(StoredResult.folder).filter_by(job_id=job_id)).all()
-        in_use = {Path(folder).name for folder in published} | {job and job.lease}
-        for path in attempts:
-            if job and path.name not in in_use and _changed_at(path) >= job.created_at:
-                remove(path)
+            jobs = session.execute(select(Job.id, Job.lease, Job.created_at).where(Job.id.in_(batch))).all()
+            published = session.scalars(select(StoredResult.folder).where(StoredResult.job_id.in_(batch)))
+            in_use = {folder.rpartition("/")[2] for folder in published} | {job.lease for job in jobs}
+        for job in jobs:
+            for path in found[job.id]:
+                if path.name not in in_use and _changed_at(path) >= job.created_at:
+                    remove(path)
+
+
+def _attempts_in(job_dir: Path) -> list[Path]:
+    return [path for path in job_dir.glob("*") if _LEASE.fullmatch(path.name)]
 
 
 def _changed_at(path: Path) -> dt.datetime:

@@ -3,11 +3,11 @@
 import datetime as dt
 import logging
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, Select, select, update
 from sqlalchemy.orm import Session
 
 from hepacs.files import STAGES_FOLDER
-from hepacs.settings import Settings
+from hepacs.settings import Retention, Settings
 from hepacs.store import leftovers
 from hepacs.store.base import now
 from hepacs.store.database import Database
@@ -16,31 +16,34 @@ from hepacs.store.tables import DeliveryStatus, Instance, Job, JobStatus, Role, 
 log = logging.getLogger(__name__)
 
 _ENDED = (JobStatus.DONE, JobStatus.SKIPPED, JobStatus.FAILED, JobStatus.CANCELLED)
-
-
-def _is_clearable() -> ColumnElement[bool]:
-    return Instance.path.is_not(None) & Instance.role.not_in((Role.MASK, Role.OFFERED_MASK))
-
-
-def _may_be_due(settings: Settings) -> ColumnElement[bool]:
-    shortest = min(settings.retention.other_series_days, settings.retention.chosen_series_days)
-    is_idle = Job.status.in_(_ENDED) & Job.due_at.is_(None) & Job.lease.is_(None)
-    return is_idle & (Job.last_image_at <= now() - dt.timedelta(days=shortest))
+_IS_IDLE = Job.status.in_(_ENDED) & Job.due_at.is_(None) & Job.lease.is_(None)
+_IS_CLEARABLE = Instance.path.is_not(None) & Instance.role.not_in((Role.MASK, Role.OFFERED_MASK))
 
 
 def clear_expired(settings: Settings, database: Database) -> None:
-    with_files = select(Series.study_id).join(Instance).where(_is_clearable())
     with database.read() as session:
-        job_ids = session.scalars(
-            select(Job.id).where(_may_be_due(settings), Job.study_id.in_(with_files))
-        ).all()
+        job_ids = session.scalars(_may_be_due(settings.retention)).all()
     for job_id in job_ids:
         with database.write() as session:
             # Asked again under the lock: an image or a person may have woken the job since.
-            job = session.scalar(select(Job).where(Job.id == job_id, _may_be_due(settings)).with_for_update())
+            job = session.scalar(select(Job).where(Job.id == job_id, _IS_IDLE).with_for_update())
             cleared = _clear(session, job, settings) if job else 0
         if cleared:
             log.info("Job %d: %d objects were cleared at the end of their period.", job_id, cleared)
+
+
+def _may_be_due(periods: Retention) -> Select[int]:
+    """By the last image alone. Most jobs hold only their chosen series, and must cost no look each hour."""
+
+    def is_older(days: float) -> ColumnElement[bool]:
+        return Job.last_image_at <= now() - dt.timedelta(days=days)
+
+    is_not_chosen = Series.series_instance_uid != Job.chosen["series_instance_uid"].as_string()
+    is_other = (Job.status == JobStatus.SKIPPED) | ((Job.status == JobStatus.DONE) & is_not_chosen)
+    is_due = is_older(periods.chosen_series_days) | (is_other & is_older(periods.other_series_days))
+    with_files = Series.id.in_(select(Instance.series_id).where(_IS_CLEARABLE))
+    query = select(Job.id).join(Series, Series.study_id == Job.study_id).distinct()
+    return query.where(_IS_IDLE, is_due, with_files)
 
 
 def _clear(session: Session, job: Job, settings: Settings) -> int:
@@ -59,7 +62,7 @@ def _clear(session: Session, job: Job, settings: Settings) -> int:
         series = series.where(Series.series_instance_uid != job.chosen["series_instance_uid"])
     else:
         return 0  # a failed or cancelled job may be retried, and then needs all its series
-    due = _is_clearable() & Instance.series_id.in_(series)
+    due = _IS_CLEARABLE & Instance.series_id.in_(series)
     paths = session.scalars(select(Instance.path).where(due)).all()
     if paths:
         leftovers.condemn(session, paths)

@@ -7,13 +7,14 @@ from hepacs.settings import Settings
 from hepacs.store.database import Database
 from hepacs.store.leftovers import remove_listed
 from hepacs_service.background import repeating
-from hepacs_service.housekeeping.debris import remove_debris
+from hepacs_service.housekeeping.debris import remove_dead_attempts, remove_debris
 from hepacs_service.housekeeping.retention import clear_expired
 
 
 def tidy(settings: Settings, database: Database) -> None:
     clear_expired(settings, database)
     remove_debris(settings, database)
+    remove_dead_attempts(settings, database)
 
 
 @contextmanager
