@@ -75,13 +75,14 @@ class _Channel:
 
     def __init__(self, engine: Engine, work: Work) -> None:
         self._connection, self._work = engine.connect().execution_options(isolation_level="AUTOCOMMIT"), work
-        self._driver: Any = self._connection.connection.driver_connection
-        self._driver.add_notify_handler(lambda _: None)  # or else psycopg keeps them all
+        driver: Any = self._connection.connection.driver_connection
+        driver.add_notify_handler(lambda _: None)  # or else psycopg keeps them all
+        self._descriptor: int = driver.fileno()
         self._connection.detach()  # it must not go back to the pool still listening
         self.silence()
 
     def fileno(self) -> int:
-        return int(self._driver.fileno())
+        return self._descriptor
 
     def silence(self) -> None:
         """Any statement reads what has come."""

@@ -26,12 +26,14 @@ class Channel(filesystem.Channel):
 
 class Transport(filesystem.Transport):
     Channel = Channel
+    client: Any
+    cycle: Any
 
     @cached_property
     def _bell(self) -> Bell:
         return Bell(Path(self.client.transport_options["data_folder_in"], _BELL))
 
-    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+    def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:
         """Deliver a message, or wait for one. Celery calls this again and again."""
         bell = self._bell  # before the look, so that no ring after it is missed
         try:
