@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from collections.abc import MutableSequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -58,9 +59,11 @@ def with_header(record: ClinicalRecord, dataset: "Dataset") -> ClinicalRecord:
 
 def _text(dataset: "Dataset", keyword: str) -> str:
     try:
-        return str(dataset.get(keyword) or "").strip(" \0")
+        value = dataset.get(keyword) or ""
     except ValueError:  # pydicom parses a number only when it is asked for.
         return ""
+    # It splits text at a backslash, which some hospitals have in their IDs.
+    return "\\".join(map(str, value if isinstance(value, MutableSequence) else [value])).strip(" \0")
 
 
 def _date(text: str) -> dt.date | None:

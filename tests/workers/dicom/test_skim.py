@@ -4,7 +4,7 @@ import pydicom
 import pytest
 from pydicom.dataset import Dataset
 
-from hepacs_workers.dicom.instances import files_in
+from hepacs_workers.dicom.instances import files_in, read_instances
 from hepacs_workers.dicom.skim import skim_header
 from tests.support.encodings import edited, enhanced, images_of, save
 from tests.support.servers import program
@@ -36,3 +36,13 @@ def test_real_headers(real_data, real_series):
     paths = [files_in(real_series(name))[0] for name in ("unenhanced_ct", "delayed_mr")]
     for path in paths + sorted((real_data / "imaging/dicom").rglob("*.dcm")):
         assert_agrees_with_pydicom(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_large_file_that_is_not_encoded_as_it_says(tmp_path, small):
+    image = images_of(small(slices=1), SpecificCharacterSet="ISO_IR 100")[0]
+    image.Rows, image.Columns, image.PixelData = 1024, 1024, b"\x00\xfc" * 1024**2
+    (path,) = save([image], tmp_path)
+    path.write_bytes(path.read_bytes().replace(b"1.2.840.10008.1.2.1\0", b"1.2.840.10008.1.2\0\0\0"))
+    (instance,), problems = read_instances([path])
+    assert (problems, instance.header.SOPInstanceUID) == ([], image.SOPInstanceUID)

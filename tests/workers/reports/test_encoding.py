@@ -1,11 +1,14 @@
 import io
+import unicodedata
 
 import highdicom
 import pydicom
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hepacs_workers.reports.encoding import item
+from hepacs_workers.reports.seg_frames import decimals
 from hepacs_workers.reports.segments import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR
 
 
@@ -25,6 +28,21 @@ def test_pydicom_writes_each_file_again_to_the_same_bytes(everything):
 def test_any_text_is_read_back(text):
     nested = item(SpecificCharacterSet="ISO_IR 192", ContentSequence=[item(TextValue=text, UID=None)])
     assert [element.value for element in decoded(nested).ContentSequence[0]] == [text]
+
+
+@given(st.text(max_size=100), st.sampled_from(["CodeValue", "CodeMeaning", "LongCodeValue", "ImageComments"]))
+def test_any_text_becomes_one_valid_value(text, keyword):
+    element = decoded(item(SpecificCharacterSet="ISO_IR 192", **{keyword: text}))[keyword]
+    assert element.VM <= 1
+    assert not [each for each in element.value if unicodedata.category(each) == "Cc"]
+    pydicom.valuerep.validate_value(element.VR, element.value, pydicom.config.RAISE)
+
+
+@given(st.lists(st.floats(-1e9, 1e9)))
+def test_decimal_strings_fit_and_keep_their_value(numbers):
+    for text, number in zip(decimals(numbers), numbers, strict=True):
+        assert pydicom.valuerep.is_valid_ds(text)
+        assert float(text) == pytest.approx(number, rel=1e-9, abs=1e-10)
 
 
 def test_a_value_too_long_for_its_vr_does_not_spoil_the_next():

@@ -4,9 +4,11 @@ import numpy as np
 import pydicom
 import pytest
 
+from hepacs.clinical.header import identity_of
 from hepacs.errors import InputError
 from hepacs.identity import is_own_output
 from hepacs.result import Result, SeriesVerdict
+from hepacs_workers.dicom.elements import prose
 from hepacs_workers.images import read_mask
 from hepacs_workers.reports import write_notice
 from tests.support.reports import balls, case_of, dciodvfy_errors, named, small_case, small_images
@@ -94,6 +96,30 @@ def test_identifiers_that_break_the_standard_are_copied_and_reach_no_warning(tmp
         written = case.write(tmp_path / "out")
     assert [warning for warning in caught if "SECRET" in str(warning.message)] == []
     assert b"SECRET-0123456789-ABC" in (written.folder / "seg.dcm").read_bytes()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "identity",
+    [
+        {"PatientID": "1234\\05", "AccessionNumber": "A\\1", "IssuerOfPatientID": "x" * 70},
+        {"SpecificCharacterSet": "ISO_IR 100", "PatientName": "Müller^Zoë", "PatientID": "Å1"},
+        # The second byte of 乗 is that of a backslash.
+        {"SpecificCharacterSet": "GB18030", "PatientName": "Wang^Cheng=王^乗", "PatientID": "乗1"},
+        {
+            "SpecificCharacterSet": ["", "ISO 2022 IR 87"],
+            "PatientName": "Yamada^Tarou=山田^太郎=やまだ^たろう",
+        },
+        {"PatientID": "", "PatientName": ""},
+    ],
+)
+def test_the_patient_is_named_as_in_the_source(identity, tmp_path):
+    case = small_case(tmp_path / "in", small_images(**identity, StudyDescription="CT\\LIVER\n3 PHASE"))
+    for output in map(pydicom.dcmread, case.write(tmp_path / "out").dicom_files):
+        for keyword in identity.keys() - {"SpecificCharacterSet"}:
+            assert prose(output, keyword) == identity[keyword]
+        assert identity_of(output).patient_id == identity.get("PatientID", "P1")
+        assert output.StudyDescription == "CT/LIVER 3 PHASE"
 
 
 @pytest.mark.parametrize("name", ["sparse_ct", "delayed_mr"])

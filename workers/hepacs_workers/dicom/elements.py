@@ -21,7 +21,8 @@ _CLOCK = re.compile(r"(\d\d):?(\d\d)(?::?(\d\d(?:\.\d*)?))?")
 
 
 @cache
-def _definition(keyword: str) -> tuple[BaseTag, str]:
+def definition(keyword: str) -> tuple[BaseTag, str]:
+    """An element's tag and VR."""
     return Tag(keyword), dictionary_VR(keyword)
 
 
@@ -48,7 +49,7 @@ def _values(dataset: Dataset, tag: BaseTag, vr: str) -> tuple[str, ...]:
 
 def strings(dataset: Dataset, keyword: str) -> tuple[str, ...]:
     """The values of an element that holds codes, numbers or UIDs; none if it is absent or empty."""
-    return _values(dataset, *_definition(keyword))
+    return _values(dataset, *definition(keyword))
 
 
 def string(dataset: Dataset, keyword: str) -> str:
@@ -56,12 +57,12 @@ def string(dataset: Dataset, keyword: str) -> str:
 
 
 def prose(dataset: Dataset, keyword: str) -> str:
-    """Free text, in the dataset's own character set."""
+    """Free text, in the dataset's own character set. pydicom splits it at a backslash, as in ID 12\\05."""
     try:
         value = dataset.get(keyword) or ""
     except Exception:  # noqa: BLE001  pydicom converts late, and has no one class for damaged elements
         return ""
-    return " ".join(map(str, value)) if isinstance(value, MultiValue) else str(value).strip()
+    return "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value).strip()
 
 
 def items(dataset: Dataset, keyword: str) -> list[Dataset]:

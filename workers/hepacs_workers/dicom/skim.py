@@ -40,6 +40,8 @@ def skim_header(file: BinaryIO) -> Dataset | None:
             if syntax not in DECODABLE or syntax in (BIG_ENDIAN, DEFLATED):
                 return None
             implicit = syntax == IMPLICIT
+            if implicit and data[offset + 4 : offset + 6] in _VRS:
+                return None  # It is not encoded as it says.
             raw, offset = _elements(data, offset, implicit, _PIXELS)
         except (KeyError, ValueError):
             return None

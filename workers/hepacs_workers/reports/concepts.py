@@ -38,8 +38,6 @@ SOURCE_OF_MEASUREMENT = Code("121112", "Source of Measurement", "DCM")
 ALGORITHM_NAME = Code("111001", "Algorithm Name", "DCM")
 ALGORITHM_VERSION = Code("111003", "Algorithm Version", "DCM")
 COMMENT = Code("121106", "Comment", "DCM")
-METHOD = Code("370129005", "Measurement Method", "SCT")
-VOXEL_SUM = Code("126030", "Sum of segmented voxel method for volume", "DCM")
 VOLUME = Code("118565006", "Volume", "SCT")
 LONG_AXIS = Code("103339001", "Long Axis", "SCT")
 

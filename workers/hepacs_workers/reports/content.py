@@ -11,7 +11,7 @@ from hepacs.result import Diameter
 from hepacs_workers.dicom.frames import Frame
 from hepacs_workers.reports import concepts
 from hepacs_workers.reports.encoding import Elements, Item, coded, item
-from hepacs_workers.reports.header import plain, reference
+from hepacs_workers.reports.header import reference
 
 CONTAINS = "CONTAINS"
 MODIFIER = "HAS CONCEPT MOD"
@@ -19,7 +19,7 @@ CONTEXT = "HAS OBS CONTEXT"
 
 
 def text(name: Code, value: str, relationship: str = CONTAINS) -> Item:
-    return _node(relationship, "TEXT", name, TextValue=plain(value))
+    return _node(relationship, "TEXT", name, TextValue=value)
 
 
 def code(name: Code, value: Code, relationship: str = CONTAINS, children: Iterable[Item] = ()) -> Item:

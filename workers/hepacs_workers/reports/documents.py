@@ -8,7 +8,7 @@ from hepacs import codes, narrative
 from hepacs.result import DISCLAIMER, Result
 from hepacs_workers.reports import kinds
 from hepacs_workers.reports.encoding import coded, save
-from hepacs_workers.reports.header import new_output, plain
+from hepacs_workers.reports.header import new_output
 from hepacs_workers.reports.typesetting import rendered
 
 
@@ -38,7 +38,7 @@ def write_secondary_capture(
         "BodyPartExamined": "LIVER",
         "PatientOrientation": "",
         "BurnedInAnnotation": "YES",
-        "ImageComments": f"{plain(narrative.opening(result))[:2000]} {DISCLAIMER}",
+        "ImageComments": f"{narrative.opening(result)[:2000]} {DISCLAIMER}",
         "Rows": rows,
         "Columns": columns,
         "SamplesPerPixel": samples,

@@ -4,37 +4,49 @@ A result's files hold thousands of small elements. Building and writing each as 
 times as long, and pydicom's warnings quote the values, which may name the patient.
 """
 
+import re
 import struct
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from pydicom.datadict import dictionary_VR
 from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRLittleEndian
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 from hepacs import identity
 from hepacs.codes import Code
-from hepacs_workers.dicom.elements import BINARY_FORMATS
+from hepacs_workers.dicom.elements import BINARY_FORMATS, definition
 
 Elements = dict[str, Any]
-"""Values by keyword. Several values, or a sequence's items, are a list. None leaves the element out."""
+"""Values by keyword. Several values, or a sequence's items, are a list. None leaves the element out.
+
+Text is made to fit its VR, and bytes are written as they are.
+"""
 Item = bytes
 """Encoded elements: a dataset, or one item of a sequence."""
 
+# PS3.5 table 6.2-1. Lengths count characters, not bytes.
+_LONGEST = {"SH": 16, "LO": 64, "ST": 1024, "LT": 10240}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def plain(text: str) -> str:
+    """Without control characters, which DICOM forbids in text and no font can print."""
+    return _CONTROL.sub(" ", text)
+
 
 def item(**elements: Any) -> Item:
-    given = [(*_definition(keyword), value) for keyword, value in elements.items() if value is not None]
-    return b"".join(_element(*element) for element in sorted(given))
+    given = [(*definition(keyword), value) for keyword, value in elements.items() if value is not None]
+    # As plain numbers, since pydicom's tags are slow to compare.
+    return b"".join(_element(*element) for element in sorted(given, key=lambda element: int(element[0])))
 
 
 @lru_cache(maxsize=1024)
 def coded(code: Code) -> Item:
     keyword = "LongCodeValue" if len(code.value) > 16 else "CodeValue"
-    meaning = code.meaning.replace("\\", "/")[:64]
-    return item(**{keyword: code.value}, CodingSchemeDesignator=code.scheme, CodeMeaning=meaning)
+    return item(**{keyword: code.value}, CodingSchemeDesignator=code.scheme, CodeMeaning=code.meaning)
 
 
 def save(elements: Elements, path: Path, pixels: Sequence[bytes] = ()) -> Path:
@@ -45,7 +57,7 @@ def save(elements: Elements, path: Path, pixels: Sequence[bytes] = ()) -> Path:
         MediaStorageSOPInstanceUID=elements["SOPInstanceUID"],
         TransferSyntaxUID=ExplicitVRLittleEndian,
         ImplementationClassUID=identity.IMPLEMENTATION_CLASS_UID,
-        ImplementationVersionName=f"HEPACS {elements['SoftwareVersions']}"[:16],
+        ImplementationVersionName=f"HEPACS {elements['SoftwareVersions']}",
     )
     with path.open("wb") as file:
         file.write(bytes(128) + b"DICM" + item(FileMetaInformationGroupLength=len(meta)) + meta)
@@ -55,26 +67,28 @@ def save(elements: Elements, path: Path, pixels: Sequence[bytes] = ()) -> Path:
     return path
 
 
-@cache
-def _definition(keyword: str) -> tuple[int, str]:
-    return int(Tag(keyword)), dictionary_VR(keyword)
-
-
 def _element(tag: int, vr: str, value: Any) -> bytes:
     values = value if isinstance(value, list) else [value]
-    if vr == "SQ":
+    if isinstance(value, bytes):
+        data = value
+    elif vr == "SQ":
         data = b"".join(struct.pack("<HHI", 0xFFFE, 0xE000, len(each)) + each for each in values)
     elif vr in BINARY_FORMATS:
         data = struct.pack(f"<{len(values)}{BINARY_FORMATS[vr]}", *values)
     elif vr == "AT":
         data = struct.pack("<HH", *divmod(Tag(value), 0x10000))
-    elif vr == "OB":
-        data = value
     else:
-        data = "\\".join(map(str, values)).encode(errors="replace")
+        data = "\\".join(_fitted(str(each), vr) for each in values).encode(errors="replace")
     if len(data) % 2:
         data += b"\0" if vr in ("UI", "OB") else b" "
     return _opening(tag, vr, len(data)) + data
+
+
+def _fitted(text: str, vr: str) -> str:
+    """Outside the VRs for paragraphs, a backslash would start another value."""
+    if vr not in ("ST", "LT", "UT"):
+        text = text.replace("\\", "/")
+    return plain(text)[: _LONGEST.get(vr)]
 
 
 def _opening(tag: int, vr: str, length: int) -> bytes:

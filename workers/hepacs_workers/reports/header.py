@@ -21,17 +21,11 @@ UNVERIFIED = "unverified"
 
 # A PACS files an object by these, so they are copied as they came, even where they break the standard.
 _IDENTIFYING = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
-_COPIED_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription", "InstitutionName")
+_DESCRIBING = ("StudyDescription", "InstitutionName")
 _ISSUERS = ("IssuerOfPatientIDQualifiersSequence", "IssuerOfAccessionNumberSequence")
 _ISSUER_PARTS = ("LocalNamespaceEntityID", "UniversalEntityID", "UniversalEntityIDType")
 _TIME = re.compile(r"([01]\d|2[0-3])([0-5]\d(([0-5]\d|60)(\.\d{1,6})?)?)?")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
-
-
-def plain(text: str) -> str:
-    """Without control characters, which DICOM forbids in text and no font can print."""
-    return _CONTROL.sub(" ", text)
 
 
 def new_output(kind: Kind, source: Dataset, result: Result) -> Elements:
@@ -113,10 +107,15 @@ def _patient_and_study(source: Dataset) -> Elements:
     for keyword in ("StudyDate", "PatientBirthDate"):
         date = date_of(source, keyword)
         values[keyword] = date.isoformat().replace("-", "") if date else ""
-    values |= {keyword: prose(source, keyword) for keyword in _IDENTIFYING}
-    values |= {keyword: text[:64] for keyword in _COPIED_IF_PRESENT if (text := prose(source, keyword))}
+    values |= {keyword: _as_it_came(source, keyword) for keyword in _IDENTIFYING}
+    values |= {keyword: prose(source, keyword) or None for keyword in _DESCRIBING}
+    values["IssuerOfPatientID"] = _as_it_came(source, "IssuerOfPatientID") or None
     for keyword in _ISSUERS:
         for issuer in items(source, keyword):
-            if parts := {part: text for part in _ISSUER_PARTS if (text := prose(issuer, part))}:
+            if parts := {part: text for part in _ISSUER_PARTS if (text := _as_it_came(issuer, part))}:
                 values[keyword] = [item(**parts)]
     return values
+
+
+def _as_it_came(source: Dataset, keyword: str) -> bytes:
+    return prose(source, keyword).encode(errors="replace")

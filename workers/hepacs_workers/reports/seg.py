@@ -97,13 +97,13 @@ def _describe(segment: Segment, model: ModelUse | None) -> Item:
 def _algorithm(model: ModelUse | None) -> Elements:
     if model is None:
         return {"SegmentAlgorithmType": "MANUAL"}
-    name = f"hepacs {model.name}"[:64]
+    name = f"hepacs {model.name}"
     family = [coded(concepts.ARTIFICIAL_INTELLIGENCE)]
     return {
         "SegmentAlgorithmType": "AUTOMATIC",
         "SegmentAlgorithmName": name,
         "SegmentationAlgorithmIdentificationSequence": [
-            item(AlgorithmFamilyCodeSequence=family, AlgorithmName=name, AlgorithmVersion=model.version[:64])
+            item(AlgorithmFamilyCodeSequence=family, AlgorithmName=name, AlgorithmVersion=model.version)
         ],
     }
 
