@@ -92,8 +92,3 @@ def _keep_answers_for_the_asker(association: Association) -> None:
         return get_message(block) if block or association._reactor_checkpoint.is_set() else (None, None)
 
     association.dimse.get_msg = get_unless_paused  # type: ignore[method-assign]
-
-
-def padded(text: str, filler: str = "\0") -> bytes:
-    """A value as DICOM encodes it, in an even number of bytes."""
-    return (text + filler * (len(text) % 2)).encode("latin-1")

@@ -37,10 +37,11 @@ def _loaded(bundle: Bundle, device: Literal["auto", "cpu", "cuda"]) -> Segmenter
 class Tools:
     """Does each slow stage when asked. A worker extends it to keep the outputs and to record the times."""
 
-    repeats_masks = False
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(
+        self, settings: Settings, *, shows_stages: bool = False, every_sequence: bool = False
+    ) -> None:
+        """`every_sequence` is for a cohort to train a nomogram on, and takes each on a second mask too."""
+        self.settings, self._shows_stages, self._every_sequence = settings, shows_stages, every_sequence
         self.registry = Registry(settings.models_dir)
 
     @property
@@ -52,7 +53,7 @@ class Tools:
         return _loaded(self.segmenter_bundle, self.settings.worker.device)
 
     def stage(self, name: str) -> AbstractContextManager[None]:
-        return nullcontext()
+        return spinner(_DOING[name]) if self._shows_stages else nullcontext()
 
     def segment(self, volume: Volume) -> Segmentation:
         return self.segmenter.segment(volume)
@@ -62,7 +63,7 @@ class Tools:
 
     def sequences(self, modality: Modality) -> Sequence[str]:
         """The further sequences whose features a model in use needs."""
-        return sequences_needed(self.registry.active(), modality)
+        return SEQUENCES if self._every_sequence else sequences_needed(self.registry.active(), modality)
 
     def sequence_features(
         self, sequence: str, stack: Stack | None, scan: Scan, region: NDArray[np.bool_]
@@ -70,20 +71,4 @@ class Tools:
         from hepacs_workers.sequences.features import sequence_features  # Most sites never need it.
 
         engine = self.settings.worker.radiomics_engine
-        return sequence_features(sequence, stack, scan, region, engine, self.repeats_masks)
-
-
-class SequenceTools(Tools):
-    """For a cohort to train a nomogram on: every sequence, and each on a second mask too."""
-
-    repeats_masks = True
-
-    def sequences(self, modality: Modality) -> Sequence[str]:
-        return SEQUENCES
-
-
-class ReportingTools(Tools):
-    """Shows the current stage on a terminal."""
-
-    def stage(self, name: str) -> AbstractContextManager[None]:
-        return spinner(_DOING[name])
+        return sequence_features(sequence, stack, scan, region, engine, self._every_sequence)

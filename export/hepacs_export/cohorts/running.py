@@ -14,7 +14,7 @@ from hepacs_export.cohorts.building import Built, Kind, Wanted, build_cohort
 from hepacs_export.cohorts.folder import FolderArchive, find_studies
 from hepacs_export.cohorts.stored import StoredArchive, existing_database
 from hepacs_workers.dicom.instances import files_in
-from hepacs_workers.tools import SequenceTools, Tools
+from hepacs_workers.tools import Tools
 
 
 def from_folder(
@@ -25,7 +25,7 @@ def from_folder(
     rows = read_clinical_table(table)
     files = [path for path in files_in(folder) if not (path.name == table.name and path.samefile(table))]
     studies = find_studies(progress("Reading headers", files), masks)
-    tools = (SequenceTools if wanted.every_resection else Tools)(settings)
+    tools = Tools(settings, every_sequence=wanted.every_resection)
     archive = FolderArchive(studies, rows, tools, arterial_only)
     return build_cohort(archive, wanted)
 

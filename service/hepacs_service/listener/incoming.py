@@ -1,6 +1,5 @@
 """The data set of one C-STORE, written to disk as it arrives, so that memory does not grow with its size."""
 
-import struct
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +8,9 @@ from typing import BinaryIO
 from pydicom import Dataset
 
 from hepacs.errors import InputError
-from hepacs.identity import IMPLEMENTATION_CLASS_UID
-from hepacs_service.wire import IMPLEMENTATION_VERSION, padded
+from hepacs_service.wire import IMPLEMENTATION_VERSION
 from hepacs_workers.dicom.elements import string
+from hepacs_workers.dicom.encoding import file_opening
 
 
 class Incoming:
@@ -21,7 +20,8 @@ class Incoming:
         self.command, self._max_mb = command, max_mb
         # Nothing that the sender chose is part of the path.
         self._path = folder / f"{uuid.uuid4().hex}.dcm"
-        self._opening = _file_opening(command, transfer_syntax)
+        uids = string(command, "AffectedSOPClassUID"), string(command, "AffectedSOPInstanceUID")
+        self._opening = file_opening(*uids, transfer_syntax, IMPLEMENTATION_VERSION)
         self._file: BinaryIO | None = None
         self._size = 0
         self._failure: Exception | None = None
@@ -55,17 +55,3 @@ class Incoming:
             with suppress(OSError):
                 self._file.close()
             self._path.unlink(missing_ok=True)
-
-
-def _file_opening(command: Dataset, transfer_syntax: str) -> bytes:
-    """The preamble and file meta information (PS3.10 7.1). pydicom takes 0.4 ms to write them."""
-    texts = [
-        (0x0002, b"UI", padded(string(command, "AffectedSOPClassUID"))),
-        (0x0003, b"UI", padded(string(command, "AffectedSOPInstanceUID"))),
-        (0x0010, b"UI", padded(transfer_syntax)),
-        (0x0012, b"UI", padded(IMPLEMENTATION_CLASS_UID)),
-        (0x0013, b"SH", padded(IMPLEMENTATION_VERSION, " ")),
-    ]
-    meta = struct.pack("<HH2s2xI2s", 2, 0x0001, b"OB", 2, b"\0\1")
-    meta += b"".join(struct.pack("<HH2sH", 2, element, vr, len(text)) + text for element, vr, text in texts)
-    return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0x0000, b"UL", 4, len(meta)) + meta

@@ -5,7 +5,6 @@ memory, or on disk with no limit and no answer when that is full, and costs more
 """
 
 import logging
-import struct
 from collections.abc import Callable
 from functools import cached_property
 from io import BytesIO
@@ -20,7 +19,7 @@ from pynetdicom.pdu_primitives import P_DATA
 from hepacs.errors import InputError
 from hepacs.logs import describe
 from hepacs_service.listener.incoming import Incoming
-from hepacs_service.wire import padded
+from hepacs_workers.dicom import encoding
 from hepacs_workers.dicom.elements import integer, string
 
 log = logging.getLogger(__name__)
@@ -121,17 +120,12 @@ def _p_data(context_id: int, kind: int, fragment: bytes | bytearray | memoryview
 
 def _response(request: Dataset, answer: Answer) -> bytes:
     """A C-STORE-RSP (PS3.7 9.3.1.2), which pynetdicom takes 0.5 ms to write."""
-    comment = answer.comment.encode("ascii", "replace").decode().replace("\\", "/")[:64]
-    values = {
-        0x0002: padded(string(request, "AffectedSOPClassUID")),
-        0x0100: struct.pack("<H", _C_STORE_RSP),
-        0x0120: struct.pack("<H", integer(request, "MessageID")),
-        0x0800: struct.pack("<H", _NO_DATA_SET),
-        0x0900: struct.pack("<H", answer.status),
-        0x0902: padded(comment, " "),
-        0x1000: padded(string(request, "AffectedSOPInstanceUID")),
-    }
-    elements = b"".join(
-        struct.pack("<HHI", 0, tag, len(value)) + value for tag, value in values.items() if value
+    return encoding.command(
+        AffectedSOPClassUID=string(request, "AffectedSOPClassUID") or None,
+        CommandField=_C_STORE_RSP,
+        MessageIDBeingRespondedTo=integer(request, "MessageID"),
+        CommandDataSetType=_NO_DATA_SET,
+        Status=answer.status,
+        ErrorComment=answer.comment.encode("ascii", "replace").decode() or None,
+        AffectedSOPInstanceUID=string(request, "AffectedSOPInstanceUID") or None,
     )
-    return struct.pack("<HHII", 0, 0x0000, 4, len(elements)) + elements

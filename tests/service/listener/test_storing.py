@@ -19,7 +19,8 @@ from pynetdicom.dsutils import create_file_meta, encode, encode_file_meta
 from pynetdicom.pdu_primitives import P_DATA
 
 from hepacs.identity import IMPLEMENTATION_CLASS_UID
-from hepacs_service.listener import incoming, storing
+from hepacs_service.listener import storing
+from hepacs_workers.dicom.encoding import file_opening
 from tests.support.servers import program, wait_for
 from tests.support.spool import spooled, stored
 
@@ -62,7 +63,7 @@ def test_the_answer_and_the_file_meta_are_what_pynetdicom_would_write(uid, messa
         implementation_uid=IMPLEMENTATION_CLASS_UID,
         implementation_version="HEPACS",
     )
-    opening = incoming._file_opening(command, ExplicitVRLittleEndian)
+    opening = file_opening(CTImageStorage, uid, ExplicitVRLittleEndian, "HEPACS")
     assert opening == bytes(128) + b"DICM" + encode_file_meta(meta)
 
 

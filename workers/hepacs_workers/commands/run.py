@@ -20,7 +20,7 @@ from hepacs.terminal import print_note, print_series, printable
 from hepacs_workers.analysis import Request, analyse
 from hepacs_workers.dicom.instances import files_in
 from hepacs_workers.outputs import replace_files
-from hepacs_workers.tools import ReportingTools
+from hepacs_workers.tools import Tools
 
 app = typer.Typer()
 
@@ -59,7 +59,9 @@ def run(
 
     if not (files := files_in(dicom_dir)):
         raise InputError(f"{dicom_dir} holds no files.")
-    analysis = analyse(Request(files, record, series=series, part=part, mask=mask), ReportingTools(settings))
+    analysis = analyse(
+        Request(files, record, series=series, part=part, mask=mask), Tools(settings, shows_stages=True)
+    )
     replace_files(analysis, out, keep=mask)
     result = analysis.result
     if result.status is Status.FAILED:

@@ -21,7 +21,7 @@ from hepacs_workers.analysis import Request, analyse
 from hepacs_workers.queue.recipe import RECIPE, Recipe
 from hepacs_workers.queue.stored_scan import stored_mask
 from hepacs_workers.segmentation.settings import FAMILY as SEGMENTER
-from hepacs_workers.tools import ReportingTools
+from hepacs_workers.tools import Tools
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def reproduce(settings: Settings, database: Database, job_id: int, version: int 
     if mask and not mask.exists():
         raise InputError("The person's mask behind this result was dismissed, and has since been cleared.")
     worker = settings.worker.model_copy(update={"radiomics_engine": recipe.radiomics_engine})
-    tools = ReportingTools(settings.model_copy(update={"worker": worker}))
+    tools = Tools(settings.model_copy(update={"worker": worker}), shows_stages=True)
     tools.registry = _Earlier(settings, recipe, result)
     request = Request(
         list(dict.fromkeys(frame.instance.path for frame in stack.frames)),

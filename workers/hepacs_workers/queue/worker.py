@@ -63,11 +63,12 @@ def _segmenter_device(settings: Settings) -> str:
 def _warm_up(settings: Settings) -> str | None:
     """Gives the device on which it segments, if it does."""
     import hepacs_workers.queue.attempt  # noqa: F401
-    from hepacs_workers.radiomics import warm_up
+    from hepacs_workers import radiomics, reports
 
     device = _segmenter_device(settings) if "gpu" in settings.worker.queues else None
     if "cpu" in settings.worker.queues:
-        warm_up()
+        radiomics.warm_up()
+        reports.warm_up()
     gc.collect()
     gc.freeze()  # a collection that walks all the libraries would stop a job for a tenth of a second
     log.info("Worker ready; %s.", f"it segments on {device}" if device else "it does not segment")

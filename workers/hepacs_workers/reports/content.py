@@ -8,9 +8,9 @@ from pydicom.dataset import Dataset
 
 from hepacs.codes import Code
 from hepacs.result import Diameter
+from hepacs_workers.dicom.encoding import Elements, Item, coded, item
 from hepacs_workers.dicom.frames import Frame
 from hepacs_workers.reports import concepts
-from hepacs_workers.reports.encoding import Elements, Item, coded, item
 from hepacs_workers.reports.header import reference
 
 CONTAINS = "CONTAINS"

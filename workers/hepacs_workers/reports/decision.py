@@ -9,10 +9,10 @@ from hepacs import codes, narrative, rounding, wording
 from hepacs.codes import Code
 from hepacs.evidence import Evidence
 from hepacs.result import Finding, Result
+from hepacs_workers.dicom.encoding import Elements, Item
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, content, kinds, tid1500
 from hepacs_workers.reports.content import MODIFIER
-from hepacs_workers.reports.encoding import Elements, Item
 from hepacs_workers.reports.measurements import marked_size
 from hepacs_workers.reports.segments import Segment
 

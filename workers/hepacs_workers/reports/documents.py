@@ -6,8 +6,8 @@ from pydicom.dataset import Dataset
 
 from hepacs import codes, narrative
 from hepacs.result import DISCLAIMER, Result
+from hepacs_workers.dicom.encoding import coded, save
 from hepacs_workers.reports import kinds
-from hepacs_workers.reports.encoding import coded, save
 from hepacs_workers.reports.header import new_output
 from hepacs_workers.reports.typesetting import rendered
 

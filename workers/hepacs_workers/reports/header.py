@@ -11,9 +11,9 @@ from hepacs import identity
 from hepacs.errors import InputError
 from hepacs.result import Result
 from hepacs_workers.dicom.elements import items, prose, string
+from hepacs_workers.dicom.encoding import Elements, Item, item
 from hepacs_workers.dicom.instances import sop_class
 from hepacs_workers.dicom.splitting import grouped
-from hepacs_workers.reports.encoding import Elements, Item, item
 from hepacs_workers.reports.kinds import KINDS, Kind
 
 FIRST_SERIES_NUMBER = 9000

@@ -6,10 +6,10 @@ from pydicom.dataset import Dataset
 
 from hepacs import codes, wording
 from hepacs.result import Lesion, Result
+from hepacs_workers.dicom.encoding import Elements, Item
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, content, kinds, tid1500
 from hepacs_workers.reports.content import MODIFIER
-from hepacs_workers.reports.encoding import Elements, Item
 from hepacs_workers.reports.segments import Segment
 
 

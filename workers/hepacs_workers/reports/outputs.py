@@ -6,11 +6,11 @@ from pydicom.dataset import Dataset
 
 from hepacs import files
 from hepacs.result import Result, Status
+from hepacs_workers.dicom.encoding import save
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import kinds, page
 from hepacs_workers.reports.decision import decision_report
 from hepacs_workers.reports.documents import write_encapsulated_pdf, write_secondary_capture
-from hepacs_workers.reports.encoding import save
 from hepacs_workers.reports.header import study_references
 from hepacs_workers.reports.measurements import measurements_report
 from hepacs_workers.reports.pictures import key_pictures

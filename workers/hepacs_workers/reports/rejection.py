@@ -8,8 +8,8 @@ from pydicom.dataset import Dataset
 
 from hepacs.errors import InputError
 from hepacs.identity import is_own_output
+from hepacs_workers.dicom.encoding import save
 from hepacs_workers.reports import concepts, content, kinds
-from hepacs_workers.reports.encoding import save
 from hepacs_workers.reports.header import new_object, study_references
 from hepacs_workers.reports.tid1500 import device_observer
 

@@ -9,9 +9,9 @@ from pydicom.uid import generate_uid
 
 from hepacs import identity
 from hepacs.result import DISCLAIMER, ModelUse, Result
+from hepacs_workers.dicom.encoding import Elements, Item, coded, item, save
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, kinds, seg_frames
-from hepacs_workers.reports.encoding import Elements, Item, coded, item, save
 from hepacs_workers.reports.header import new_output, reference
 from hepacs_workers.reports.segments import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR, Segment
 from hepacs_workers.volume import Segmentation

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from hepacs_workers.dicom.encoding import Item, coded, item
 from hepacs_workers.dicom.frames import Frame
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts
-from hepacs_workers.reports.encoding import Item, coded, item
 from hepacs_workers.reports.header import reference
 from hepacs_workers.reports.segments import Segment
 from hepacs_workers.volume import Segmentation

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from hepacs import codes, identity
 from hepacs.result import DISCLAIMER, Result
+from hepacs_workers.dicom.encoding import Elements, Item, item
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports import concepts, content
 from hepacs_workers.reports.content import CONTEXT, MODIFIER
-from hepacs_workers.reports.encoding import Elements, Item, item
 from hepacs_workers.reports.header import new_output
 from hepacs_workers.reports.kinds import Kind
 from hepacs_workers.reports.segments import Segment

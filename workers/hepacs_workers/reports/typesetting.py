@@ -15,7 +15,7 @@ import pypdfium2
 import typst
 from numpy.typing import NDArray
 
-from hepacs_workers.reports.encoding import plain
+from hepacs_workers.dicom.encoding import plain
 
 PIXELS_PER_INCH = 144
 UNPRINTABLE = "[?]"

@@ -14,7 +14,7 @@ from hepacs import identity
 from hepacs.errors import InputError
 from hepacs.narrative import UNVERIFIED_IN_BRIEF
 from hepacs.result import DISCLAIMER
-from hepacs_workers.reports.encoding import item
+from hepacs_workers.dicom.encoding import item
 from hepacs_workers.reports.header import UNVERIFIED, new_series, study_references
 
 _LONGEST_NAME = 64
