@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from hepacs.registry import Registry
-from hepacs.tables import read_table
 from hepacs_export.cohorts.table import read_cohort
 from hepacs_export.families.early_survival import EarlySurvival
 from hepacs_export.families.nomogram import Nomogram
 from hepacs_export.families.treatment import Treatment
-from hepacs_workers.prediction.any_table import AnyTableModel
+from hepacs_workers.prediction.any_table import AnyTableModel, read_any_table
 from hepacs_workers.prediction.table_model import TableModel
 from tests.support import families
 from tests.support.shell import hepacs_here
@@ -57,7 +56,7 @@ def predict_cohort(recipe, bundle, data):
 
 def predict_table(bundle, table):
     """From the file."""
-    AnyTableModel(bundle).answer(read_table(table))
+    AnyTableModel(bundle).answer(read_any_table(table))
 
 
 def main(folder):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hepacs.errors import InputError
-from hepacs.tables import Table, read_table
+from hepacs.tables import Table
 from hepacs.terminal import print_table, printable
 from hepacs_export.automl import reporting
 from hepacs_export.automl.labelled import Labelled, Wishes, people_in
@@ -14,7 +14,14 @@ from hepacs_export.evaluation.survival import Labels
 from hepacs_export.learning.bundling import Provenance
 from hepacs_export.learning.figures import require_events
 from hepacs_export.options import REPORT, bundles_named, conclude_training, publish
-from hepacs_workers.prediction.any_table import FAMILY, AnyTableModel, find_columns, word_of, words_in
+from hepacs_workers.prediction.any_table import (
+    FAMILY,
+    AnyTableModel,
+    find_columns,
+    read_any_table,
+    word_of,
+    words_in,
+)
 
 _LIMITS = (
     "Its probabilities hold only where the classes are as common as in its table.",
@@ -25,7 +32,7 @@ _LIMITS = (
 
 
 def train_table(path: Path, wishes: Wishes, out: Path, folds: int, progress_file: Path | None) -> None:
-    data = Labelled.of(read_table(path), wishes)
+    data = Labelled.of(read_any_table(path), wishes)
     print(printable(f"Learning whether {data.label} is {data.positive}, against {data.negative}."))
     for heading, reason in data.left_out.items():
         print(printable(f"Left out: {heading}, as {reason}."))
@@ -52,7 +59,7 @@ def train_table(path: Path, wishes: Wishes, out: Path, folds: int, progress_file
 
 
 def evaluate_bundles(model: str, path: Path, out: Path | None, config: Path | None) -> None:
-    bundles, table = bundles_named(model, FAMILY, config), read_table(path)
+    bundles, table = bundles_named(model, FAMILY, config), read_any_table(path)
     report = Report(f"The {FAMILY} family on {path.name}")
     for bundle in bundles:
         _evaluate(AnyTableModel(bundle), table, report)

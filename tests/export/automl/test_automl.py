@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 from hepacs.errors import InputError
-from hepacs.tables import read_table
 from hepacs_export.automl.algorithms import ALGORITHMS
 from hepacs_export.automl.labelled import GIVEAWAY, Labelled, Wishes, split
 from hepacs_export.learning.onnx_export import export_classifier
 from hepacs_workers.prediction import predict
-from hepacs_workers.prediction.any_table import AnyTableModel
+from hepacs_workers.prediction.any_table import AnyTableModel, read_any_table
 from tests.support.cases import reasons, record
 from tests.support.families import activated, marker_columns, train, write_table
 from tests.support.shell import hepacs_here
@@ -42,7 +41,7 @@ def answers(registry, tmp_path):
         (tmp_path / "new.csv").write_text(text, encoding="utf-8")
         return (
             AnyTableModel.of(registry.find("automl-diagnosis"))
-            .answer(read_table(tmp_path / "new.csv"))
+            .answer(read_any_table(tmp_path / "new.csv"))
             .rows()
         )
 
@@ -50,7 +49,7 @@ def answers(registry, tmp_path):
 
 
 def labelled(tmp_path, columns, label="diagnosis", **wishes):
-    return Labelled.of(read_table(write_table(tmp_path / "table.csv", columns)), Wishes(label, **wishes))
+    return Labelled.of(read_any_table(write_table(tmp_path / "table.csv", columns)), Wishes(label, **wishes))
 
 
 def test_the_model_is_measured_and_the_giveaway_named(trained, registry):
@@ -70,6 +69,17 @@ def test_predict_prints_the_table_with_its_probabilities(trained, tmp_path):
     low, high = csv.DictReader(io.StringIO(hepacs_here(*command)))
     assert float(low[heading]) < 0.25 and low["name"] == "'=1+1"
     assert json.loads(hepacs_here(*command, "--json"))[1]["probability"] == float(high[heading]) > 0.75
+
+
+def test_a_row_of_units_is_part_of_the_headings(answers, tmp_path):
+    columns = marker_columns(100)
+    plain = labelled(tmp_path, columns)
+    units = {"patient_id": "", "AFP": "ng/mL", "Albumin [g/dL]": "(g/dL)", "Sex": "M/F", "diagnosis": "-"}
+    below = {name: [units[name], *cells] for name, cells in zip(units, columns.values(), strict=True)}
+    assert labelled(tmp_path, below).columns == plain.columns
+    assert answers("AFP,Albumin,Sex\nng/mL,g/dL,\n3,4.1,F\n") == answers(f"{HEADER}3,4.1,F\n")
+    with pytest.raises(InputError, match=r"no column 'Albumin \[g/dL\]'.*Albumin \[g/L\]"):
+        answers("AFP,Albumin,Sex\nng/mL,g/L,\n3,41,F\n")
 
 
 def test_another_spelling_of_a_table_gives_the_same_and_what_is_new_is_noted(answers):
@@ -159,12 +169,12 @@ def test_whichever_algorithm_wins_can_be_exported(algorithm):
 
 
 def test_the_real_tables_traps_are_found(real_data):
-    mvi = read_table(real_data / "clinical/mvi_clca.csv")
+    mvi = read_any_table(real_data / "clinical/mvi_clca.csv")
     for row in mvi.rows:
         row.cells[mvi.headings.index("MVI")] = row.cells[mvi.headings.index("MVI")].replace("M2", "M1")
     assert [name for name, why in Labelled.of(mvi, Wishes("MVI")).left_out.items() if why == GIVEAWAY] == [
         "BCLC"
     ]
-    markers = Labelled.of(read_table(real_data / "clinical/diagnosis_mengchao.csv"), Wishes("Group"))
+    markers = Labelled.of(read_any_table(real_data / "clinical/diagnosis_mengchao.csv"), Wishes("Group"))
     assert (markers.positive, markers.group) == ("HCC", "subject") and "Sample.ID" in markers.left_out
     assert not set(markers.people[markers.untouched]) & set(markers.people[~markers.untouched])

@@ -17,7 +17,6 @@ from hepacs.options import ConfigOption, JsonOption
 from hepacs.registry import Registry
 from hepacs.result import Result, Status
 from hepacs.settings import load_settings
-from hepacs.tables import read_table
 from hepacs.terminal import print_json, progress
 from hepacs_workers.prediction import predict
 
@@ -60,12 +59,12 @@ def predict_table(
 
 
 def _print_probabilities(registry: Registry, model: str, path: Path, as_json: bool) -> None:
-    from hepacs_workers.prediction.any_table import AnyTableModel
+    from hepacs_workers.prediction.any_table import AnyTableModel, read_any_table
 
     bundle, *others = registry.resolve(model)
     if others:
         raise InputError(f"{model} holds several bundles, and --model takes one of the family automl.")
-    answers = AnyTableModel(bundle).answer(read_table(path))
+    answers = AnyTableModel(bundle).answer(read_any_table(path))
     if as_json:
         print_json(answers.rows())
     else:

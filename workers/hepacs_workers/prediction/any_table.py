@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import TextIO
 
 import numpy as np
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from hepacs.bundle import Bundle
+from hepacs.clinical.headings import is_unit
 from hepacs.errors import InputError
 from hepacs.evidence import Evidence
 from hepacs.result import Value
-from hepacs.tables import Table, numbers, write_csv
+from hepacs.tables import Table, numbers, read_table, write_csv
 from hepacs_workers.prediction.calibration import Calibration
 from hepacs_workers.prediction.scaling import ColumnScale, Floats, Scaling
 from hepacs_workers.prediction.table_model import Columns, open_session, run_classifier, settings_of
@@ -152,6 +154,27 @@ class AnyTableModel:
     @cached_property
     def _session(self) -> object:
         return open_session(self.bundle.read(f"{GRAPH}.onnx"))
+
+
+def read_any_table(path: Path) -> Table:
+    """A row of units joins the headings, so that "AFP" over "ng/mL" is the column "AFP [ng/mL]"."""
+    table = read_table(path)
+    if not table.rows or any(numbers.readings(without_bound(cell)) for cell in table.rows[0].cells):
+        return table
+    first, *rows = table.rows
+    units = {
+        column: cell.strip("()[]")
+        for column, cell in enumerate(first.cells)
+        if word_of(cell) not in ("", "-")
+        and any(numbers.readings(without_bound(row.cells[column])) for row in rows)
+    }
+    if not any(map(is_unit, units.values())):
+        return table
+    headings = [
+        f"{heading} [{units[column]}]" if column in units and not heading.endswith(("]", ")")) else heading
+        for column, heading in enumerate(table.headings)
+    ]
+    return replace(table, headings=headings, rows=rows)
 
 
 def encode(columns: Sequence[Column], cells: Sequence[Cells]) -> Columns:

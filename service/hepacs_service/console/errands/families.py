@@ -9,10 +9,9 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.scores import COMPUTED
 from hepacs.registry import Registry
 from hepacs.result import ClinicalInput, Prediction, Result
-from hepacs.tables import read_table
 from hepacs_service.console.helper import Site
 from hepacs_workers.prediction import families
-from hepacs_workers.prediction.any_table import AnyTableModel
+from hepacs_workers.prediction.any_table import AnyTableModel, read_any_table
 from hepacs_workers.prediction.case import MASK, Case, ScanEvidence
 
 
@@ -30,12 +29,12 @@ def explain(
 
 
 def headings(site: Site, table: Path) -> list[str]:
-    return list(filter(None, read_table(table).headings))
+    return list(filter(None, read_any_table(table).headings))
 
 
 def probabilities(site: Site, trained: Path, table: Path) -> dict[str, Any]:
     (bundle,) = Registry().resolve(str(trained))
-    answers, text = AnyTableModel(bundle).answer(read_table(table)), io.StringIO(newline="")
+    answers, text = AnyTableModel(bundle).answer(read_any_table(table)), io.StringIO(newline="")
     answers.write(text)
     rows = [{"row": row.number} | each for row, each in zip(answers.table.rows, answers.rows(), strict=True)]
     return {"question": answers.question, "rows": rows, "csv": text.getvalue()}
