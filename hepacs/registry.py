@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from hepacs.bundle import MANIFEST, Bundle
-from hepacs.durable import sync_tree, write_durably
+from hepacs.durable import make_folder, sync_tree, write_durably
 from hepacs.errors import InputError
 
 _ACTIVATIONS = "activations.json"
@@ -100,21 +100,24 @@ class Registry:
         return self._folder
 
     def _lock(self) -> FileLock:
-        self._root.mkdir(parents=True, exist_ok=True)
+        make_folder(self._root)
         return FileLock(self._root / ".lock")
 
     def _install(self, bundle: Bundle) -> None:
         target = self._root / bundle.manifest.name / bundle.manifest.version
-        if target.exists():
-            if Bundle.open(target).manifest != bundle.manifest:
-                raise InputError(f"Another bundle is installed as {bundle.label}. Give this a new version.")
-            return
-        staging = target.with_name(f".{target.name}")
-        shutil.rmtree(staging, ignore_errors=True)
-        shutil.copytree(bundle.folder, staging)
-        sync_tree(staging)
-        staging.rename(target)
-        sync_tree(target.parent)
+        if not target.exists():
+            staging = target.with_name(f".{target.name}")
+            shutil.rmtree(staging, ignore_errors=True)
+            shutil.copytree(bundle.folder, staging)
+            sync_tree(staging)
+            staging.rename(target)
+            sync_tree(target.parent)
+        elif Bundle.open(target).manifest != bundle.manifest:
+            raise InputError(f"Another bundle is installed as {bundle.label}. Give this a new version.")
+        else:
+            # Activating a sound copy is how a person mends a file that fails its checksum.
+            for name in bundle.manifest.checksums:
+                write_durably(target / name, bundle.read(name))
 
     def _activations(self) -> list[dict[str, str]]:
         """Oldest first; each gives a version for some names."""

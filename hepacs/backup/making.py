@@ -15,7 +15,7 @@ from hepacs.backup import dumps
 from hepacs.backup.manifest import DATA, DUMP, MANIFEST, Manifest, checksum
 from hepacs.durable import sync_tree, write_durably
 from hepacs.errors import InputError
-from hepacs.files import VERIFIED
+from hepacs.files import STAGES_FOLDER, VERIFIED
 from hepacs.settings import Settings
 from hepacs.store.base import now
 from hepacs.store.database import Database
@@ -110,7 +110,7 @@ def _files(named: _Named, settings: Settings) -> Iterator[Path]:
                     yield path
     for job_id in named.job_ids:
         with suppress(FileNotFoundError):
-            yield from settings.job_dir(job_id).glob("stages/[!.]*")
+            yield from settings.job_dir(job_id).glob(f"{STAGES_FOLDER}/[!.]*")
     yield from settings.corrections_dir.glob("*/*.json")
     for path in settings.corrections_dir.glob("*/*/*"):
         if (job := re.search(r"job_(\d+)\.", path.name)) and int(job[1]) in named.job_ids:

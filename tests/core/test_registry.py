@@ -38,6 +38,18 @@ def test_a_rollback_undoes_the_last_activation_whole(registry, bundle):
     assert in_use(registry) == ["b@2"]
 
 
+def test_activating_a_sound_copy_mends_a_damaged_one(registry, bundle):
+    registry.activate([sound := bundle("a", "1")])
+    (registry.find("a").folder / "model.bin").write_bytes(b"rotten")
+    registry.activate([sound])
+    assert registry.find("a").read("model.bin") == b"weights"
+
+
+def test_a_data_folder_that_an_activation_creates_is_closed_to_other_users(tmp_path, bundle):
+    Registry(tmp_path / "data" / "models").activate([bundle("a", "1")])
+    assert (tmp_path / "data").stat().st_mode & 0o007 == 0
+
+
 def test_a_site_s_bundle_hides_the_shipped_one_until_it_is_rolled_back(registry, bundle):
     shipped = registry.find("segmenter")
     registry.activate([bundle("segmenter", "local")])

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 from hepacs import narrative
 from hepacs.clinical.vocabulary import GROUPS, RESECTION_BASELINE, VARIABLES
 from hepacs.errors import NeedsReview
+from hepacs.files import STAGES_FOLDER
 from hepacs.result import ClinicalInput, Result
 from hepacs.settings import Clinical, Settings
 from hepacs.store.clinical import patients, stored_follow_up, stored_record
@@ -204,7 +205,7 @@ def get_slice(
 def get_key_slices(visit: Viewer, job_id: int, result_id: int) -> Response:
     """The report's three pictures side by side, as a small JPEG."""
     stored = _with_images_viewed(visit, job_id, result_id)
-    kept = visit.settings.job_dir(job_id) / "stages" / f"key-slices-{stored.id}.jpg"
+    kept = visit.settings.job_dir(job_id) / STAGES_FOLDER / f"key-slices-{stored.id}.jpg"
     if not kept.exists():
         visit.console.pictures.call("slices.keep_key_slices", stored.id, kept)
     return FileResponse(kept)
