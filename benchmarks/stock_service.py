@@ -1,23 +1,21 @@
 """The baseline of `benchmarks.pipeline`: the same job on the libraries as they come, with no waiting.
 
 pynetdicom receives and sends, pydicom decodes, ONNX Runtime segments, PyRadiomics computes the features
-and highdicom writes the SEG. It keeps no database and flushes nothing. Where no library does the work
-(preprocessing, measuring, predicting, the SRs and the page), it borrows hepacs's own code.
+and highdicom writes the results. It keeps no database and flushes nothing. Where no library does the work
+(sorting slices, preprocessing, measuring, predicting and the page), it borrows hepacs's own code.
 """
 
 import sys
 import tempfile
 import threading
 from pathlib import Path
-from unittest import mock
 
-import highdicom
 import numpy as np
 import pydicom
 from pydicom.pixels import apply_modality_lut
-from pydicom.sr.codedict import codes
 from pynetdicom import AE, AllStoragePresentationContexts, build_context, evt
 
+from benchmarks import stock_reports
 from benchmarks.segmentation import stock_runtime
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.registry import Registry
@@ -27,36 +25,12 @@ from hepacs_workers.dicom.stacks import find_stacks
 from hepacs_workers.measurement import measure
 from hepacs_workers.prediction import ScanEvidence, predict
 from hepacs_workers.radiomics import extract_features
-from hepacs_workers.reports import outputs
 from hepacs_workers.segmentation import Segmenter
 from hepacs_workers.segmentation.settings import MODEL_FILE
 from hepacs_workers.volume import Volume
 
-REQUIRED_BY_HIGHDICOM = ("StudyID", "StudyTime", "AccessionNumber", "PatientBirthDate", "PatientSex")
 
-
-def highdicom_seg(result, stack, segmentation, segments, path):
-    sources = [frame.instance.header for frame in stack.frames]
-    for keyword in REQUIRED_BY_HIGHDICOM:
-        sources[0].setdefault(keyword, "")
-    algorithm = highdicom.AlgorithmIdentificationSequence("stock", codes.DCM.ArtificialIntelligence, "1")
-    descriptions = [
-        highdicom.seg.SegmentDescription(
-            each.number, each.label, codes.SCT.AnatomicalStructure, codes.SCT.Liver, "AUTOMATIC", algorithm
-        )
-        for each in segments
-    ]
-    lesions = [segmentation.lesion_map == lesion.number for lesion in result.lesions]
-    pixels = np.stack([segmentation.mask.labels > 0, *lesions], axis=-1)
-    identity = (highdicom.UID(), 1, highdicom.UID(), 1, "maker", "model", "1", "1")
-    seg = highdicom.seg.Segmentation(
-        sources, pixels, "BINARY", descriptions, *identity, omit_empty_frames=False
-    )
-    seg.save_as(path)
-    return seg
-
-
-def analyse(paths, segmenter, folder):
+def analyse(paths, segmenter):
     (stack,) = find_stacks(Instance(path, pydicom.dcmread(path)) for path in paths)
     images = [frame.instance.header for frame in stack.frames]
     voxels = np.stack([apply_modality_lut(image.pixel_array, image).astype(np.float32) for image in images])
@@ -74,12 +48,7 @@ def analyse(paths, segmenter, folder):
         radiomics=features,
         **dict(predict(ClinicalRecord(), Registry(), evidence)),
     )
-    with mock.patch.object(outputs, "write_seg", highdicom_seg):
-        return [
-            path
-            for path in outputs.write_outputs(result, stack, volume, segmentation, folder)
-            if path.suffix == ".dcm"
-        ]
+    return stock_reports.results(result, stack, volume, segmentation)
 
 
 def main(port, pacs_port, folder):
@@ -94,7 +63,7 @@ def main(port, pacs_port, folder):
         return 0x0000
 
     def answer():
-        datasets = [pydicom.dcmread(path) for path in analyse(received, segmenter, folder / "out")]
+        datasets = analyse(received, segmenter)
         received.clear()
         contexts = [build_context(each.SOPClassUID, each.file_meta.TransferSyntaxUID) for each in datasets]
         association = AE("HEPACS").associate("127.0.0.1", pacs_port, contexts, ae_title="PACS")
