@@ -5,6 +5,7 @@ from typing import NamedTuple
 from hepacs import codes, wording
 from hepacs.evidence import Evidence
 from hepacs.result import DISCLAIMER, Prediction, Recommendation, Result, Status
+from hepacs.wording import counted_lesions
 
 UNVERIFIED_IN_BRIEF = "Unverified machine output, for research use"
 
@@ -27,7 +28,7 @@ def headline(result: Prediction) -> str:
     if result.recommendation:
         choice = codes.CHOICES[result.recommendation.choice].meaning
         return choice if result.hcc_recorded else f"{wording.IF_HCC}: {wording.within_sentence(choice)}"
-    if isinstance(result, Result) and result.liver_volume_ml is not None and _counts_no_lesion(result):
+    if isinstance(result, Result) and result.liver_volume_ml is not None and not counted_lesions(result):
         return "Only doubtful lesions found" if result.lesions else wording.NO_LESION
     if result.survival and not result.hcc_recorded:
         return f"{wording.IF_HCC}: survival estimates, with no recommendation"
@@ -39,7 +40,7 @@ def explanation(result: Prediction) -> list[str]:
     lines = []
     if isinstance(result, Result):
         lines += [result.reason] if result.reason else []
-        if result.mask_source == "model" and result.status is Status.DONE and _counts_no_lesion(result):
+        if result.mask_source == "model" and result.status is Status.DONE and not counted_lesions(result):
             lines.append(wording.NO_LESION_CAVEAT)
     if result.recommendation:
         lines.append(result.recommendation.grounds)
@@ -94,10 +95,6 @@ def _main_sections(result: Prediction) -> list[Section]:
 
 def _filled(sections: dict[str, list[str]]) -> list[Section]:
     return [Section(title, lines) for title, lines in sections.items() if lines]
-
-
-def _counts_no_lesion(result: Result) -> bool:
-    return not wording.counted_lesions(result)
 
 
 def _grounds(advice: Recommendation) -> list[str]:

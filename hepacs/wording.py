@@ -35,10 +35,14 @@ def counted_lesions(result: Result) -> list[Lesion]:
     return [lesion for lesion in result.lesions if not lesion.doubtful]
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def sentence(text: str) -> str:
     """`text` with a capital and a full stop."""
     text = text.strip()
-    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "!", "?")) else ".")
+    return capitalised(text) + ("" if text.endswith((".", "!", "?")) else ".")
 
 
 def within_sentence(text: str) -> str:
@@ -175,7 +179,7 @@ def finding(item: Finding) -> str:
 
 
 def withheld(item: Withheld) -> str:
-    return f"{item.what[:1].upper()}{item.what[1:]}: {item.reason}"
+    return f"{capitalised(item.what)}: {item.reason}"
 
 
 def unchecked(condition: str) -> str:

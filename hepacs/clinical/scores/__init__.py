@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hepacs import wording
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.scores.formulas import FORMULAS, Formula
 from hepacs.clinical.span import Span
 from hepacs.clinical.variable import Comparator, Kind
-from hepacs.clinical.vocabulary import SCORES, VARIABLES
-from hepacs.evidence import Evidence, weakest
-from hepacs.result import ClinicalInput, Finding
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.result import ClinicalInput
 
 COMPUTED = "computed"
 """The source of every value made here."""
@@ -58,26 +56,6 @@ def inputs_of(name: str, record: ClinicalRecord) -> list[ClinicalInput]:
     return [
         value for each in kin if known and (value := record.values.get(each)) and value.source != COMPUTED
     ]
-
-
-def findings(record: ClinicalRecord, estimated: Mapping[str, Evidence] | None = None) -> list[Finding]:
-    """The computed scores. `estimated` gives the evidence of inputs that no person or laboratory gave."""
-    scored, found = with_scores(record), []
-    for variable in SCORES:
-        if (score := scored.values.get(variable.name)) and score.source == COMPUTED:
-            inputs = inputs_of(score.name, scored)
-            levels = [(estimated or {}).get(each.name, Evidence.PUBLISHED) for each in inputs]
-            found.append(
-                Finding(
-                    family="scores",
-                    name=score.name,
-                    label=score.label,
-                    value=wording.input_value(score) if score.comparator else score.value,
-                    unit="" if score.comparator or not variable.is_numeric else score.unit or "1",
-                    evidence=weakest(Evidence.PUBLISHED, *levels),
-                )
-            )
-    return found
 
 
 def _computed(

@@ -9,7 +9,6 @@ from hepacs.clinical.scores.formulas import FORMULAS
 from hepacs.clinical.values import read_sent_value
 from hepacs.clinical.variable import Kind
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.evidence import Evidence
 
 CLEAR = {"macrovascular_invasion": "no", "metastasis": "no", "ecog": 0, "child_pugh": "A"}
 DRY = {"ascites": "none", "encephalopathy": "none"}
@@ -138,12 +137,9 @@ def test_each_formula_moves_one_way_with_each_input(name, data):
     assert formula.function(*best) <= formula.function(*worst)
 
 
-def test_findings_carry_the_weakest_evidence_of_their_inputs():
-    known = record(bilirubin=15, albumin=40, **tumours(8), creatinine=70, inr=1)
-    found = {each.name: each for each in scores.findings(known, {"tumour_size": Evidence.UNVALIDATED})}
-    assert (found["albi_grade"].evidence, found["milan"].evidence) == ("published", "unvalidated")
-    assert found["meld"].label == "MELD, if not on dialysis"
-    scored = scores.with_scores(known)
+def test_a_score_knows_what_it_rests_on():
+    scored = scores.with_scores(record(bilirubin=15, albumin=40, **tumours(8), creatinine=70, inr=1))
+    assert scored.values["meld"].label == "MELD, if not on dialysis"
     assert [each.name for each in scores.inputs_of("albi_grade", scored)] == ["bilirubin", "albumin"]
     assert scores.with_scores(scored) == scored
-    assert scores.findings(ClinicalRecord()) == []
+    assert scores.with_scores(ClinicalRecord()).values == {}

@@ -1,8 +1,10 @@
 """All that is known of one patient, how far each value may be trusted, and which values were used."""
 
+import datetime as dt
 from dataclasses import dataclass
 
 from hepacs.clinical import scores
+from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.span import Span
 from hepacs.clinical.vocabulary import VARIABLES
@@ -47,17 +49,8 @@ class ScanEvidence:
             "tumour_count": float(len(self.lesions)),
             "over_half_of_liver": tumour_ml > self.measurements.liver_volume_ml / 2,
         }
-        return [
-            ClinicalInput(
-                name=name,
-                label=VARIABLES[name].label,
-                value=value,
-                unit=VARIABLES[name].unit,
-                date=self.source.date,
-                source=MASK,
-            )
-            for name, value in values.items()
-        ]
+        taken = self.source.date and dt.datetime.combine(self.source.date, dt.time())
+        return [Observation(name, value, MASK, taken=taken).as_input() for name, value in values.items()]
 
 
 def model_features(features: Features) -> dict[str, float | None]:

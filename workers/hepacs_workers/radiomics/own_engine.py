@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 import numba
 import numpy as np
@@ -42,14 +43,12 @@ def extract(source: Patch, settings: RadiomicsSettings) -> dict[str, float]:
         if "shape" in wanted:
             shaped = patch if overall.resegmentShape else outlined
             tasks.append(pool.submit(_describe_shape, shaped, wanted.pop("shape")))
-        lattices: dict[int | None, Lattice] = {}
+        lattice_for = cache(partial(Lattice.of, patch.inside))
         for image_type in settings.image_types if wanted else ():
             options = settings.options(image_type)
-            flat_axis = options.force2Ddimension if options.force2D else None
-            if flat_axis not in lattices:
-                lattices[flat_axis] = Lattice.of(patch.inside, flat_axis)
+            lattice = lattice_for(options.force2Ddimension if options.force2D else None)
             tasks += [
-                pool.submit(_describe, name, values, patch, lattices[flat_axis], options, wanted)
+                pool.submit(_describe, name, values, patch, lattice, options, wanted)
                 for name, values in FILTERS[image_type](patch, options)
             ]
         try:

@@ -1,12 +1,13 @@
 """Published scores and stages, and what the mask adds to them."""
 
 from hepacs import rounding, wording
-from hepacs.clinical import scores
+from hepacs.clinical.scores import COMPUTED
 from hepacs.clinical.span import Span
+from hepacs.clinical.vocabulary import SCORES, VARIABLES
 from hepacs.evidence import Evidence, weakest
 from hepacs.registry import Registry
-from hepacs.result import Finding, Prediction
-from hepacs_workers.prediction.case import MASK, Case, ScanEvidence
+from hepacs.result import ClinicalInput, Finding, Prediction
+from hepacs_workers.prediction.case import Case, ScanEvidence
 
 _FAMILY = "scores"
 # Readers differ by millimetres, and a weak mask by more. Past this, the two are hardly the same lesion.
@@ -14,13 +15,24 @@ _SIZE_FACTOR, _SIZE_CM = 1.5, 1.5
 
 
 def contribute(case: Case, registry: Registry) -> Prediction:
-    scan = case.scan
-    measured = [name for name, value in case.record.values.items() if value.source == MASK]
-    findings = scores.findings(case.record, dict.fromkeys(measured, scan.mask_evidence) if scan else None)
-    case.use(*(finding.name for finding in findings))
-    if scan:
+    known = (case.record.values.get(variable.name) for variable in SCORES)
+    findings = [_score(case, score) for score in known if score and score.source == COMPUTED]
+    if scan := case.scan:
         findings += _liver_ratio(case, scan) + _size_conflict(case, scan)
     return Prediction(findings=findings)
+
+
+def _score(case: Case, score: ClinicalInput) -> Finding:
+    case.use(score.name)
+    is_number = VARIABLES[score.name].is_numeric and not score.comparator
+    return Finding(
+        family=_FAMILY,
+        name=score.name,
+        label=score.label,
+        value=wording.input_value(score) if score.comparator else score.value,
+        unit=(score.unit or "1") if is_number else "",
+        evidence=case.evidence(Evidence.PUBLISHED, score.name),
+    )
 
 
 def _liver_ratio(case: Case, scan: ScanEvidence) -> list[Finding]:

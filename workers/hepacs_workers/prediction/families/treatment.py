@@ -122,7 +122,7 @@ def _rule(case: Case, variable: str, label: str, statement: str) -> Finding:
 
 def _charts(case: Case, chosen: Chosen) -> list[Chart]:
     _, by_treatment = _options(case, chosen)
-    curves = {wording.sentence(name_of(name)).rstrip("."): curve for name, curve in by_treatment.items()}
+    curves = {wording.capitalised(name_of(name)): curve for name, curve in by_treatment.items()}
     return [survival_chart("Survival of like patients, by the treatment given", curves)] if curves else []
 
 
