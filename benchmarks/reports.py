@@ -24,6 +24,7 @@ from hepacs_workers.measurement import measure
 from hepacs_workers.reports import write_outputs
 from hepacs_workers.reports.seg import source_headers, write_seg
 from hepacs_workers.reports.segments import segments_of
+from hepacs_workers.scan import Scan
 from hepacs_workers.segmentation import from_person
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Segmentation
 
@@ -84,7 +85,7 @@ def main(folder: Path) -> None:
         their_time = best_seconds(theirs)
         if len(pydicom.dcmread(folder / "theirs.dcm").PixelData) != len(written.PixelData):
             raise SystemExit("The two did not write the same frames.")
-        everything = best_seconds(partial(write_outputs, result, stack, volume, segmentation, folder / "all"))
+        everything = best_seconds(partial(write_outputs, result, Scan(stack, volume, segmentation), folder))
         print(
             f"{lesions:2} lesions: {our_time:.3f} s and {peak_mb(ours):.0f} MB, "
             f"{their_time:.3f} s and {peak_mb(theirs):.0f} MB ({their_time / our_time:.1f} times as fast); "

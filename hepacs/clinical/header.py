@@ -2,7 +2,6 @@
 
 import datetime as dt
 import re
-from collections.abc import MutableSequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from hepacs.clinical.selection import HEADER, traits_of
 from hepacs.clinical.values import read_value
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
+from hepacs.prose import prose
 from hepacs.tables.dates import read_moment
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _YEARS_IN = {"Y": 1, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
 
 def identity_of(dataset: "Dataset") -> PatientIdentity:
     keywords = ("PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex", "PatientName")
-    return identity_from_text(*(_text(dataset, keyword) for keyword in keywords))
+    return identity_from_text(*(prose(dataset, keyword) for keyword in keywords))
 
 
 def identity_from_text(
@@ -35,7 +35,7 @@ def identity_from_text(
 
 def scan_date_of(dataset: "Dataset") -> dt.date | None:
     keywords = ("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate")
-    return next(filter(None, (_date(_text(dataset, keyword)) for keyword in keywords)), None)
+    return next(filter(None, (_date(prose(dataset, keyword)) for keyword in keywords)), None)
 
 
 def with_header(record: ClinicalRecord, dataset: "Dataset") -> ClinicalRecord:
@@ -45,25 +45,16 @@ def with_header(record: ClinicalRecord, dataset: "Dataset") -> ClinicalRecord:
     """
     found = traits_of(identity_of(dataset), scan_date_of(dataset), HEADER)
     texts = [
-        ("height", _text(dataset, "PatientSize"), "m"),
-        ("weight", _text(dataset, "PatientWeight"), "kg"),
+        ("height", prose(dataset, "PatientSize"), "m"),
+        ("weight", prose(dataset, "PatientWeight"), "kg"),
     ]
-    if (age := re.fullmatch(r"(\d{1,3})([YMWD])", _text(dataset, "PatientAge"))) and int(age[1]):
+    if (age := re.fullmatch(r"(\d{1,3})([YMWD])", prose(dataset, "PatientAge"))) and int(age[1]):
         texts.append(("age", str(int(int(age[1]) * _YEARS_IN[age[2]])), "a"))
     for name, text, unit in texts:
         with suppress(InputError):
             if reading := read_value([VARIABLES[name]], text, unit, decimal_mark="."):
                 found.append(reading.observed(HEADER))
     return record.filled_with(each.as_input() for each in found)
-
-
-def _text(dataset: "Dataset", keyword: str) -> str:
-    try:
-        value = dataset.get(keyword) or ""
-    except ValueError:  # pydicom parses a number only when it is asked for.
-        return ""
-    # It splits text at a backslash, which some hospitals have in their IDs.
-    return "\\".join(map(str, value if isinstance(value, MutableSequence) else [value])).strip(" \0")
 
 
 def _date(text: str) -> dt.date | None:

@@ -17,6 +17,11 @@ from hepacs_workers.phantom.study import series_images
 from hepacs_workers.volume import Geometry, Volume
 from tests.support.servers import program
 
+# A liver and a tumour on the grid of the `small` fixture.
+LABELS = np.zeros((6, 32, 40), np.uint8)
+LABELS[1:5, 4:20, 6:30] = 1
+LABELS[2:4, 8:12, 9:15] = 2
+
 _DCMTK = {
     uid.ImplicitVRLittleEndian: ("dcmconv", "+ti"),
     uid.ExplicitVRLittleEndian: ("dcmconv", "+te"),

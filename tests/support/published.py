@@ -38,6 +38,7 @@ class Versions:
         folder = self.root / str(version)
         if version == "notice" and not folder.exists():
             result = Result(status=Status.NEEDS_REVIEW, reason="The phase is uncertain.", version=2)
+            folder.mkdir()
             write_notice(result, pydicom.dcmread(self.images[0]), folder)
         elif not folder.exists():
             self.case.saying(version=version).write(folder)

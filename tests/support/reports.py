@@ -19,6 +19,7 @@ from hepacs_workers.dicom.stacks import Stack, find_stacks
 from hepacs_workers.measurement import measure
 from hepacs_workers.phantom.study import series_images
 from hepacs_workers.reports import write_outputs
+from hepacs_workers.scan import Scan
 from hepacs_workers.segmentation import from_person
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Segmentation, Volume
 from tests.support.results import FIRST_DAY, SEGMENTER
@@ -37,7 +38,8 @@ class Case:
         return dataclasses.replace(self, result=result)
 
     def write(self, folder):
-        write_outputs(self.result, self.stack, self.volume, self.segmentation, folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_outputs(self.result, Scan(self.stack, self.volume, self.segmentation), folder)
         return Written(self, folder)
 
 

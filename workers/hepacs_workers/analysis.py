@@ -13,8 +13,8 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.errors import InputError, NeedsReview
 from hepacs.evidence import Evidence
 from hepacs.identity import software_version
+from hepacs.prose import prose
 from hepacs.result import Features, Measurements, Result, Source, Status, Withheld
-from hepacs_workers.dicom.elements import prose
 from hepacs_workers.dicom.instances import lost_images, read_instances
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.images import read_mask
@@ -23,6 +23,7 @@ from hepacs_workers.phase import choose_arterial
 from hepacs_workers.prediction import ScanEvidence, predict
 from hepacs_workers.scan import Scan
 from hepacs_workers.segmentation import check, from_person
+from hepacs_workers.sequences.features import with_sequences
 from hepacs_workers.tools import Tools
 from hepacs_workers.volume import LIVER, Mask, Segmentation, Volume
 
@@ -160,8 +161,6 @@ def _radiomics(
         return None, [Withheld(what="radiomics", reason=str(error))]
     if not tools.sequences(scan.volume.modality):
         return features, []
-    from hepacs_workers.sequences.features import with_sequences
-
     return with_sequences(features, scan, region, request.study_files or request.files, tools)
 
 

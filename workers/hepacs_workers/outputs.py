@@ -16,7 +16,7 @@ def write_files(analysis: Analysis, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     scan, result = analysis.scan, analysis.result
     if scan and result.status is Status.DONE:
-        write_outputs(result, scan.stack, scan.volume, scan.segmentation, folder)
+        write_outputs(result, scan, folder)
         return
     if analysis.header is not None and result.status is not Status.SKIPPED:
         write_notice(result, analysis.header, folder)

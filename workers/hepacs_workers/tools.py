@@ -18,6 +18,7 @@ from hepacs_workers.radiomics import extract_features
 from hepacs_workers.scan import Scan
 from hepacs_workers.segmentation import Segmenter
 from hepacs_workers.sequences import SEQUENCES, sequences_needed
+from hepacs_workers.sequences.features import sequence_features
 from hepacs_workers.volume import Segmentation, Volume
 
 _DOING = {
@@ -68,7 +69,5 @@ class Tools:
     def sequence_features(
         self, sequence: str, stack: Stack | None, scan: Scan, region: NDArray[np.bool_]
     ) -> Features:
-        from hepacs_workers.sequences.features import sequence_features  # Most sites never need it.
-
         engine = self.settings.worker.radiomics_engine
         return sequence_features(sequence, stack, scan, region, engine, self._every_sequence)

@@ -6,12 +6,12 @@ from sqlalchemy.orm import Session
 from hepacs import files
 from hepacs.durable import sync
 from hepacs.errors import InputError
+from hepacs.prose import prose
 from hepacs.result import Status
 from hepacs.settings import Settings
 from hepacs.store import jobs, outbox
 from hepacs.store.base import now
 from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus, StoredResult
-from hepacs_workers.dicom.elements import prose
 from hepacs_workers.reports import write_verified_copy
 
 

@@ -7,7 +7,8 @@ from pydicom import Dataset
 
 from hepacs.clinical.header import scan_date_of
 from hepacs.errors import InputError
-from hepacs_workers.dicom.elements import prose, string, strings
+from hepacs.prose import prose
+from hepacs_workers.dicom.elements import string, strings
 
 MODALITIES = ("CT", "MR")
 RETURN_KEYS = (

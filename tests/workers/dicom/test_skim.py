@@ -41,7 +41,7 @@ def test_real_headers(real_data, real_series):
 @pytest.mark.filterwarnings("ignore")
 def test_a_large_file_that_is_not_encoded_as_it_says(tmp_path, small):
     image = images_of(small(slices=1), SpecificCharacterSet="ISO_IR 100")[0]
-    image.Rows, image.Columns, image.PixelData = 1024, 1024, b"\x00\xfc" * 1024**2
+    image.Rows, image.Columns, image.PixelData = 1024, 1024, b"\xf0\xff" * 1024**2
     (path,) = save([image], tmp_path)
     path.write_bytes(path.read_bytes().replace(b"1.2.840.10008.1.2.1\0", b"1.2.840.10008.1.2\0\0\0"))
     (instance,), problems = read_instances([path])

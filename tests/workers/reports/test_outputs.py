@@ -1,3 +1,4 @@
+import io
 import warnings
 
 import numpy as np
@@ -7,8 +8,8 @@ import pytest
 from hepacs.clinical.header import identity_of
 from hepacs.errors import InputError
 from hepacs.identity import is_own_output
+from hepacs.prose import prose
 from hepacs.result import Result, SeriesVerdict
-from hepacs_workers.dicom.elements import prose
 from hepacs_workers.images import read_mask
 from hepacs_workers.reports import write_notice
 from tests.support.reports import balls, case_of, dciodvfy_errors, named, small_case, small_images
@@ -141,8 +142,8 @@ def test_a_notice_says_why_there_is_no_report(small, status, words, tmp_path):
     header = small.stack.middle.instance.header
     verdict = SeriesVerdict(series_instance_uid="1.2", images=3, chosen=False, reason="portal phase")
     result = Result(status=status, reason="2 slices are missing", series=[verdict] * 30)
-    path, _ = write_notice(result, header, tmp_path)
-    notice = pydicom.dcmread(path)
+    write_notice(result, header, tmp_path)
+    notice = pydicom.dcmread(path := tmp_path / "notice.dcm")
     assert dciodvfy_errors(path) == []
     assert (notice.StudyInstanceUID, is_own_output(notice)) == (header.StudyInstanceUID, True)
     assert notice.ImageComments.startswith(words)
@@ -156,4 +157,13 @@ def test_a_notice_needs_only_a_study(tmp_path):
     with pytest.raises(InputError, match="Study Instance UID"):
         write_notice(Result(status="failed"), header, tmp_path)
     header.StudyInstanceUID = "1.2.3"
-    assert dciodvfy_errors(write_notice(Result(status="failed"), header, tmp_path)[0]) == []
+    write_notice(Result(status="failed"), header, tmp_path)
+    assert dciodvfy_errors(tmp_path / "notice.dcm") == []
+
+
+def test_pydicom_writes_each_file_again_to_the_same_bytes(everything):
+    for path in everything.dicom_files:
+        dataset, again = pydicom.dcmread(path), io.BytesIO()
+        assert len(list(dataset.iterall())) > 20  # Decodes them, or pydicom would copy their bytes.
+        dataset.save_as(again, enforce_file_format=True)
+        assert again.getvalue() == path.read_bytes(), path.name

@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 from hepacs_workers.images import read_mask
 from hepacs_workers.reports import seg_frames
 from hepacs_workers.reports.seg import write_seg
-from hepacs_workers.reports.segments import segments_of
+from hepacs_workers.reports.segments import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR, segments_of
 from tests.support.reports import balls, dciodvfy_errors, named, small_case, small_images
 
 GRIDS = {
@@ -156,3 +156,12 @@ def test_memory_does_not_grow_with_lesions_times_slices(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (tmp_path / "seg.dcm").stat().st_size
+
+
+def test_the_segments_have_the_colours_of_the_page(first_day):
+    expected = [LIVER_COLOUR, LESION_COLOUR, LESION_COLOUR, DOUBTFUL_COLOUR]
+    for segment, colour in zip(first_day.read("seg").SegmentSequence, expected, strict=True):
+        assert (
+            tuple(segment.RecommendedDisplayCIELabValue)
+            == highdicom.color.CIELabColor.from_rgb(*colour).value
+        )

@@ -56,20 +56,11 @@ def string(dataset: Dataset, keyword: str) -> str:
     return "\\".join(strings(dataset, keyword))
 
 
-def prose(dataset: Dataset, keyword: str) -> str:
-    """Free text, in the dataset's own character set. pydicom splits it at a backslash, as in ID 12\\05."""
-    try:
-        value = dataset.get(keyword) or ""
-    except Exception:  # noqa: BLE001  pydicom converts late, and has no one class for damaged elements
-        return ""
-    return "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value).strip()
-
-
 def items(dataset: Dataset, keyword: str) -> list[Dataset]:
     """Of a sequence; none if it is absent or damaged."""
     try:
         value = dataset.get(keyword)
-    except Exception:  # noqa: BLE001  as in prose
+    except Exception:  # noqa: BLE001  pydicom converts late, and has no one class for damaged elements
         return []
     return list(value) if isinstance(value, Sequence) else []
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from pydicom.dataset import Dataset
 
+from hepacs.prose import prose
 from hepacs_workers.dicom import elements
 from hepacs_workers.dicom.instances import Instance
 
@@ -50,7 +51,7 @@ class Frame:
         return elements.as_number(self.strings(*keywords))
 
     def prose(self, keyword: str) -> str:
-        return next(filter(None, (elements.prose(dataset, keyword) for dataset in self.datasets)), "")
+        return next(filter(None, (prose(dataset, keyword) for dataset in self.datasets)), "")
 
     def private(self, creator: str, group: int, offset: int, vr: str) -> tuple[str, ...]:
         return elements.private(self.instance.header, creator, group, offset, vr)

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 
 from hepacs.errors import InputError
+from hepacs.prose import prose
 from hepacs.result import ContrastKind, Modality
-from hepacs_workers.dicom.elements import items, prose
+from hepacs_workers.dicom.elements import items
 from hepacs_workers.dicom.frames import Frame
 from hepacs_workers.dicom.pixels import load_frames
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from hepacs.clinical.header import scan_date_of
 from hepacs.errors import InputError
+from hepacs.prose import prose
 from hepacs.result import Modality, Source
 from hepacs_workers.dicom import counts, provenance
-from hepacs_workers.dicom.elements import prose, string
+from hepacs_workers.dicom.elements import string
 from hepacs_workers.dicom.frames import Frame, frames_of
 from hepacs_workers.dicom.geometry import geometry_of, heights, levels, missing_geometry
 from hepacs_workers.dicom.instances import Instance, sop_class

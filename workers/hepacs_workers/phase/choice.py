@@ -7,8 +7,10 @@ from pathlib import Path
 from pydicom.uid import UID
 
 from hepacs.errors import InputError
+from hepacs.prose import prose
 from hepacs.result import SeriesVerdict, Status
-from hepacs_workers.dicom.elements import prose, string
+from hepacs.wording import capitalised
+from hepacs_workers.dicom.elements import string
 from hepacs_workers.dicom.instances import Instance, name_of, sop_class
 from hepacs_workers.dicom.limits import MAX_CANDIDATES
 from hepacs_workers.dicom.pixels import load_volume
@@ -94,7 +96,7 @@ def _uncertain(finding: str) -> PhaseChoice:
 def _nothing_to_choose(excluded: dict[Stack, str]) -> PhaseChoice:
     if not excluded:
         return PhaseChoice(Status.SKIPPED, "There is no CT or MR image.")
-    kinds = " ".join(f"{_capitalised(stack.label)}: {why}" for stack, why in list(excluded.items())[:3])
+    kinds = " ".join(f"{capitalised(stack.label)}: {why}" for stack, why in list(excluded.items())[:3])
     more = f" The other {len(excluded) - 3} are no better." if len(excluded) > 3 else ""
     return PhaseChoice(Status.SKIPPED, f"No series can be the arterial volume of a liver. {kinds}{more}")
 
@@ -152,7 +154,7 @@ def _none_is_arterial(candidates: list[Candidate], *, vouched: bool) -> PhaseCho
 
 def _failure(candidate: Candidate) -> PhaseChoice:
     return PhaseChoice(
-        Status.FAILED, f"{_capitalised(candidate.stack.label)} cannot be used: {candidate.defect}."
+        Status.FAILED, f"{capitalised(candidate.stack.label)} cannot be used: {candidate.defect}."
     )
 
 
@@ -197,7 +199,3 @@ def _other_objects(instances: Sequence[Instance]) -> list[SeriesVerdict]:
         for uid, members in series.items()
         if uid and not any(member.is_image for member in members)
     ]
-
-
-def _capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]

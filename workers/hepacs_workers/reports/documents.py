@@ -12,7 +12,7 @@ from hepacs_workers.reports.header import new_output
 from hepacs_workers.reports.typesetting import rendered
 
 
-def write_encapsulated_pdf(pdf: bytes, source: Dataset, result: Result, folder: Path) -> Path:
+def write_encapsulated_pdf(pdf: bytes, source: Dataset, result: Result, folder: Path) -> None:
     document = new_output(kinds.REPORT, source, result) | {
         "ConversionType": "WSD",
         "AcquisitionDateTime": "",
@@ -24,12 +24,12 @@ def write_encapsulated_pdf(pdf: bytes, source: Dataset, result: Result, folder: 
         "EncapsulatedDocument": pdf,
         "EncapsulatedDocumentLength": len(pdf),
     }
-    return save(document, folder / kinds.REPORT.file_name)
+    save(document, folder / kinds.REPORT.file_name)
 
 
 def write_secondary_capture(
     kind: kinds.Kind, pdf: bytes, source: Dataset, result: Result, folder: Path
-) -> Path:
+) -> None:
     pixels = rendered(pdf)
     rows, columns, samples = pixels.shape
     image = new_output(kind, source, result) | {
@@ -49,4 +49,4 @@ def write_secondary_capture(
         "BitsStored": 8,
         "HighBit": 7,
     }
-    return save(image, folder / kind.file_name, [pixels.tobytes(), bytes(pixels.size % 2)])
+    save(image, folder / kind.file_name, [pixels.tobytes(), bytes(pixels.size % 2)])

@@ -9,8 +9,9 @@ from pydicom.dataset import Dataset
 
 from hepacs import identity
 from hepacs.errors import InputError
+from hepacs.prose import prose
 from hepacs.result import Result
-from hepacs_workers.dicom.elements import items, prose, string
+from hepacs_workers.dicom.elements import items, string
 from hepacs_workers.dicom.encoding import Elements, Item, item
 from hepacs_workers.dicom.instances import sop_class
 from hepacs_workers.dicom.splitting import grouped

@@ -12,8 +12,9 @@ from pydicom.valuerep import PersonName
 
 from hepacs import codes, narrative, rounding, wording
 from hepacs.identity import software_version
+from hepacs.prose import prose
 from hepacs.result import DISCLAIMER, Choice, Lesion, Result, SeriesVerdict, Status, SurvivalEstimate
-from hepacs_workers.dicom.elements import prose, string
+from hepacs_workers.dicom.elements import string
 from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.reports.header import date_of, sex_of
 from hepacs_workers.reports.pictures import SIDE, Picture

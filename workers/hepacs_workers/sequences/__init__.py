@@ -1,7 +1,4 @@
-"""Radiomics with GLCM of the index lesion in several sequences of one study.
-
-Only the names are here, so that a worker with no model of this kind imports nothing more.
-"""
+"""Radiomics with GLCM of the index lesion in several sequences of one study."""
 
 from collections.abc import Iterable
 

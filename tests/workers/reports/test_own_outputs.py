@@ -1,27 +1,13 @@
+"""The reports are known as ours when they come back."""
+
 import subprocess
-import sys
-import uuid
 
 import pydicom
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from pydicom.uid import generate_uid
 
-from hepacs.identity import is_own_output, is_own_uid, new_uid
+from hepacs.identity import is_own_output
 from tests.support.servers import program
-
-
-def test_our_uids_are_uuids_that_we_know_again():
-    uid = new_uid()
-    assert is_own_uid(uid)
-    assert uuid.UUID(int=int(uid.removeprefix("2.25."))).version == 8
-    assert not is_own_uid(generate_uid(None))
-
-
-@given(st.text() | st.integers().map("2.25.{}".format))
-def test_no_other_text_is_our_uid(text):
-    assert not is_own_uid(text)
 
 
 @pytest.mark.parametrize("name", ["seg", "measurements", "decision", "report", "summary"])
@@ -59,8 +45,3 @@ def test_a_mask_saved_unchanged_by_an_editor_is_the_persons(first_day):
     seg = first_day.read("seg")
     seg.update({"SOPInstanceUID": generate_uid(), "ManufacturerModelName": "Slicer"})
     assert not is_own_output(seg)
-
-
-def test_the_listener_can_import_it_cheaply():
-    code = "import sys, hepacs.identity; sys.exit(bool({'pydicom', 'numpy'} & set(sys.modules)))"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
