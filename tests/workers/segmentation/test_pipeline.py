@@ -72,6 +72,22 @@ def test_a_small_lesion_that_is_the_very_top_of_the_liver_is_doubtful(exact_segm
     assert segmentation.doubtful == {2}
 
 
+@pytest.mark.parametrize(("radius", "expected"), [(20, ["low_confidence"]), (4.5, [])])
+def test_a_tumour_that_a_second_look_does_not_find_needs_review_if_it_counts(
+    exact_segmenter, monkeypatch, radius, expected
+):
+    def fickle(slices):
+        """Sure of the tumour, but only in the very picture that it knows."""
+        return thresholding_network(slices if slices.max() < 1.01 else np.minimum(slices, 0.5))
+
+    volume, _ = scene(grid((70, 110, 180), (1.5, 1.5, 2.0)), [((-50, 10, 15), radius)])
+    assert check(volume, exact_segmenter.segment(volume)) == []
+    monkeypatch.setattr(exact_segmenter, "engine", fickle)
+    segmentation = exact_segmenter.segment(volume)
+    assert len(segmentation.lesion_confidence) == 1
+    assert [concern.kind for concern in check(volume, segmentation)] == expected
+
+
 def test_a_bright_organ_apart_from_the_liver_is_no_lesion(exact_segmenter):
     volume, _ = scene(tumours=[((115, 40, 0), 25)])
     segmentation = exact_segmenter.segment(volume)
@@ -102,7 +118,7 @@ def test_slices_far_from_the_liver_are_mostly_skipped(exact_segmenter, monkeypat
         exact_segmenter, "engine", lambda part: shown.append(len(part)) or thresholding_network(part)
     )
     exact_segmenter.segment(scene(grid((300, 64, 80), (4.0, 4.0, 2.5)))[0])
-    assert sum(shown) < 90
+    assert sum(shown) < 100
 
 
 @pytest.mark.parametrize("modality", ["CT", "MR"])

@@ -37,7 +37,9 @@ def draw(found: Probabilities | None, geometry: Geometry, settings: Postprocessi
         drawing.labels[box] = (probability > 0.5) * np.uint8(LIVER)
     if tumour := _onto(geometry, np.where(stray, 0, found.tumour), found.grid, settings.tumour_threshold):
         _add_lesions(drawing, *tumour, geometry, settings)
-    drawing.confidence = _confidence(found, settings)
+    drawing.confidence = _expected_dice(found, settings)
+    if len(drawing.lesion_confidence) > len(drawing.doubtful):  # Doubtful lesions decide nothing.
+        drawing.confidence = min(drawing.confidence, found.steadiness)
     return drawing
 
 
@@ -91,15 +93,15 @@ def _is_pole(drawing: Drawing, number: int, box: Box, geometry: Geometry) -> boo
     return bool((lesion > liver / 2).any())
 
 
-def _confidence(found: Probabilities, settings: Postprocessing) -> float:
+def _expected_dice(found: Probabilities, settings: Postprocessing) -> float:
     """The Dice that the mask would have if the probabilities were true: the liver's times the tumour's."""
 
-    def expected_dice(probability: NDArray[np.float32], region: NDArray[np.bool_], slack: float) -> float:
+    def dice(probability: NDArray[np.float32], region: NDArray[np.bool_], slack: float) -> float:
         overlap = 2 * float(probability[region].sum())
         return (overlap + slack) / (float(probability.sum()) + np.count_nonzero(region) + slack)
 
     tumour = found.tumour * found.organ
     # The slack keeps a speck in a healthy liver from condemning the scan.
     slack = 2 * _NEGLIGIBLE_TUMOUR_ML / found.grid.voxel_ml
-    liver_dice = expected_dice(found.liver, found.organ, 0)
-    return min(1.0, liver_dice * expected_dice(tumour, tumour > settings.tumour_threshold, slack))
+    liver_dice = dice(found.liver, found.organ, 0)
+    return min(1.0, liver_dice * dice(tumour, tumour > settings.tumour_threshold, slack))

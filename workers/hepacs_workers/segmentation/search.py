@@ -11,6 +11,7 @@ from hepacs_workers.boxes import Box, bounding_box, grown
 from hepacs_workers.segmentation.engines import Network
 from hepacs_workers.segmentation.grids import gaussian_weights, part_of, within
 from hepacs_workers.segmentation.preprocessing import channel_slices
+from hepacs_workers.segmentation.second_look import disturbed, steadiness
 from hepacs_workers.segmentation.settings import SegmenterSettings
 from hepacs_workers.volume import Geometry, Volume
 
@@ -30,6 +31,8 @@ class Probabilities:
     organ: NDArray[np.bool_]
     """The largest connected part of what is probably liver."""
     grid: Geometry
+    steadiness: float
+    """How much of the tumour a second look finds again, as Dice."""
 
 
 def find_liver(prepared: Volume, network: Network, settings: SegmenterSettings) -> Probabilities | None:
@@ -38,16 +41,16 @@ def find_liver(prepared: Volume, network: Network, settings: SegmenterSettings) 
     scouted = _scout(prepared, network, settings)
     if scouted is None:
         return None
-    levels, window = scouted[0], scouted[1:]
+    levels, wider = scouted[0], scouted[1:]
     reach = int(2 * _MARGIN_MM / grid.spacing[0]) + 1
     for _ in range(1 + _WIDENINGS):
-        window = _window(window, grid.shape[1:], settings.window)
+        window = _window(wider, grid.shape[1:], settings.window)
         levels, raw = _follow(prepared, network, settings, levels, window)
         heights = np.arange(len(raw)) * grid.spacing[2]
         smoothing = gaussian_weights(heights, heights, settings.postprocessing.smoothing_mm)
         liver, tumour = (np.tensordot(smoothing, raw[:, channel], 1) for channel in range(2))
-        found = Probabilities(liver, tumour, largest_part(liver > 0.5), part_of(grid, (levels, *window)))
-        inner = bounding_box(found.organ)
+        organ = largest_part(liver > 0.5)
+        inner = bounding_box(organ)
         if inner is None:
             return None
         # The scout can miss a thin lobe, which then runs into the side of the window.
@@ -60,8 +63,12 @@ def find_liver(prepared: Volume, network: Network, settings: SegmenterSettings) 
         )
         if wider == window:
             break
-        window = wider
-    return found
+
+    def look_again(slices: NDArray[np.intp]) -> NDArray[np.float32]:
+        return _run(prepared, disturbed(network), settings, levels.start + slices, window)[:, 1]
+
+    steady = steadiness(raw[:, 1], look_again, organ, settings.postprocessing.tumour_threshold)
+    return Probabilities(liver, tumour, organ, part_of(grid, (levels, *window)), steady)
 
 
 def largest_part(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
