@@ -2,8 +2,8 @@
 
 import logging
 import threading
-import time
 from collections.abc import Sequence
+from weakref import WeakValueDictionary
 
 from pydicom import Dataset
 from pydicom.uid import generate_uid
@@ -49,6 +49,8 @@ MOST_REQUESTS = 5
 MOST_SENDS = 3
 _SAME_ASSOCIATION_SECONDS = 3
 _AWAY_SECONDS = 30
+_awaited = WeakValueDictionary[str, threading.Event]()
+"""The transactions whose association is still held open. The report may come through the listener instead."""
 
 
 class Committer:
@@ -63,7 +65,7 @@ class Committer:
             Delivery.due_at <= now(),
         )
         with self._database.read() as session:
-            first = session.scalar(due.order_by(Delivery.due_at).limit(1))
+            first = session.scalar(due.limit(1))  # in any order, as sorting would read them all
             if first is None:
                 return False
             job_id, result_id = first.result.job_id, first.result_id
@@ -104,9 +106,10 @@ class Committer:
 
         def reported(event: evt.Event) -> tuple[int, None]:
             reporting.append(threading.current_thread())
-            return take_report(self._settings, self._database, self._peer, event)
+            return take_report(event, self._settings, self._database, self._peer)
 
-        handlers = [(evt.EVT_N_EVENT_REPORT, reported)]
+        is_over = _awaited[request.TransactionUID] = threading.Event()
+        handlers = [(evt.EVT_N_EVENT_REPORT, reported), (evt.EVT_CONN_CLOSE, lambda _: is_over.set())]
         with associated(
             self._settings, self._peer, [build_context(PUSH_MODEL)], handlers=handlers
         ) as association:
@@ -120,18 +123,9 @@ class Committer:
                 raise Unreachable(f"{name} could not take the commitment request now.")
             if status != 0:
                 raise Refusal(f"{name} refused the commitment request with {status:04X}.")
-            deadline = time.monotonic() + _SAME_ASSOCIATION_SECONDS
-            while association.is_established and time.monotonic() < deadline and self._is_open(request):
-                time.sleep(0.05)
+            is_over.wait(_SAME_ASSOCIATION_SECONDS)
             for thread in reporting:
                 thread.join()  # our answer to the report goes out before the release
-
-    def _is_open(self, request: Dataset) -> bool:
-        query = select(Delivery.id).filter_by(
-            transaction_uid=request.TransactionUID, commitment=Commitment.REQUESTED
-        )
-        with self._database.read() as session:
-            return session.scalar(query.limit(1)) is not None
 
     def _not_asked(self, transaction: str, error: HepacsError) -> None:
         with self._database.write() as session:
@@ -153,9 +147,10 @@ def report_context() -> PresentationContext:
     return context
 
 
-def take_report(settings: Settings, database: Database, peer: Peer, event: evt.Event) -> tuple[int, None]:
+def take_report(event: evt.Event, settings: Settings, database: Database, peer: Peer) -> tuple[int, None]:
     """Handles N-EVENT-REPORT, on the association of the request or on a later one."""
     report = event.event_information
+    transaction = str(report.get("TransactionUID") or "")
     kept = {item.get("ReferencedSOPInstanceUID") for item in report.get("ReferencedSOPSequence") or []}
     failed = {
         item.get("ReferencedSOPInstanceUID"): item.get("FailureReason") or _PROCESSING_FAILURE
@@ -163,7 +158,7 @@ def take_report(settings: Settings, database: Database, peer: Peer, event: evt.E
     }
     try:
         with database.write() as session:
-            deliveries = _of_transaction(session, peer, str(report.get("TransactionUID") or ""))
+            deliveries = _of_transaction(session, peer, transaction)
             for delivery in deliveries:
                 instance = _reference(settings, delivery).ReferencedSOPInstanceUID
                 if instance in failed:
@@ -172,6 +167,8 @@ def take_report(settings: Settings, database: Database, peer: Peer, event: evt.E
                     delivery.commitment, delivery.error = Commitment.COMMITTED, None
     except DatabaseUnavailable:
         return _RESOURCE_LIMITATION, None
+    if is_over := _awaited.get(transaction):
+        is_over.set()
     return (0 if deliveries else _UNRECOGNISED_OPERATION), None
 
 

@@ -1,21 +1,18 @@
 """What a received file says of itself."""
 
-import filecmp
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pydicom
-from pydicom.pixels import iter_pixels
 
 from hepacs.clinical.header import scan_date_of
 from hepacs.errors import InputError
 from hepacs.identity import is_own_output
+from hepacs.prose import prose
 from hepacs.store.tables import Role, Series, Study
-from hepacs_workers.dicom.elements import integer, prose, string
-from hepacs_workers.dicom.frames import frames_of
+from hepacs_service.intake.pixels import inflated
+from hepacs_workers.dicom.elements import integer, string
 from hepacs_workers.dicom.instances import Instance, read_instances, sop_class
-from hepacs_workers.dicom.pixels import same_pixels
 from hepacs_workers.dicom.syntaxes import SEGMENTATION_CLASSES
 
 _LONGEST_TEXT = 256
@@ -72,11 +69,11 @@ class Arrival:
 
     def is_ours(self) -> bool:
         try:
-            dataset = self.instance.header
-            if sop_class(dataset) in SEGMENTATION_CLASSES:
+            if sop_class(self.instance.header) in SEGMENTATION_CLASSES:
                 # A person may have edited our mask under its old UID, which only the pixels show.
-                dataset = pydicom.dcmread(self.instance.path, defer_size="1 MB", force=True)
-            return is_own_output(dataset)
+                with inflated(self.instance, self.instance.path.parent) as mask:
+                    return is_own_output(pydicom.dcmread(mask.path, defer_size="1 MB", force=True))
+            return is_own_output(self.instance.header)
         except OSError:
             raise
         except Exception as error:  # pydicom has no one class for damaged input
@@ -121,24 +118,6 @@ class Arrival:
             value and self._text(keyword) not in (value, "") for keyword, value in known.items()
         )
 
-    def has_pixels_of(self, earlier: Path) -> bool:
-        """Whatever transfer syntax each came in."""
-        if "Rows" not in self.instance.header or filecmp.cmp(self.instance.path, earlier, shallow=False):
-            return True
-        if not self.instance.is_image:
-            return _show_the_same(self.instance.path, earlier)
-        ours = frames_of(self.instance)
-        theirs = [frame for other in read_instances([earlier])[0] for frame in frames_of(other)]
-        return len(ours) == len(theirs) and all(map(same_pixels, ours, theirs))
-
     def _text(self, keyword: str) -> str:
         # PostgreSQL stores no NUL, and indexes no long text.
         return prose(self.instance.header, keyword).replace("\0", "")[:_LONGEST_TEXT]
-
-
-def _show_the_same(one: Path, other: Path) -> bool:
-    """For masks, screenshots and the like. One frame at a time, as they may be large."""
-    try:
-        return all(np.array_equal(*pair) for pair in zip(iter_pixels(one), iter_pixels(other), strict=True))
-    except Exception:  # noqa: BLE001  each codec has its own
-        return pydicom.dcmread(one).get("PixelData") == pydicom.dcmread(other).get("PixelData")

@@ -9,6 +9,7 @@ from hepacs.store import jobs
 from hepacs.store.tables import Instance, JobStatus, Role, Study
 from hepacs_service.intake.arrival import Arrival
 from hepacs_service.intake.following import SETTLE_SECONDS
+from hepacs_service.intake.pixels import has_pixels_of
 
 
 def reconcile(session: Session, arrival: Arrival, new: Instance, study: Study, data_dir: Path) -> bool:
@@ -29,7 +30,7 @@ def reconcile(session: Session, arrival: Arrival, new: Instance, study: Study, d
             known.role = Role.DISMISSED
         elif new.role is Role.REFUSED:
             return False
-        elif arrival.has_pixels_of(data_dir / known.path):
+        elif has_pixels_of(arrival.instance, data_dir / known.path):
             known.transfer_id = new.transfer_id
             return False
         elif known.role is not Role.DISMISSED:

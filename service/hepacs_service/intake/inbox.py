@@ -110,8 +110,9 @@ class Inbox:
             )
 
     def close(self, consignment: Consignment, *, in_good_order: bool) -> None:
-        """Record how a transfer ended, and have its jobs looked at in that light."""
-        if consignment.transfer_id is None:
+        """Record how a transfer ended, and have its jobs looked at again. Later calls do nothing."""
+        transfer_id, consignment.transfer_id = consignment.transfer_id, None
+        if transfer_id is None:
             return
         state = TransferState.RELEASED if in_good_order else TransferState.BROKEN
         # After a lone image the next association is probably on its way.
@@ -124,7 +125,7 @@ class Inbox:
                 elif job.status is JobStatus.NEEDS_REVIEW and in_good_order:
                     jobs.inputs_changed(job, JobStatus.QUEUED, "gpu")
             # A fetch that saw its C-MOVE fail may have marked the transfer already.
-            still_open = update(Transfer).filter_by(id=consignment.transfer_id, state=TransferState.OPEN)
+            still_open = update(Transfer).filter_by(id=transfer_id, state=TransferState.OPEN)
             session.execute(still_open.values(state=state))
 
     def clear_up(self) -> None:

@@ -7,8 +7,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import NamedTuple
 
 from pynetdicom import evt
 from pynetdicom.association import Association
@@ -17,7 +15,7 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from hepacs.errors import HepacsError, InputError
 from hepacs.logs import describe
-from hepacs.settings import Settings
+from hepacs.settings import Listener, Peer, Settings
 from hepacs.store.database import DatabaseUnavailable
 from hepacs_service.delivery import commitment
 from hepacs_service.intake.arrival import ContradictsRequest
@@ -44,46 +42,51 @@ _UNKNOWN_CALLER = (0x01, 0x01, 0x03)
 _DRAIN_SECONDS = 15
 
 
-class _Sender(NamedTuple):
-    """One accepted association."""
+def _requested(event: evt.Event, settings: Settings, inbox: Inbox) -> None:
+    association = event.assoc
+    request = association.requestor.primitive
+    title, address = request.calling_ae_title.strip(), association.requestor.address  # type: ignore[union-attr]
+    peer = settings.peer(title)
+    why = objection(peer, address, uses_tls=isinstance(association.dul.socket.socket, ssl.SSLSocket))  # type: ignore[union-attr]
+    if peer is None or why:
+        log.warning("Rejected %r at %s: %s.", title, address, why)
+        association.acse.send_reject(*_UNKNOWN_CALLER)
+        association.kill()
+        return
+    storage = storage_contexts(association.requestor.requested_contexts)
+    if peer.commitment:
+        storage.append(commitment.report_context())
+        association.bind(evt.EVT_N_EVENT_REPORT, commitment.take_report, [settings, inbox.database, peer])
+    association.acceptor.supported_contexts = association.acceptor.supported_contexts + storage
+    wait_instead_of_polling(association)
+    _Sender(association, peer, settings.listener, inbox)
 
-    consignment: Consignment
-    storing: Storing
+
+def _rejected(event: evt.Event) -> None:
+    answer = event.assoc.acceptor.primitive
+    log.warning("Rejected %r: %s.", event.assoc.requestor.ae_title, answer.reason_str)  # type: ignore[union-attr]
 
 
-class _Handlers:
-    def __init__(self, settings: Settings, inbox: Inbox) -> None:
-        self._settings, self._inbox = settings, inbox
-        self._senders: dict[Association, _Sender] = {}
+def _closed(event: evt.Event) -> None:
+    if event.assoc.requestor.primitive is None:
+        # A load balancer's probe. Its thread would hold a place for 30 s, waiting for a request.
+        event.assoc.dul.to_user_queue.put(None)  # type: ignore[arg-type]
 
-    def requested(self, event: evt.Event) -> None:
-        association = event.assoc
-        request = association.requestor.primitive
-        title, address = request.calling_ae_title.strip(), association.requestor.address  # type: ignore[union-attr]
-        peer = self._settings.peer(title)
-        why = objection(peer, address, uses_tls=isinstance(association.dul.socket.socket, ssl.SSLSocket))  # type: ignore[union-attr]
-        if peer is None or why:
-            log.warning("Rejected %r at %s: %s.", title, address, why)
-            association.acse.send_reject(*_UNKNOWN_CALLER)
-            association.kill()
-            return
-        storage = storage_contexts(association.requestor.requested_contexts)
-        if peer.commitment:
-            storage.append(commitment.report_context())
-        association.acceptor.supported_contexts = association.acceptor.supported_contexts + storage
-        wait_instead_of_polling(association)
-        consignment, limit = Consignment(peer), self._settings.listener.max_object_mb
-        storing = Storing(association, self._inbox.incoming_dir, limit, partial(self._store, consignment))
-        self._senders[association] = _Sender(consignment, storing)
 
-    def rejected(self, event: evt.Event) -> None:
-        answer = event.assoc.acceptor.primitive
-        log.warning("Rejected %r: %s.", event.assoc.requestor.ae_title, answer.reason_str)  # type: ignore[union-attr]
+class _Sender:
+    """Takes one association's objects to the inbox, and tells that how the association ended."""
 
-    def _store(self, consignment: Consignment, incoming: Incoming) -> Answer:
+    def __init__(self, association: Association, peer: Peer, listener: Listener, inbox: Inbox) -> None:
+        self._own_title, self._inbox, self._consignment = listener.ae_title, inbox, Consignment(peer)
+        self._storing = Storing(association, inbox.incoming_dir, listener.max_object_mb, self._store)
+        association.bind(evt.EVT_ACSE_SENT, self._answered)
+        association.bind(evt.EVT_CONN_CLOSE, lambda _: self._end(in_good_order=False))
+
+    def _store(self, incoming: Incoming) -> Answer:
+        consignment = self._consignment
         # The images of a C-MOVE name who asked for them.
         mover = string(incoming.command, "MoveOriginatorApplicationEntityTitle")
-        consignment.backfill = mover == self._settings.listener.ae_title
+        consignment.backfill = mover == self._own_title
         try:
             self._inbox.admit(incoming.finish(), consignment)
         except (HepacsError, OSError) as error:
@@ -96,30 +99,17 @@ class _Handlers:
             incoming.discard()
         return Answer(STORED)
 
-    def reported(self, event: evt.Event) -> tuple[int, None]:
-        return commitment.take_report(
-            self._settings, self._inbox.database, self._senders[event.assoc].consignment.peer, event
-        )
-
-    def answered(self, event: evt.Event) -> None:
+    def _answered(self, event: evt.Event) -> None:
         # EVT_RELEASED comes after the answer has gone out, and so races with the connection's close.
         if isinstance(event.primitive, A_RELEASE):  # type: ignore[attr-defined]
-            self._end(event.assoc, in_good_order=True)
+            self._end(in_good_order=True)
 
-    def closed(self, event: evt.Event) -> None:
-        association = event.assoc
-        if association.requestor.primitive is None:
-            # A load balancer's probe. Its thread would hold a place for 30 s, waiting for a request.
-            association.dul.to_user_queue.put(None)  # type: ignore[arg-type]
-        self._end(association, in_good_order=False)
-
-    def _end(self, association: Association, *, in_good_order: bool) -> None:
-        if sender := self._senders.pop(association, None):
-            sender.storing.discard()
-            try:
-                self._inbox.close(sender.consignment, in_good_order=in_good_order)
-            except DatabaseUnavailable as error:
-                log.warning("The end of a transfer was not recorded, so its jobs wait longer. %s", error)
+    def _end(self, *, in_good_order: bool) -> None:
+        self._storing.discard()
+        try:
+            self._inbox.close(self._consignment, in_good_order=in_good_order)
+        except DatabaseUnavailable as error:
+            log.warning("The end of a transfer was not recorded, so its jobs wait longer. %s", error)
 
 
 def _status_of(error: Exception) -> int:
@@ -136,18 +126,16 @@ def _accept(server: socketserver.BaseServer) -> None:
 @contextmanager
 def listening(settings: Settings, inbox: Inbox) -> Iterator[None]:
     """Receive until the block ends."""
-    listener, handlers = settings.listener, _Handlers(settings, inbox)
+    listener = settings.listener
     entity = application_entity(listener.ae_title)
     entity.require_called_aet = True
     entity.maximum_associations = listener.max_associations
     entity.add_supported_context(Verification)
     events: list = [
         (evt.EVT_CONN_OPEN, tune_connection),
-        (evt.EVT_REQUESTED, handlers.requested),
-        (evt.EVT_REJECTED, handlers.rejected),
-        (evt.EVT_N_EVENT_REPORT, handlers.reported),
-        (evt.EVT_ACSE_SENT, handlers.answered),
-        (evt.EVT_CONN_CLOSE, handlers.closed),
+        (evt.EVT_REQUESTED, _requested, [settings, inbox]),
+        (evt.EVT_REJECTED, _rejected),
+        (evt.EVT_CONN_CLOSE, _closed),
     ]
     ports: list[tuple[int, ssl.SSLContext | None]] = [(listener.port, None)]
     if settings.tls:

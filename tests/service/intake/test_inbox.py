@@ -1,12 +1,22 @@
 import datetime as dt
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pydicom
 import pytest
-from pydicom.uid import RLELossless, SecondaryCaptureImageStorage, generate_uid
+from pydicom.uid import (
+    DeflatedExplicitVRLittleEndian,
+    EnhancedCTImageStorage,
+    RLELossless,
+    SecondaryCaptureImageStorage,
+    SegmentationStorage,
+    generate_uid,
+)
 from sqlalchemy import select
 
 from hepacs.store.tables import Role, Study
+from hepacs_service.intake.inbox import Consignment, Inbox
+from tests.support.site import Site
 from tests.support.spool import spooled, stored
 
 
@@ -46,6 +56,25 @@ def test_a_screenshot_that_comes_again_compressed_is_a_conflict_only_if_it_diffe
     screenshot.compress(RLELossless, pixels, generate_instance_uid=False)
     site.send([screenshot])
     assert [role for role, _ in stored(site)] == [Role.OTHER] + [Role.CONFLICT] * is_changed
+
+
+@pytest.mark.parametrize("sop_class", [EnhancedCTImageStorage, SegmentationStorage])
+def test_a_deflated_object_that_comes_again_is_compared_without_being_held(tmp_path, study, sop_class):
+    site, dataset = Site(tmp_path), pydicom.dcmread(study[0])
+    inbox, size = Inbox(site.settings, site.database), 400 * 256 * 256 * 2
+    dataset.SOPClassUID, dataset.NumberOfFrames, dataset.Rows, dataset.Columns = sop_class, 400, 256, 256
+    dataset.PerFrameFunctionalGroupsSequence = [pydicom.Dataset() for _ in range(400)]
+    dataset.file_meta.TransferSyntaxUID = DeflatedExplicitVRLittleEndian
+    for name, last_pixel in [("first", b"\0\0"), ("renamed", b"\0\0"), ("changed", b"\1\0")]:
+        dataset.SeriesDescription, dataset.PixelData = name, bytes(size - 2) + last_pixel
+        dataset.save_as(tmp_path / f"{name}.dcm", enforce_file_format=True)
+        tracemalloc.start()
+        inbox.admit(tmp_path / f"{name}.dcm", Consignment(site.settings.peers[0]))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < size
+    assert [role is Role.CONFLICT for role, _ in stored(site)] == [False, True]
+    assert len(list(tmp_path.glob("*.dcm"))) == 3
 
 
 def test_an_image_that_comes_twice_on_one_association_is_kept_once(new_site, study, database_url):
