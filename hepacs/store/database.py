@@ -10,10 +10,11 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session, sessionmaker
 
+from hepacs.bell import Bell
 from hepacs.durable import make_folder
 from hepacs.errors import HepacsError, InputError
 from hepacs.settings import Settings
-from hepacs.store.wakeups import Listener, Wakeups, Work
+from hepacs.store.wakeups import Channel, Work, announce_work
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 # The drivers class these with mistakes in a statement, but they are for an admin to mend.
@@ -36,7 +37,8 @@ class Database:
         self._writing = sessionmaker(
             self.engine.execution_options(hepacs_writes=True), expire_on_commit=False
         )
-        self._wakeups = Wakeups(self.engine, self._writing, settings.data_dir / "broker")
+        self._bells = settings.data_dir / "broker" if self.file else None
+        announce_work(self._writing, self._bells)
         if not as_found:
             make_folder(settings.data_dir)
             if self.revision() != newest_revision():
@@ -68,10 +70,13 @@ class Database:
             yield session
 
     @contextmanager
-    def listening(self, work: Work) -> Iterator[Listener]:
+    def listening(self, work: Work) -> Iterator[Bell | Channel]:
         """Gives what becomes readable when a commit has made such work."""
-        with _reachable(), closing(self._wakeups.listen(work)) as listener:
-            yield listener
+        with (
+            _reachable(),
+            closing(Bell(self._bells / work) if self._bells else Channel(self.engine, work)) as bell,
+        ):
+            yield bell
 
     def _upgrade(self) -> None:
         # Alembic is slow to import, and seldom needed.

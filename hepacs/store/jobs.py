@@ -63,10 +63,7 @@ def retry(
 ) -> Job:
     """A person runs the job again, and may settle what it was waiting for."""
     job = get(session, job_id, lock=True)
-    decisions: dict[str, object] = {
-        "images_complete": job.status is JobStatus.NEEDS_REVIEW,
-        "replaces_result": job.current.id if job.current else None,
-    }
+    decisions: dict[str, object] = {"images_complete": job.status is JobStatus.NEEDS_REVIEW}
     if part and not series:
         raise InputError("A part belongs to a series: name the series too.")
     if series:
@@ -82,9 +79,9 @@ def retry(
     if keep_first:
         for instance in instances(session, job, Role.CONFLICT):
             instance.role = Role.DISMISSED
-    job.review = Review.model_validate(job.review | decisions).model_dump(mode="json")
-    job.status = JobStatus.QUEUED
-    inputs_changed(job, JobStatus.QUEUED, "gpu")
+    job.status = JobStatus.QUEUED  # even if it was cancelled
+    reissue(job, **decisions)
+    job.queue = "gpu"
     return job
 
 
@@ -134,6 +131,10 @@ def cancel(session: Session, job_id: int) -> Job:
     undelivered = sum(outbox.cancel(result) for result in job.results)
     if job.status is JobStatus.DONE and not undelivered:
         raise InputError(f"Job {job_id} is done and has nothing left to send, so there is nothing to cancel.")
-    job.revision += 1
-    job.status, job.reason, job.due_at = JobStatus.CANCELLED, "Cancelled by a person.", None
+    stop(job, "Cancelled by a person.")
     return job
+
+
+def stop(job: Job, reason: str) -> None:
+    job.revision += 1
+    job.status, job.reason, job.due_at = JobStatus.CANCELLED, reason, None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from hepacs.files import NOTICE, VERIFIED, dicom_file
 from hepacs.result import Status
 from hepacs.settings import Settings
-from hepacs.store.tables import UPLOADED, Delivery, DeliveryStatus, StoredResult
+from hepacs.store.tables import UPLOADED, Delivery, DeliveryStatus, Lane, StoredResult
 
 # These two destinations get messages, not files. Their names are too long for an AE title to be the same.
 HL7, FHIR = "the HL7 result receiver", "the FHIR result server"
@@ -22,13 +22,14 @@ def plan(result: StoredResult, settings: Settings, *, again: bool = False) -> No
         return
     enough = WAITING if again else (*WAITING, DeliveryStatus.SENT)
     planned = {(each.destination, each.file) for each in result.deliveries if each.status in enough}
+    lane = Lane.BACKFILL if result.job.backfill else Lane.LIVE
     for destination, file, after_sign_off in _wanted(result, settings):
         exists = destination in (HL7, FHIR) or (settings.data_dir / result.folder / file).exists()
         if exists and (destination, file) not in planned:
             status = (
                 DeliveryStatus.HELD if after_sign_off and not result.signed_at else DeliveryStatus.PENDING
             )
-            result.deliveries.append(Delivery(destination=destination, file=file, status=status))
+            result.deliveries.append(Delivery(destination=destination, file=file, status=status, lane=lane))
 
 
 def _wanted(result: StoredResult, settings: Settings) -> Iterator[tuple[str, str, bool]]:

@@ -7,7 +7,7 @@ from hepacs.files import dicom_file
 from hepacs.settings import Settings
 from hepacs.store import jobs, outbox
 from hepacs.store.base import now
-from hepacs.store.tables import OPEN_COMMITMENTS, Delivery, DeliveryStatus, JobStatus, StoredResult
+from hepacs.store.tables import OPEN_COMMITMENTS, Delivery, DeliveryStatus, Lane, StoredResult
 
 
 def retract(session: Session, job_id: int, settings: Settings) -> list[str]:
@@ -27,12 +27,19 @@ def retract(session: Session, job_id: int, settings: Settings) -> list[str]:
     # The courier writes each note, as each names only what its destination got.
     for number, name in enumerate(destinations, 1):
         file = outbox.WITHDRAWAL if name in (outbox.HL7, outbox.FHIR) else dicom_file(f"rejection-{number}")
-        note = Delivery(destination=name, file=file, status=DeliveryStatus.PENDING, retracts=True)
-        newest.deliveries.append(note)
-    job.revision += 1
-    job.status, job.reason, job.due_at = JobStatus.CANCELLED, "Retracted by a person.", None
-    if settings.shadow and destinations:
-        job.reason += " Its destinations are told only once shadow mode ends."
+        newest.deliveries.append(
+            Delivery(
+                destination=name,
+                file=file,
+                status=DeliveryStatus.PENDING,
+                retracts=True,
+                lane=Lane.RETRACTION,
+            )
+        )
+    later = (
+        " Its destinations are told only once shadow mode ends." if settings.shadow and destinations else ""
+    )
+    jobs.stop(job, f"Retracted by a person.{later}")
     return destinations
 
 

@@ -1,7 +1,7 @@
 """The tables that follow a scan from its arrival to the delivery of its result."""
 
 import datetime as dt
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import Any
 
 from sqlalchemy import ForeignKey, Index, UniqueConstraint, false, text
@@ -53,6 +53,14 @@ class DeliveryStatus(StrEnum):
     SENT = "sent"
     REFUSED = "refused"
     CANCELLED = "cancelled"
+
+
+class Lane(IntEnum):
+    """What is due in one goes before all that is due in the next."""
+
+    RETRACTION = 0
+    LIVE = 1
+    BACKFILL = 2
 
 
 class Commitment(StrEnum):
@@ -220,7 +228,8 @@ class Delivery(Base):
     """The outbox: one file of a result, for one destination."""
 
     __tablename__ = "deliveries"
-    __table_args__ = (Index(None, "status", "destination", "due_at"),)
+    # The order in which a courier takes them.
+    __table_args__ = (Index(None, "status", "destination", "lane", "due_at", "id"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     result_id: Mapped[int] = _owner("results.id")
@@ -228,7 +237,8 @@ class Delivery(Base):
     file: Mapped[str]  # in the result's folder
     status: Mapped[DeliveryStatus]
     attempts: Mapped[int] = mapped_column(default=0)
-    due_at: Mapped[dt.datetime] = mapped_column(default=now)
+    lane: Mapped[int] = mapped_column(default=Lane.LIVE, server_default="1")
+    due_at: Mapped[dt.datetime] = mapped_column(default=now, index=True)
     sent_at: Mapped[dt.datetime | None]
     error: Mapped[str | None]
     refusals: Mapped[int] = mapped_column(default=0, server_default="0")  # attempts that it answered with no

@@ -5,14 +5,15 @@ PostgreSQL carries the word itself. SQLite's processes share a host, and use a b
 
 import datetime as dt
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Engine, event, func, inspect, select
 from sqlalchemy.orm import Session, sessionmaker
 
-from hepacs.bell import Bell, ring_bell
-from hepacs.store.tables import OPEN_COMMITMENTS, Delivery, DeliveryStatus, Job
+from hepacs.bell import ring_bell
+from hepacs.store.tables import Delivery, Job
 
 
 class Work(StrEnum):
@@ -24,30 +25,22 @@ class Work(StrEnum):
 
 def next_due(session: Session, work: Work, since: dt.datetime) -> dt.datetime | None:
     """When the first of the work comes due that was not due at `since`."""
-    if work is Work.JOBS:
-        return session.scalar(select(func.min(Job.due_at)).where(Job.due_at > since))
-    is_open = (Delivery.status == DeliveryStatus.PENDING) | Delivery.commitment.in_(OPEN_COMMITMENTS)
-    return session.scalar(select(func.min(Delivery.due_at)).where(is_open, Delivery.due_at > since))
+    due_at = Job.due_at if work is Work.JOBS else Delivery.due_at
+    return session.scalar(select(func.min(due_at)).where(due_at > since))
 
 
-class Wakeups:
-    """Announces what `writing` sessions do to rows that they have loaded or added. An UPDATE goes unseen."""
+def announce_work(writing: sessionmaker[Session], bells: Path | None) -> None:
+    """Of what `writing` sessions do to rows that they have loaded or added. An UPDATE goes unseen."""
+    event.listen(writing, "after_flush", _note_work)
+    if bells:
+        event.listen(writing, "after_commit", partial(_ring, bells))
+    else:
+        event.listen(writing, "before_commit", _notify)
 
-    def __init__(self, engine: Engine, writing: sessionmaker[Session], bells: Path) -> None:
-        self._engine, self._bells = engine, bells
-        self._by_bell = engine.dialect.name == "sqlite"
-        event.listen(writing, "after_flush", _note_work)
-        if self._by_bell:
-            event.listen(writing, "after_commit", self._ring)
-        else:
-            event.listen(writing, "before_commit", _notify)
 
-    def listen(self, work: Work) -> "Listener":
-        return Bell(self._bells / work) if self._by_bell else _Channel(self._engine, work)
-
-    def _ring(self, session: Session) -> None:
-        for work in _work_made(session):
-            ring_bell(self._bells / work)
+def _ring(bells: Path, session: Session) -> None:
+    for work in _work_made(session):
+        ring_bell(bells / work)
 
 
 def _notify(session: Session) -> None:
@@ -70,7 +63,7 @@ def _work_made(session: Session) -> set[Work]:
     return {work for work in session.info.get("work", {}).values() if work}
 
 
-class _Channel:
+class Channel:
     """A connection to PostgreSQL that is used like a Bell."""
 
     def __init__(self, engine: Engine, work: Work) -> None:
@@ -90,6 +83,3 @@ class _Channel:
 
     def close(self) -> None:
         self._connection.close()
-
-
-Listener = Bell | _Channel

@@ -17,8 +17,10 @@ def repeating(name: str, step: Callable[[], object], seconds: float) -> Iterator
     woken, stopping = threading.Event(), threading.Event()
 
     def repeat() -> None:
-        while not stopping.is_set():
+        while True:
             woken.clear()
+            if stopping.is_set():  # asked after the clearing, which might have taken the word to stop
+                return
             try:
                 if not step():
                     woken.wait(seconds)

@@ -27,11 +27,9 @@ class Outgoing:
     patient: PatientIdentity
     accession_number: str
     message_id: str
-    """The same on every attempt to send this version in this state, and different for every other."""
+    """A short_id: the same on every attempt to send this version in this state, and on no other."""
+    study_uid: str
     pdf: bytes | None = None
-    study_uid: str = ""
-    """For a result that has no source, so that it still replaces the study's earlier ones."""
-
     signed_by: str | None = None
     signed_at: dt.datetime | None = None
     retracted_at: dt.datetime | None = None
@@ -61,15 +59,9 @@ class Outgoing:
         return "\n\n".join([narrative.as_text(self.result), *signed])
 
     @property
-    def study(self) -> str:
-        return self.study_uid or (self.result.source.study_instance_uid if self.result.source else "")
-
-    @property
     def report_id(self) -> str:
         """The same for all versions of one study's result."""
-        return short_id(
-            "\n".join([*self.patient.key, self.study or self.accession_number or self.message_id])
-        )
+        return short_id("\n".join([*self.patient.key, self.study_uid]))
 
 
 class Item(NamedTuple):

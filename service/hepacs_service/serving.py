@@ -14,9 +14,10 @@ from filelock import FileLock, Timeout
 from hepacs.errors import HepacsError
 from hepacs.settings import Settings
 from hepacs.store.database import Database
-from hepacs_service import fhir, hl7
 from hepacs_service.console.server import console_running
 from hepacs_service.delivery.courier import delivering
+from hepacs_service.fhir.poller import polling
+from hepacs_service.hl7 import listener as hl7
 from hepacs_service.housekeeping.routine import housekeeping
 from hepacs_service.intake.inbox import Inbox
 from hepacs_service.listener.server import listening
@@ -72,7 +73,7 @@ def serve(settings: Settings, config: Path | None) -> None:
         parts.enter_context(sweeping(settings, database))
         parts.enter_context(listening(settings, Inbox(settings, database)))
         parts.enter_context(hl7.listening(settings, database))
-        parts.enter_context(fhir.polling(settings, database))
+        parts.enter_context(polling(settings, database))
         # Each full collection would otherwise stop every thread for 100 ms, to look through the libraries.
         gc.collect()
         gc.freeze()

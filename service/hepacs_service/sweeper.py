@@ -23,8 +23,7 @@ def sweeping(settings: Settings, database: Database) -> Iterator[None]:
     with (
         repeating("Leases", lambda: _free_lapsed(settings, database), SAFETY_NET_SECONDS),
         # A ring may be lost with the broker, or with the worker that took it.
-        repeating("Sweeper", lambda: _call_workers(app, database), SAFETY_NET_SECONDS) as wake,
-        waking(database, Work.JOBS, [wake]),
+        waking(database, Work.JOBS, {"Sweeper": lambda: _call_workers(app, database)}),
     ):
         yield
 

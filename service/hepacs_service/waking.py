@@ -1,7 +1,7 @@
 """Waking the service's threads the moment that work is due."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Pipe, wait
 from time import monotonic
 
@@ -17,8 +17,8 @@ _LISTENING_SECONDS = 300
 
 
 @contextmanager
-def waking(database: Database, work: Work, wakes: Sequence[Callable[[], None]]) -> Iterator[None]:
-    """Call `wakes` when a commit has made `work`, and when work that was put off comes due."""
+def waking(database: Database, work: Work, steps: Mapping[str, Callable[[], object]]) -> Iterator[None]:
+    """Repeat each step in a thread of its name, when a commit has made `work` or what was put off is due."""
     stopped, running = Pipe()
 
     def listen() -> bool:
@@ -38,5 +38,7 @@ def waking(database: Database, work: Work, wakes: Sequence[Callable[[], None]]) 
                     bell.silence()
         return True
 
-    with stopped, repeating("Waiting for work", listen, SAFETY_NET_SECONDS), running:
-        yield
+    with ExitStack() as threads:
+        wakes = [threads.enter_context(repeating(*each, SAFETY_NET_SECONDS)) for each in steps.items()]
+        with stopped, repeating("Waiting for work", listen, SAFETY_NET_SECONDS), running:
+            yield

@@ -1,9 +1,9 @@
 """Work is begun on a word from the database, never on a poll."""
 
 import os
-import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from multiprocessing.connection import wait
+from unittest.mock import patch
 
 import pytest
 from sqlalchemy import text
@@ -14,6 +14,7 @@ from hepacs.store.base import after, now
 from hepacs.store.database import Database
 from hepacs.store.tables import Delivery, DeliveryStatus, Job, JobStatus, StoredResult, Study
 from hepacs.store.wakeups import Work
+from hepacs_service.background import repeating
 from hepacs_service.waking import waking
 from tests.support.servers import wait_for
 
@@ -32,9 +33,16 @@ def is_rung(bell, seconds):
 @contextmanager
 def watched(database):
     """Gives the moments of waking, from when it listens."""
-    moments, listens = [], threading.Event()
-    with waking(database, Work.JOBS, [lambda: moments.append(now()), listens.set]):
-        assert listens.wait(60)
+    moments = []
+
+    def recording(name, step, seconds):
+        return repeating(name, step, seconds) if name != "Step" else nullcontext(step)
+
+    with (
+        patch("hepacs_service.waking.repeating", recording),
+        waking(database, Work.JOBS, {"Step": lambda: moments.append(now())}),
+    ):
+        wait_for(lambda: moments, "it to listen", 60)
         yield moments
 
 

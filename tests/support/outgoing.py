@@ -23,5 +23,5 @@ RESULT = Result(
     lesions=[Lesion(number=1, volume_ml=31.4, long_axis_mm=44, long_axis=_LINE, is_index=True)],
 )
 PATIENT = PatientIdentity("007", "", dt.date(1960, 3, 15), "female", "Müller^Jane^^Dr")
-MESSAGE = Outgoing(RESULT, PATIENT, "ACC1", "message-1", b"%PDF-1.7 report")
+MESSAGE = Outgoing(RESULT, PATIENT, "ACC1", "message-1", "1.2.3", b"%PDF-1.7 report")
 LATER = dt.datetime(2024, 3, 15, 12, tzinfo=dt.UTC)

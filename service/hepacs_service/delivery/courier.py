@@ -1,10 +1,8 @@
 """Works off the outbox. Each destination has its own courier, so that a dead one delays no other."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-
-from pydicom.errors import InvalidDicomError
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from hepacs.errors import HepacsError
 from hepacs.logs import describe
@@ -12,35 +10,29 @@ from hepacs.settings import Settings
 from hepacs.store import outbox
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.wakeups import Work
-from hepacs_service.background import repeating
 from hepacs_service.delivery.commitment import Committer
-from hepacs_service.delivery.dicom import DicomPeer
+from hepacs_service.delivery.dicom import dicom_peer
 from hepacs_service.delivery.ledger import Ledger
-from hepacs_service.delivery.messages import MessageReceiver
-from hepacs_service.delivery.parcel import BrokenOff, Destination, Item, Refusal, Unreachable, file_meta
+from hepacs_service.delivery.messages import message_receiver
+from hepacs_service.delivery.parcel import BrokenOff, Destination, Item, Send, Unreachable, file_meta
 from hepacs_service.delivery.rejection import write_note
-from hepacs_service.waking import SAFETY_NET_SECONDS, waking
+from hepacs_service.waking import waking
 
 log = logging.getLogger(__name__)
 
 
-@contextmanager
-def delivering(settings: Settings, database: Database) -> Iterator[None]:
+def delivering(settings: Settings, database: Database) -> AbstractContextManager[None]:
     # A peer that no longer gets results may still be owed a retraction.
-    destinations: list[Destination] = [DicomPeer(settings, peer) for peer in settings.peers]
+    destinations = [dicom_peer(settings, peer) for peer in settings.peers]
     destinations += [
-        MessageReceiver(settings, database, name) for name in outbox.message_destinations(settings)
+        message_receiver(settings, database, name) for name in outbox.message_destinations(settings)
     ]
     steps = {
         f"Delivery to {each.name}": Courier(settings, database, each).deliver_next for each in destinations
     }
     for peer in (peer for peer in settings.peers if peer.commitment):
         steps[f"Commitment by {peer.ae_title}"] = Committer(settings, database, peer).request_next
-    with ExitStack() as threads:
-        if not settings.shadow:
-            wakes = [threads.enter_context(repeating(*each, SAFETY_NET_SECONDS)) for each in steps.items()]
-            threads.enter_context(waking(database, Work.OUTBOX, wakes))
-        yield
+    return nullcontext() if settings.shadow else waking(database, Work.OUTBOX, steps)
 
 
 class Courier:
@@ -67,64 +59,51 @@ class Courier:
         return bool(items)
 
     def _prepare(self, item: Item) -> bool:
-        """Says whether the item's file is fit to send, so that a lost one holds up no other."""
-        if item.file.suffix != ".dcm":
-            return True
-        try:
+        """Says whether the item's file is fit to send."""
+        with self._noting_failure(item):
+            if item.file.suffix != ".dcm":
+                return True
             if item.retracts and not item.file.exists():
                 with self._database.write() as session:
                     rejected = self._ledger.rejected_by(session, item)
                 if not rejected:
                     return False
                 write_note(rejected, item.file)
-            file_meta(item.file)
-        except DatabaseUnavailable:
-            raise
-        except (OSError, InvalidDicomError, HepacsError) as error:
-            self._record_failure(item, error, undo_departure=False)
-            return False
-        return True
+            return bool(file_meta(item.file))
+        return False
 
-    def _send_all(self, items: list[Item], send: Callable[[Item], None]) -> None:
+    def _send_all(self, items: list[Item], send: Send) -> None:
         """One commit records an item's arrival and the next one's departure."""
         arrived = None
-        for item in items:
+        for item in [*items, None]:
             with self._database.write() as session:
                 if arrived:
                     self._ledger.note_success(session, arrived)
-                was_unanswered = self._ledger.note_departure(session, item)
-            is_to_go = was_unanswered is not None
-            arrived = item if is_to_go and self._send(item, send, is_first_time=not was_unanswered) else None
-        if arrived:
-            with self._database.write() as session:
-                self._ledger.note_success(session, arrived)
+                is_to_go = item and self._ledger.note_departure(session, item)
+            arrived = None
+            if item and is_to_go:
+                with self._noting_failure(item):
+                    send(item)
+                    arrived = item
+                    log.info("Job %d: %s went to %s.", item.job_id, item.file.name, self._destination.name)
 
-    def _send(self, item: Item, send: Callable[[Item], None], *, is_first_time: bool) -> bool:
-        """Says whether the destination took it. `is_first_time`: it cannot have had it before."""
+    @contextmanager
+    def _noting_failure(self, item: Item) -> Iterator[None]:
+        """One item that cannot be sent must not hold up those behind it."""
         try:
-            send(item)
-        except BrokenOff as error:
-            self._record_failure(item, error, undo_departure=False)
-            raise
-        except Unreachable:
-            if is_first_time:
-                with self._database.write() as session:
-                    self._ledger.undo_departure(session, item)
-            raise
+            yield
         except DatabaseUnavailable:
             raise
         except Exception as error:
-            # One item that cannot be sent must not hold up those behind it.
-            if not isinstance(error, HepacsError):
-                log.exception("Job %d: delivery to %s failed.", item.job_id, self._destination.name)
-            self._record_failure(item, error, undo_departure=is_first_time and isinstance(error, Refusal))
-            return False
-        log.info("Job %d: %s went to %s.", item.job_id, item.file.name, self._destination.name)
-        return True
-
-    def _record_failure(self, item: Item, error: Exception, *, undo_departure: bool) -> None:
-        with self._database.write() as session:
-            self._ledger.note_failure(session, item, error)
-            if undo_departure:
-                self._ledger.undo_departure(session, item)
-        log.warning("Job %d: %s was not delivered. %s", item.job_id, item.file.name, describe(error))
+            is_unforeseen = not isinstance(error, HepacsError | OSError)
+            log.warning(
+                "Job %d: %s was not delivered. %s",
+                item.job_id,
+                item.file.name,
+                describe(error),
+                exc_info=is_unforeseen,
+            )
+            with self._database.write() as session:
+                self._ledger.note_failure(session, item, error)
+            if isinstance(error, Unreachable):
+                raise

@@ -1,7 +1,8 @@
 """Delivery to a peer, by C-STORE or by STOW-RS."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pydicom
@@ -14,7 +15,16 @@ from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 from hepacs.settings import Peer, Settings
 from hepacs_service import dicomweb
 from hepacs_service.calling import associated
-from hepacs_service.delivery.parcel import USUAL_TRIES, BrokenOff, Item, Refusal, Unreachable, file_meta
+from hepacs_service.delivery.parcel import (
+    USUAL_TRIES,
+    BrokenOff,
+    Destination,
+    Item,
+    Refusal,
+    Send,
+    Unreachable,
+    file_meta,
+)
 
 _ALREADY_THERE = 0x0111
 _CLASS_NOT_SUPPORTED = 0x0122
@@ -23,44 +33,45 @@ _CLASS_NOT_SUPPORTED = 0x0122
 _config.STORE_SEND_CHUNKED_DATASET = True
 
 
-class DicomPeer:
-    def __init__(self, settings: Settings, peer: Peer) -> None:
-        self.name, self.gets_results, self.commits = peer.ae_title, peer.deliver, peer.commitment
-        self._settings, self._peer = settings, peer
+def dicom_peer(settings: Settings, peer: Peer) -> Destination:
+    return Destination(peer.ae_title, partial(_connected, settings, peer), peer.deliver, peer.commitment)
 
-    @contextmanager
-    def connected(self, items: Sequence[Item]) -> Iterator[Callable[[Item], None]]:
-        if self._peer.dicomweb:
-            with dicomweb.Client(self._settings, self._peer) as client:
-                yield lambda item: self._check(client.store(item.file) or 0)
-            return
-        metas = {item: file_meta(item.file) for item in items}
-        # Offered in one context, many archives would pick Implicit VR, and have us encode each file anew.
-        kinds = {
-            (meta.MediaStorageSOPClassUID, syntax)
-            for meta in metas.values()
-            for syntax in (meta.TransferSyntaxUID, ImplicitVRLittleEndian)
-        }
-        with associated(self._settings, self._peer, [build_context(*kind) for kind in kinds]) as association:
-            yield lambda item: self._store(association, item.file, metas[item])
 
-    def _store(self, association: Association, file: Path, meta: FileMetaDataset) -> None:
-        sop_class, contexts = meta.MediaStorageSOPClassUID, association.accepted_contexts
-        syntaxes = [each.transfer_syntax[0] for each in contexts if each.abstract_syntax == sop_class]
-        if not syntaxes:
-            raise Refusal(f"{self.name} does not take {sop_class.name}.", tries=1)
-        if not association.is_established:
-            raise Unreachable(f"{self.name} ended the association early.")
-        content = file if meta.TransferSyntaxUID in syntaxes else pydicom.dcmread(file)
-        status = association.send_c_store(content).get("Status")
-        if status is None:
-            raise BrokenOff(f"{self.name} broke off the association or stopped answering.")
-        self._check(status)
+@contextmanager
+def _connected(settings: Settings, peer: Peer, items: Sequence[Item]) -> Iterator[Send]:
+    if peer.dicomweb:
+        with dicomweb.Client(settings, peer) as client:
+            yield lambda item: _check(peer.ae_title, client.store(item.file) or 0)
+        return
+    metas = {item: file_meta(item.file) for item in items}
+    # Offered in one context, many archives would pick Implicit VR, and have us encode each file anew.
+    kinds = {
+        (meta.MediaStorageSOPClassUID, syntax)
+        for meta in metas.values()
+        for syntax in (meta.TransferSyntaxUID, ImplicitVRLittleEndian)
+    }
+    with associated(settings, peer, [build_context(*kind) for kind in kinds]) as association:
+        yield lambda item: _store(peer.ae_title, association, item.file, metas[item])
 
-    def _check(self, status: int) -> None:
-        if code_to_category(status) in ("Success", "Warning") or status == _ALREADY_THERE:
-            return
-        meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", "unknown status"))[1]
-        out_of_resources = status >> 8 == 0xA7
-        tries = None if out_of_resources else 1 if status == _CLASS_NOT_SUPPORTED else USUAL_TRIES
-        raise Refusal(f"{self.name} answered {status:04X}: {meaning}.", tries)
+
+def _store(name: str, association: Association, file: Path, meta: FileMetaDataset) -> None:
+    sop_class, contexts = meta.MediaStorageSOPClassUID, association.accepted_contexts
+    syntaxes = [each.transfer_syntax[0] for each in contexts if each.abstract_syntax == sop_class]
+    if not syntaxes:
+        raise Refusal(f"{name} does not take {sop_class.name}.", tries=1)
+    if not association.is_established:
+        raise Unreachable(f"{name} ended the association early.")
+    content = file if meta.TransferSyntaxUID in syntaxes else pydicom.dcmread(file)
+    status = association.send_c_store(content).get("Status")
+    if status is None:
+        raise BrokenOff(f"{name} broke off the association or stopped answering.")
+    _check(name, status)
+
+
+def _check(name: str, status: int) -> None:
+    if code_to_category(status) in ("Success", "Warning") or status == _ALREADY_THERE:
+        return
+    meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", "unknown status"))[1]
+    out_of_resources = status >> 8 == 0xA7
+    tries = None if out_of_resources else 1 if status == _CLASS_NOT_SUPPORTED else USUAL_TRIES
+    raise Refusal(f"{name} answered {status:04X}: {meaning}.", tries)

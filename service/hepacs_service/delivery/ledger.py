@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from hepacs.logs import describe
 from hepacs.store.base import after, now
 from hepacs.store.retraction import withdrawn_with
-from hepacs.store.tables import Commitment, Delivery, DeliveryStatus, Job, StoredResult
-from hepacs_service.delivery.parcel import USUAL_TRIES, BrokenOff, Destination, Item, Refusal
+from hepacs.store.tables import Commitment, Delivery, DeliveryStatus, Job, Lane, StoredResult
+from hepacs_service.delivery.parcel import USUAL_TRIES, BrokenOff, Destination, Item, Refusal, Unreachable
 
 _LONGEST_BACKOFF_SECONDS = 300
 _INDEXING_SECONDS = 1
@@ -17,19 +17,26 @@ _INDEXING_SECONDS = 1
 
 # What goes out about a job keeps its order, so that a withdrawal never follows the next version.
 _earlier, _its_result = aliased(Delivery), aliased(StoredResult)
-_IS_BEHIND = (
-    select(_earlier.id)
-    .join(_its_result, _its_result.id == _earlier.result_id)
-    .where(_its_result.job_id == Job.id, _its_result.id < StoredResult.id)
-    .where(_earlier.destination == Delivery.destination, _earlier.status == DeliveryStatus.PENDING)
-    .exists()
+_EARLIER_RESULTS = (
+    select(_its_result.id)
+    .where(_its_result.job_id == StoredResult.job_id, _its_result.id < StoredResult.id)
+    .correlate(StoredResult)
+)
+# As a count, since with these in its WHERE a planner may read the whole backlog for each row.
+_IS_AHEAD = (_earlier.destination == Delivery.destination) & (_earlier.status == DeliveryStatus.PENDING)
+_AHEAD = (
+    select(func.count().filter(_IS_AHEAD))
+    .where(_earlier.result_id.in_(_EARLIER_RESULTS))
+    .correlate(Delivery, StoredResult)
 )
 _DUE = (
-    select(Delivery.id, Delivery.file, Delivery.retracts, StoredResult.folder, StoredResult.job_id)
+    select(Delivery.id, Delivery.file, Delivery.retracts, Delivery.unanswered)
+    .add_columns(StoredResult.folder, StoredResult.job_id)
     .join_from(Delivery, StoredResult)
-    .join(Job)
-    .where(Delivery.due_at <= bindparam("now"), ~_IS_BEHIND)
-    .order_by(Delivery.retracts.desc(), Job.backfill, Delivery.id)
+    .where(
+        Delivery.lane == bindparam("lane"), Delivery.due_at <= bindparam("now"), _AHEAD.scalar_subquery() == 0
+    )
+    .order_by(Delivery.due_at, Delivery.id)
     .limit(16)  # more than a result has files
 )
 _LOCK_JOB = select(Job.id).where(Job.id == bindparam("job")).with_for_update()
@@ -38,22 +45,30 @@ _LOCK_JOB = select(Job.id).where(Job.id == bindparam("job")).with_for_update()
 class Ledger:
     def __init__(self, destination: Destination, data_dir: Path) -> None:
         self._destination, self._data_dir = destination, data_dir
+        self._lanes = list(Lane) if destination.gets_results else [Lane.RETRACTION]
         self._waiting = (Delivery.status == DeliveryStatus.PENDING) & (
             Delivery.destination == destination.name
         )
-        if not destination.gets_results:
-            self._waiting &= Delivery.retracts
         self._due = _DUE.where(self._waiting)
+        self._waiting &= Delivery.lane.in_(self._lanes)
         self._was_away = False
 
     def next_items(self, session: Session) -> list[Item]:
-        """What is due of one result. Retractions come first, and then live scans."""
-        rows = session.execute(self._due, {"now": now()}).all()
-        return [
-            Item(row.id, row.job_id, self._data_dir / row.folder / row.file, row.retracts)
-            for row in rows
-            if row.folder == rows[0].folder
-        ]
+        """What is due of one result. Each lane is read off an index, however long it is."""
+        for lane in self._lanes:
+            if rows := session.execute(self._due, {"lane": lane, "now": now()}).all():
+                return [
+                    Item(
+                        row.id,
+                        row.job_id,
+                        self._data_dir / row.folder / row.file,
+                        row.retracts,
+                        row.unanswered,
+                    )
+                    for row in rows
+                    if row.folder == rows[0].folder
+                ]
+        return []
 
     def rejected_by(self, session: Session, item: Item) -> list[Path]:
         """The files that a retraction has to name. If there are none, it is cancelled."""
@@ -64,21 +79,13 @@ class Ledger:
             note.status = DeliveryStatus.CANCELLED
         return sorted({self._data_dir / each.result.folder / each.file for each in got})
 
-    def note_departure(self, session: Session, item: Item) -> bool | None:
-        """Said before it goes, so that a retraction finds it even after a crash.
-
-        Gives whether the destination may have had it already, or None if it is no longer to go.
-        """
+    def note_departure(self, session: Session, item: Item) -> bool:
+        """Said before it goes, so that a retraction finds it even after a crash. False if it is not to go."""
         delivery = _locked(session, item)
         if delivery is None or delivery.status is not DeliveryStatus.PENDING:
-            return None
-        was_unanswered, delivery.unanswered = delivery.unanswered, True
-        return was_unanswered
-
-    def undo_departure(self, session: Session, item: Item) -> None:
-        """The destination cannot have it, after all."""
-        if delivery := _locked(session, item):
-            delivery.unanswered = False
+            return False
+        delivery.unanswered = True
+        return True
 
     def note_success(self, session: Session, item: Item) -> None:
         if (delivery := _locked(session, item)) is None:
@@ -99,7 +106,9 @@ class Ledger:
         if (delivery := _locked(session, item)) is None:
             return
         _put_off(delivery, describe(error))
-        if isinstance(error, BrokenOff):
+        if isinstance(error, Refusal | Unreachable) and not isinstance(error, BrokenOff):
+            delivery.unanswered = item.was_unanswered  # the destination did not get it this time
+        if isinstance(error, Unreachable):
             return
         delivery.refusals += 1
         tries = error.tries if isinstance(error, Refusal) else USUAL_TRIES

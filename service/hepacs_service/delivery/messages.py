@@ -1,7 +1,6 @@
 """Delivery of a result as an HL7 or a FHIR message."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import nullcontext
 from dataclasses import replace
 
 from hepacs import files
@@ -12,7 +11,7 @@ from hepacs.store import outbox
 from hepacs.store.clinical import patients
 from hepacs.store.database import Database
 from hepacs.store.tables import Delivery
-from hepacs_service.delivery.parcel import Item, Refusal
+from hepacs_service.delivery.parcel import Destination, Item, Refusal
 from hepacs_service.fhir.report import send_report
 from hepacs_service.hl7.report import send_oru
 from hepacs_service.outgoing import Outgoing, short_id
@@ -20,33 +19,30 @@ from hepacs_service.outgoing import Outgoing, short_id
 _SENDERS = {outbox.HL7: send_oru, outbox.FHIR: send_report}
 
 
-class MessageReceiver:
-    gets_results, commits = True, False
+def message_receiver(settings: Settings, database: Database, name: str) -> Destination:
+    def send(item: Item) -> None:
+        _SENDERS[name](settings, _message(database, item))
 
-    def __init__(self, settings: Settings, database: Database, name: str) -> None:
-        self.name, self._settings, self._database = name, settings, database
+    return Destination(name, lambda _: nullcontext(send))
 
-    @contextmanager
-    def connected(self, items: Sequence[Item]) -> Iterator[Callable[[Item], None]]:
-        yield lambda item: _SENDERS[self.name](self._settings, self._message(item))
 
-    def _message(self, item: Item) -> Outgoing:
-        with self._database.read() as session:
-            delivery = session.get_one(Delivery, item.delivery_id)
-            stored, study = delivery.result, delivery.result.job.study
-            pdf = item.file.with_name(files.PDF)
-            is_final = delivery.file == outbox.FINAL
-            try:
-                return Outgoing(
-                    result=Result.model_validate(stored.document),
-                    patient=replace(patients.of_study(study), name=study.patient_name),
-                    accession_number=study.accession_number,
-                    message_id=short_id(f"{stored.folder}/{delivery.file}"),
-                    pdf=pdf.read_bytes() if pdf.exists() and not delivery.retracts else None,
-                    study_uid=study.study_instance_uid,
-                    signed_by=stored.signed_by if is_final else None,
-                    signed_at=stored.signed_at if is_final else None,
-                    retracted_at=stored.retracted_at if delivery.retracts else None,
-                )
-            except InputError as error:
-                raise Refusal(str(error), tries=1) from None
+def _message(database: Database, item: Item) -> Outgoing:
+    with database.read() as session:
+        delivery = session.get_one(Delivery, item.delivery_id)
+        stored, study = delivery.result, delivery.result.job.study
+        pdf = item.file.with_name(files.PDF)
+        is_final = delivery.file == outbox.FINAL
+        try:
+            return Outgoing(
+                result=Result.model_validate(stored.document),
+                patient=replace(patients.of_study(study), name=study.patient_name),
+                accession_number=study.accession_number,
+                message_id=short_id(f"{stored.folder}/{delivery.file}"),
+                pdf=pdf.read_bytes() if pdf.exists() else None,
+                study_uid=study.study_instance_uid,
+                signed_by=stored.signed_by if is_final else None,
+                signed_at=stored.signed_at if is_final else None,
+                retracted_at=stored.retracted_at if delivery.retracts else None,
+            )
+        except InputError as error:
+            raise Refusal(str(error), tries=1) from None

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from pydicom.dataset import FileMetaDataset
 from pydicom.filereader import read_file_meta_info
@@ -41,6 +40,8 @@ class Item:
     job_id: int
     file: Path
     retracts: bool
+    was_unanswered: bool
+    """The destination may have it from an earlier try."""
 
 
 def file_meta(file: Path) -> FileMetaDataset:
@@ -54,12 +55,16 @@ def file_meta(file: Path) -> FileMetaDataset:
     return meta
 
 
-class Destination(Protocol):
-    name: str
-    gets_results: bool
-    """If not, it is sent only retractions."""
-    commits: bool
-    """Whether it is asked for storage commitment."""
+Send = Callable[[Item], None]
+"""Returns only once the item was accepted."""
 
-    def connected(self, items: Sequence[Item]) -> AbstractContextManager[Callable[[Item], None]]:
-        """Gives the way to send each of these items, which returns only once the item was accepted."""
+
+@dataclass(frozen=True)
+class Destination:
+    name: str
+    connected: Callable[[Sequence[Item]], AbstractContextManager[Send]]
+    """Gives the way to send each of these items."""
+    gets_results: bool = True
+    """If not, it is sent only retractions."""
+    commits: bool = False
+    """Whether it is asked for storage commitment."""

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from urllib.parse import urlencode
 
 from hepacs import codes, narrative, rounding, wording
-from hepacs.errors import InputError
 from hepacs.result import DISCLAIMER, Result, SurvivalEstimate
 from hepacs.settings import Settings
 from hepacs_service import outgoing
@@ -30,8 +29,7 @@ def send_report(settings: Settings, message: Outgoing) -> None:
 
     Raises Unreachable if the server cannot be used now, and Refusal if it refuses the report.
     """
-    if settings.fhir is None:
-        raise InputError("fhir.url is not set.")
+    assert settings.fhir
     with Client(settings.fhir) as client:
         found = client.search("DiagnosticReport", identifier=token(REPORTS, message.report_id))
         earlier = next((each for each in found if message.report_id in identifiers(each, REPORTS)), None)
@@ -40,16 +38,16 @@ def send_report(settings: Settings, message: Outgoing) -> None:
         if message.retracted_at:
             # A wrong patient is a reason to retract, so the patient is not matched again.
             if earlier:
-                client.transact(entries_of(message, earlier.get("subject")))
+                client.transact(_entries(message, earlier.get("subject")))
             return
         if (patient := find_patient(client, message.patient, settings.clinical.local_issuer)) is None:
             raise Refusal("The FHIR server has no patient with the ID and issuer of this scan.")
         if trait := message.patient.conflict_with(patient.identity):
             raise Refusal(f"The FHIR server's patient with this ID has another {trait} than the scan.")
-        client.transact(entries_of(message, {"reference": patient.reference}))
+        client.transact(_entries(message, {"reference": patient.reference}))
 
 
-def entries_of(message: Outgoing, subject: Resource | None) -> list[Resource]:
+def _entries(message: Outgoing, subject: Resource | None) -> list[Resource]:
     """Every version updates the same four resources, so that no figure of an earlier one stays current."""
     result, name = message.result, message.report_id
     scanned = result.source.date if result.source else None
@@ -72,7 +70,7 @@ def entries_of(message: Outgoing, subject: Resource | None) -> list[Resource]:
     }
     study = {
         "type": "ImagingStudy",
-        "identifier": {"system": "urn:dicom:uid", "value": f"urn:oid:{message.study}"},
+        "identifier": {"system": "urn:dicom:uid", "value": f"urn:oid:{message.study_uid}"},
     }
     document = message.pdf and {
         "contentType": "application/pdf",
@@ -94,7 +92,7 @@ def entries_of(message: Outgoing, subject: Resource | None) -> list[Resource]:
         "category": [{"coding": [{"system": f"{_TERMINOLOGY}/v2-0074", "code": "RAD"}]}],
         "code": _concept(codes.REPORT),
         "result": [_link(advice), _link(liver)],
-        "imagingStudy": [study] if message.study else None,
+        "imagingStudy": [study],
         "resultsInterpreter": [{"display": message.signed_by}] if message.signed_by else None,
         "conclusion": message.text,
         "conclusionCode": [choice or _concept(codes.STATUSES[result.status])],

@@ -9,6 +9,7 @@ from hepacs.errors import HepacsError, InputError
 from hepacs.logs import describe
 from hepacs.result import DISCLAIMER
 from hepacs.settings import Settings
+from hepacs.settings.clinical import Hl7Receiver
 from hepacs_service import outgoing
 from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
 from hepacs_service.hl7.message import components, joined, segment, segments_of, time_stamp
@@ -25,10 +26,10 @@ def send_oru(settings: Settings, message: Outgoing) -> None:
 
     Raises Unreachable if nothing went out, BrokenOff if no answer came, and Refusal if the answer was no.
     """
-    if (receiver := settings.hl7.send_to) is None:
-        raise InputError("hl7.send_to is not set.")
+    receiver = settings.hl7.send_to
+    assert receiver
     name = f"The HL7 receiver at {receiver.host}:{receiver.port}"
-    data = framed(oru_of(settings, message).encode())
+    data = framed(_oru(settings, receiver, message).encode())
     try:
         connection = socket.create_connection((receiver.host, receiver.port), timeout=10)
     except OSError as error:
@@ -45,23 +46,19 @@ def send_oru(settings: Settings, message: Outgoing) -> None:
         raise BrokenOff(f"{name} did not answer: {_cause(error)}.") from None
     except (InputError, TooLarge):
         status = None
-    if status is None or status.get(2) != _control_id(message):
+    if status is None or status.get(2) != message.message_id:
         raise HepacsError(f"{name} did not acknowledge this message by its control ID.")
     # The receiver's own text may name the patient, so only its code is passed on.
     if (code := status.get(1)) not in ("AA", "CA"):
         raise Refusal(f"{name} refused the message with {code[:2]!r}. Its own log has the reason.")
 
 
-def oru_of(settings: Settings, message: Outgoing) -> str:
-    result, patient, receiver = message.result, message.patient, settings.hl7.send_to
+def _oru(settings: Settings, receiver: Hl7Receiver, message: Outgoing) -> str:
+    result, patient = message.result, message.patient
     issued, (order_status, result_status) = time_stamp(message.issued_at), _STATUSES[message.state]
-    header = {3: "HEPACS", 7: issued, 9: "ORU^R01^ORU_R01", 10: components(_control_id(message))}
+    header = {3: "HEPACS", 7: issued, 9: "ORU^R01^ORU_R01", 10: message.message_id}
     header |= {11: settings.hl7.processing_id, 12: "2.5.1", 18: "UNICODE UTF-8"}
-    if receiver:
-        header |= {
-            5: components(*receiver.application.split("^")),
-            6: components(*receiver.facility.split("^")),
-        }
+    header |= {5: components(*receiver.application.split("^")), 6: components(*receiver.facility.split("^"))}
     # DICOM has the prefix of a name before its suffix, and HL7 after it.
     family, given, middle, prefix, suffix = [*patient.name.partition("=")[0].split("^"), *[""] * 4][:5]
     person = {
@@ -84,7 +81,7 @@ def oru_of(settings: Settings, message: Outgoing) -> str:
         32: "&" + components(message.signed_by) if message.signed_by else "",
     }
     results = list(_results(message))
-    if message.pdf and receiver and receiver.attach_pdf and not message.retracted_at:
+    if message.pdf and receiver.attach_pdf and not message.retracted_at:
         document = components("", "AP", "PDF", "Base64", base64.b64encode(message.pdf).decode())
         results.append({2: "ED", 3: components(*codes.REPORT), 5: document})
     observations = (
@@ -97,11 +94,6 @@ def _cause(error: OSError) -> str:
     return "it took too long" if isinstance(error, TimeoutError) else describe(error)
 
 
-def _control_id(message: Outgoing) -> str:
-    fits = len(message.message_id) <= 20 and components(message.message_id) == message.message_id.strip()
-    return message.message_id if fits else outgoing.short_id(message.message_id)
-
-
 def _results(message: Outgoing) -> Iterator[dict[int, str]]:
     result = message.result
     lines = "~".join(map(components, message.text.splitlines()))
@@ -109,7 +101,7 @@ def _results(message: Outgoing) -> Iterator[dict[int, str]]:
     items = [
         Item(codes.DISCLAIMER, DISCLAIMER),
         Item(codes.VERSION, result.version),
-        *([Item(codes.Code("110180", "Study Instance UID", "DCM"), message.study)] if message.study else []),
+        Item(codes.Code("110180", "Study Instance UID", "DCM"), message.study_uid),
         *outgoing.recommendation_items(result),
         *outgoing.measurement_items(result),
         *(item for estimate in result.survival for item in outgoing.survival_items(estimate)),

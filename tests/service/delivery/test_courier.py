@@ -2,17 +2,22 @@
 
 import os
 import socket
+from functools import partial
 
 import pytest
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian, SegmentationStorage
 
 from hepacs.errors import HepacsError, InputError
 from hepacs.store import jobs
+from hepacs.store.base import after, now
 from hepacs.store.retraction import retract
+from hepacs.store.tables import Delivery, Job, Lane, StoredResult, Study
+from hepacs.store.wakeups import Work, next_due
 from hepacs_service.calling import echo
 from hepacs_service.delivery.actions import resend, sign_off
 from hepacs_service.delivery.courier import Courier
-from hepacs_service.delivery.dicom import DicomPeer
+from hepacs_service.delivery.dicom import dicom_peer
+from hepacs_service.delivery.ledger import Ledger
 from hepacs_service.delivery.parcel import USUAL_TRIES
 from tests.support.published import FIVE
 from tests.support.reports import dciodvfy_errors
@@ -20,7 +25,7 @@ from tests.support.servers import free_port
 
 
 def courier_of(site):
-    return Courier(site.settings, site.database, DicomPeer(site.settings, site.settings.peers[0]))
+    return Courier(site.settings, site.database, dicom_peer(site.settings, site.settings.peers[0]))
 
 
 def drain(site):
@@ -209,12 +214,50 @@ def test_a_new_version_cancels_the_old_and_a_resend_keeps_the_uids(quiet_site, n
 def test_live_results_go_before_fetched_ones(quiet_site, new_peer, versions):
     pacs = new_peer()
     site = quiet_site(peers=[pacs.as_peer()])
-    site.publish()
+    fetched = site.admit(versions.images[:2])
     with site.database.write() as session:
-        jobs.get(session, 1).backfill = True
+        jobs.get(session, fetched).backfill = True
+    site.publish(1, fetched)
     site.publish(2, site.admit(versions.images[:1], StudyInstanceUID="1.2.3"))
     drain(site)
     assert set(pacs.uids[:5]) == versions.uids(2)
+
+
+@pytest.mark.parametrize("delay", [-60, 60], ids=["due", "put off"])
+def test_finding_the_next_result_takes_no_longer_behind_a_backlog(quiet_site, delay):
+    site, steps = quiet_site(), []
+    ledger = Ledger(dicom_peer(site.settings, site.settings.peers[0]), site.settings.data_dir)
+    result = {"version": 1, "status": "done", "is_current": True, "fingerprint": "", "document": {}}
+    delivery = {"destination": "PACS", "status": "pending", "lane": Lane.BACKFILL, "due_at": after(delay)}
+    for numbers in (range(10), range(10, 300)):
+        with site.database.write() as session:
+            for number in map(str, numbers):
+                files = [Delivery(file=name, **delivery) for name in FIVE]
+                stored = StoredResult(folder=number, deliveries=files, **result)
+                study = Study(study_instance_uid=number, patient_id=number, sender="PACS")
+                session.add(Job(study=study, status="done", results=[stored]))
+        with site.database.read() as session:
+            # SQLite counts its own steps.
+            steps.append(counted := [])
+            driver = session.connection().connection.driver_connection
+            driver.set_progress_handler(partial(counted.append, 1), 1)
+            assert len(ledger.next_items(session)) == (5 if delay < 0 else 0)
+            assert next_due(session, Work.OUTBOX, now()) == (None if delay < 0 else delivery["due_at"])
+            driver.set_progress_handler(None, 1)
+    assert len(steps[1]) <= len(steps[0])
+
+
+def test_a_rejection_note_that_cannot_be_written_holds_up_no_other_job(quiet_site, new_peer, versions):
+    pacs = new_peer()
+    site = quiet_site(peers=[pacs.as_peer(outputs=["seg"])])
+    site.publish()
+    drain(site)
+    site.do(retract)
+    os.truncate(next(site.settings.data_dir.rglob("seg.dcm")), 154)
+    site.publish(2, site.admit(versions.images[:1], StudyInstanceUID="1.2.3"))
+    drain(site)
+    assert len(pacs.received) == 2
+    assert [each["file"] for each in site.deliveries(status="pending")] == ["rejection-1.dcm"]
 
 
 def test_echo_names_the_cause(quiet_site, new_peer):

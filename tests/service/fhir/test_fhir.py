@@ -12,9 +12,10 @@ from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
 from hepacs.store.database import Database
 from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
-from hepacs_service.fhir import client, polling, send_report
+from hepacs_service.fhir import client
 from hepacs_service.fhir.client import Client
-from hepacs_service.fhir.poller import Poller
+from hepacs_service.fhir.poller import Poller, polling
+from hepacs_service.fhir.report import send_report
 from tests.support.hospital import MRN, SCAN_DATE, FhirServer, add_scan, reissues
 from tests.support.outgoing import LATER, MESSAGE, PATIENT
 from tests.support.servers import wait_for
@@ -222,7 +223,7 @@ def test_one_version_is_current(server, settings):
     send_report(settings, replace(MESSAGE, signed_by="Dr Lee", signed_at=LATER))
     assert held() == ("final", "final", 4)
     review = Result(status="needs_review", reason="The phase is uncertain.", version=MESSAGE.result.version)
-    second = replace(MESSAGE, result=review, study_uid="1.2.3", message_id="message-2", pdf=None)
+    second = replace(MESSAGE, result=review, message_id="message-2", pdf=None)
     for message in (second, MESSAGE):
         send_report(settings, message)
         assert held() == ("preliminary", "preliminary", 0)

@@ -12,7 +12,8 @@ from hepacs.errors import HepacsError, NeedsReview
 from hepacs.settings import Settings
 from hepacs.store import clinical
 from hepacs.store.database import Database, DatabaseUnavailable
-from hepacs_service.hl7 import listener, listening
+from hepacs_service.hl7 import listener
+from hepacs_service.hl7.listener import listening
 from hepacs_service.hl7.mllp import FrameReader, framed
 from hepacs_service.hl7.receiving import receive
 from tests.support.hospital import SCAN_DATE, add_scan, reissues

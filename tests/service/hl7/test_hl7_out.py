@@ -8,9 +8,10 @@ from hl7apy.parser import parse_message
 from hepacs.errors import HepacsError, InputError
 from hepacs.settings import Clinical, Settings
 from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
-from hepacs_service.hl7 import send_oru
 from hepacs_service.hl7.message import segments_of
+from hepacs_service.hl7.report import send_oru
 from hepacs_service.hl7.results import results_in
+from hepacs_service.outgoing import short_id
 from tests.support.hospital import Hl7Receiver
 from tests.support.outgoing import LATER, MESSAGE, PATIENT
 
@@ -45,7 +46,7 @@ def test_a_report_is_a_valid_oru_and_the_same_on_a_retry():
 def test_signing_and_retracting():
     with Hl7Receiver("CA") as receiver:
         signed = send(receiver, replace(MESSAGE, signed_by="Dr Lee", signed_at=LATER))
-        retracted = send(receiver, replace(MESSAGE, retracted_at=LATER, message_id="x" * 36))
+        retracted = send(receiver, replace(MESSAGE, retracted_at=LATER, message_id=short_id("x" * 36)))
     assert all(parse_message(text).validate() for text in receiver.messages)
     assert (signed["OBR.25"], signed["OBX.11"], signed["OBR.32.1.1.2"]) == ("F", "F", "Dr Lee")
     assert (retracted["OBR.25"], retracted["OBX.11"], len(retracted["MSH.10"])) == ("X", "W", 20)
