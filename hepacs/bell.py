@@ -27,6 +27,8 @@ class Bell:
     def __init__(self, path: Path) -> None:
         try:
             make_folder(path.parent)
+            if path.is_file():  # a copy of the folder made one of the pipe, and it would ring for ever
+                path.unlink(missing_ok=True)
             with suppress(FileExistsError):
                 os.mkfifo(path, 0o660)
             self._descriptor = os.open(path, _BOTH_WAYS)

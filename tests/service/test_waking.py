@@ -101,3 +101,10 @@ def test_a_folder_that_takes_no_pipe_is_named_and_stops_nothing(tmp_path, monkey
     with watched(database), database.write() as session:
         session.add(new_job(now()))
     assert "no named pipe" in caplog.text
+
+
+def test_a_pipe_that_a_copy_turned_into_a_file_does_not_ring_for_ever(tmp_path):
+    (tmp_path / "broker").mkdir()
+    (tmp_path / "broker" / Work.JOBS).touch()
+    with Database(Settings(data_dir=tmp_path)).listening(Work.JOBS) as bell:
+        assert not is_rung(bell, 0)
