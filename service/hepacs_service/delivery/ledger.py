@@ -33,9 +33,8 @@ _DUE = (
     select(Delivery.id, Delivery.file, Delivery.retracts, Delivery.unanswered)
     .add_columns(StoredResult.folder, StoredResult.job_id)
     .join_from(Delivery, StoredResult)
-    .where(
-        Delivery.lane == bindparam("lane"), Delivery.due_at <= bindparam("now"), _AHEAD.scalar_subquery() == 0
-    )
+    .where(Delivery.lane == bindparam("lane"), Delivery.due_at <= bindparam("now"))
+    .where(_AHEAD.scalar_subquery() < 1)  # PostgreSQL takes "= 0" to be rare, and would then sort all
     .order_by(Delivery.due_at, Delivery.id)
     .limit(16)  # more than a result has files
 )
