@@ -137,15 +137,14 @@ def _findings(
 
 
 def _lesion_at(point: tuple[float, float, float] | None, segmentation: Segmentation) -> int | None:
-    """None if a later mask has no counted lesion there, so that the largest is the index one again."""
+    """A later mask may have no counted lesion there, and then the largest is the index one again."""
     if point is None:
         return None
     geometry = segmentation.mask.geometry
     voxel = np.rint(np.linalg.solve(geometry.affine, (*point, 1))[2::-1]).astype(int)
     if (voxel < 0).any() or (voxel >= geometry.shape).any():
         return None
-    number = int(segmentation.lesion_map[tuple(voxel)])
-    return number if number and number not in segmentation.doubtful else None
+    return int(segmentation.lesion_map[tuple(voxel)]) or None
 
 
 def _radiomics(

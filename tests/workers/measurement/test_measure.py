@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from scipy import special
 from scipy.spatial.transform import Rotation
 
-from hepacs.errors import InputError
 from hepacs.evidence import Evidence
 from hepacs_workers.images import read_image
 from hepacs_workers.measurement import measure
@@ -134,10 +133,9 @@ def test_without_a_counted_lesion_nothing_is_judged(scene, doubtful):
 def test_a_reader_may_choose_the_index_lesion(scene):
     lesions = [scene.ball(30, (-25, 0, 0)), scene.ball(24, (25, 0, 0))]
     assert scene.measure(lesions, index=2).lesions[1].is_index
-    with pytest.raises(InputError, match="Lesion 3 is not in the mask"):
-        scene.measure(lesions, index=3)
-    with pytest.raises(InputError, match="Lesion 2 is doubtful"):
-        scene.measure(lesions, doubtful={2}, index=2)
+    # A later mask may lack the reader's lesion, or doubt it.
+    assert scene.measure(lesions, index=3).lesions[0].is_index
+    assert scene.measure(lesions, doubtful={2}, index=2).lesions[0].is_index
 
 
 @pytest.mark.parametrize("contrast", [40, -40])

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from hepacs.errors import InputError
 from hepacs.result import Criterion, Lesion, Measurements
 from hepacs_workers.measurement.border import estimate_border
 from hepacs_workers.measurement.edge import read_edge
@@ -17,16 +16,13 @@ __all__ = ["measure"]
 def measure(volume: Volume, segmentation: Segmentation, index_lesion: int | None = None) -> Measurements:
     """Measures the liver and each lesion, and judges the index lesion's border and satellites.
 
-    The index lesion is the largest that is not doubtful, unless `index_lesion` gives another's number.
+    The index lesion is the one numbered `index_lesion` if that counts, and else the largest that does.
     """
     labels, geometry = segmentation.mask.labels, volume.geometry
     regions = lesion_regions(segmentation.lesion_map, geometry)
     counted = [number for number in regions if number not in segmentation.doubtful]
-    if index_lesion is None:
+    if index_lesion not in counted:
         index_lesion = max(counted, key=lambda number: regions[number].volume_ml, default=None)
-    elif index_lesion not in counted:
-        cause = "is doubtful until a reader confirms it" if index_lesion in regions else "is not in the mask"
-        raise InputError(f"Lesion {index_lesion} {cause}, so it cannot be the index lesion.")
 
     lesions = []
     for number, region in regions.items():

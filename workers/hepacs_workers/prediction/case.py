@@ -49,7 +49,7 @@ class ScanEvidence:
             "tumour_count": float(len(self.lesions)),
             "over_half_of_liver": tumour_ml > self.measurements.liver_volume_ml / 2,
         }
-        taken = self.source.date and dt.datetime.combine(self.source.date, dt.time())
+        taken = dt.datetime.combine(self.source.date, dt.time()) if self.source.date else None
         return [Observation(name, value, MASK, taken=taken).as_input() for name, value in values.items()]
 
 
