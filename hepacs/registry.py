@@ -112,11 +112,14 @@ class Registry:
             sync_tree(staging)
             staging.rename(target)
             sync_tree(target.parent)
-        elif Bundle.open(target).manifest != bundle.manifest:
+            return
+        installed = Bundle.open(target)
+        if installed.manifest != bundle.manifest:
             raise InputError(f"Another bundle is installed as {bundle.label}. Give this a new version.")
-        else:
-            # Activating a sound copy is how a person mends a file that fails its checksum.
-            for name in bundle.manifest.checksums:
+        for name in bundle.manifest.checksums:
+            try:
+                installed.read(name)
+            except InputError:  # Activating a sound copy is how a person mends a damaged one.
                 write_durably(target / name, bundle.read(name))
 
     def _activations(self) -> list[dict[str, str]]:
