@@ -24,7 +24,6 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from hepacs.registry import Registry
-from hepacs_export.cohorts.generated import generated_patients
 from hepacs_export.cohorts.table import Cohort, CohortInfo, write_cohort
 from hepacs_export.learning.dataset import Dataset
 from hepacs_export.outcomes.fitting import INNER_FOLDS
@@ -34,6 +33,7 @@ from hepacs_export.outcomes.validation import Plan, train
 from hepacs_workers.prediction import predict
 from hepacs_workers.prediction.table_model import TableModel
 from tests.support.cases import RADIOMICS_SETTINGS, record, scan
+from tests.support.cohorts import generated_patients
 
 FEATURES = [f"original_firstorder_Feature{number}" for number in range(980)]
 HEAD = "RFS-24-NAR"

@@ -30,7 +30,6 @@ from hepacs.store import accounts, audit, jobs
 from hepacs.store.base import Base
 from hepacs.store.clinical import record_typed
 from hepacs.store.database import Database
-from hepacs_export.cohorts.generated import generated_patients
 from hepacs_export.cohorts.table import Cohort, CohortInfo
 from hepacs_export.outcomes.site_training import Study, train_site
 from hepacs_service.delivery.actions import sign_off
@@ -40,6 +39,7 @@ from hepacs_workers.images import write_mask
 from hepacs_workers.phantom import liver_phantom, write_study
 from hepacs_workers.radiomics import default_settings
 from hepacs_workers.segmentation.settings import FAMILY, MODEL_FILE, SegmenterSettings
+from tests.support.cohorts import generated_patients
 from tests.support.servers import postgres
 from tests.support.site import Site
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hepacs.errors import InputError
 from hepacs.tables import Table
-from hepacs.terminal import print_table, printable
+from hepacs.terminal import printable
 from hepacs_export.automl import reporting
 from hepacs_export.automl.labelled import Labelled, Wishes, people_in
 from hepacs_export.automl.search import draft_of_winner, search
@@ -46,15 +46,9 @@ def train_table(path: Path, wishes: Wishes, out: Path, folds: int, progress_file
         untouched = [own[data.untouched] for own in data.cells]
         figures = reporting.measure(AnyTableModel(bundle), untouched, data.labels[data.untouched], report)
     reporting.describe_search(found, report)
+    method = f"On {data.untouched.sum()} rows that had no part in any choice or fit."
+    bundles = draft.write_if_better(out, figures, method, report)
     report.write(out / REPORT)
-    print_table(figures.header, figures.rows)
-    print(printable(figures.gain_sentence))
-    bundles = []
-    if figures.beats_chance:
-        method = f"On {data.untouched.sum()} rows that had no part in any choice or fit."
-        bundles.append(draft.write(out, figures.measured_by(method)))
-    else:
-        print(f"Not written: {draft.name} was not shown to be better than chance.")
     conclude_training(bundles, out, f"hepacs predict TABLE --model {out}")
 
 

@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset
 from pydicom.uid import generate_uid
+from scipy.special import expit
 
 from hepacs.tables import write_csv
 from hepacs.terminal import progress
-from hepacs_export.cohorts.generated import generated_outcomes
 from hepacs_export.cohorts.table import DAYS_A_MONTH, Outcome
+from hepacs_export.evaluation.bootstrap import Floats
 from hepacs_workers.images import write_mask
 from hepacs_workers.phantom import liver_phantom
 from hepacs_workers.phantom.study import series_images, study_elements
@@ -70,6 +71,26 @@ def write_past(folder: Path, count: int, seed: int) -> None:
     for name, headings, rows in (("past.csv", _BASELINE + _FOLLOW_UP, past), ("new.csv", _BASELINE, new)):
         with (folder / name).open("w", encoding="utf-8", newline="") as file:
             write_csv(file, headings, rows)
+
+
+def generated_outcomes(preference: Floats, risk: Floats, seed: int) -> list[Outcome]:
+    """`preference` is each patient's log-odds of AR, and `risk` the log of their hazard ratio."""
+    random, count = np.random.default_rng(seed), len(risk)
+    anatomical = random.random(count) < expit(preference)
+    recurrence, death = (random.exponential(months, count) / np.exp(risk) for months in (50, 65))
+    lost = random.uniform(12, 120, count)
+    return [
+        Outcome(
+            "AR" if ar else "NAR",
+            round(min(dead, end), 2),
+            dead <= end,
+            round(min(back, dead, end), 2),
+            back <= min(dead, end),
+        )
+        for ar, back, dead, end in zip(
+            anatomical, recurrence.tolist(), death.tolist(), lost.tolist(), strict=True
+        )
+    ]
 
 
 @lru_cache(maxsize=_BODIES)

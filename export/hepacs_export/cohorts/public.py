@@ -1,11 +1,11 @@
 """The public cohorts that the models are trained and measured on, each read from its authors' own columns."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hepacs.bundle import TrainingData
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.span import Span
@@ -16,13 +16,16 @@ from hepacs.tables import read_table
 from hepacs_export.cohorts.table import DAYS_A_MONTH, Outcome, Patient
 
 Rows = list[dict[str, str]]
+_EVENTS = {"0": False, "1": True}
 
 
 @dataclass(frozen=True)
 class PublicCohort:
+    name: str
     file: str
     read: Callable[[Rows], Iterable[Patient]]
-    source: TrainingData
+    citation: str
+    licence: str = "not stated"
 
 
 def read_public_cohorts(folder: Path, cohorts: Iterable[PublicCohort]) -> list[Patient]:
@@ -33,11 +36,16 @@ def read_public_cohorts(folder: Path, cohorts: Iterable[PublicCohort]) -> list[P
             raise InputError(
                 f"{folder} has no {cohort.file}. docs/training.md lists the files that are needed."
             )
+        # Codes are compared as text, and some programs save 1 as 1.0.
+        rows = [
+            {heading: re.sub(r"^(\d+)\.0+$", r"\1", cell) for heading, cell in record.items() if heading}
+            for record in read_table(path).records()
+        ]
         try:
-            read = list(cohort.read(read_table(path).records()))
-        except (KeyError, ValueError) as error:
-            raise InputError(f"{cohort.file} is not the table of {cohort.source.name}: {error}.") from None
-        patients += [replace(patient, centre=cohort.source.name) for patient in read]
+            read = list(cohort.read(rows))
+        except (KeyError, ValueError, InputError) as error:
+            raise InputError(f"{cohort.file} is not the table of {cohort.name}: {error}.") from None
+        patients += [replace(patient, centre=cohort.name) for patient in read]
     return patients
 
 
@@ -59,10 +67,10 @@ def _outcome(
     os_time: str, death: str, rfs_time: str = "", recurrence: str = "", months: float = 1
 ) -> Outcome:
     """`months` is the length of the source's unit of time."""
-    overall = Outcome(None, float(os_time) * months, death == "1")
+    overall = Outcome(None, float(os_time) * months, _EVENTS[death])
     if not rfs_time:
         return overall
-    return replace(overall, rfs_time=float(rfs_time) * months, recurrence=recurrence == "1")
+    return replace(overall, rfs_time=float(rfs_time) * months, recurrence=_EVENTS[recurrence])
 
 
 def _gao(rows: Rows) -> Iterator[Patient]:
@@ -225,32 +233,17 @@ def _newcastle(rows: Rows) -> Iterator[Patient]:
         yield replace(patient, treatment=treatments[row["Treatment_grps"]])
 
 
-def _cohort(
-    name: str, file: str, read: Callable[[Rows], Iterable[Patient]], citation: str, licence: str
-) -> PublicCohort:
-    return PublicCohort(file, read, TrainingData(name=name, citation=citation, licence=licence))
-
-
-_UNSTATED = "not stated"
 RESECTION_COHORTS = (
-    _cohort(
-        "Gao",
-        "resection_gao2019.csv",
-        _gao,
-        "Gao Q et al., Cell 2019, doi:10.1016/j.cell.2019.08.052",
-        _UNSTATED,
+    PublicCohort(
+        "Gao", "resection_gao2019.csv", _gao, "Gao Q et al., Cell 2019, doi:10.1016/j.cell.2019.08.052"
     ),
-    _cohort(
-        "GSE14520",
-        "resection_gse14520.csv",
-        _gse14520,
-        "Roessler S et al., Cancer Res 2010;70:10202",
-        _UNSTATED,
+    PublicCohort(
+        "GSE14520", "resection_gse14520.csv", _gse14520, "Roessler S et al., Cancer Res 2010;70:10202"
     ),
-    _cohort(
+    PublicCohort(
         "asaur", "resection_asaur.csv", _asaur, "Li L et al., PLoS One 2014;9:e110064; R package asaur", "CC0"
     ),
-    _cohort(
+    PublicCohort(
         "Mengchao",
         "resection_mengchao2023.csv",
         _mengchao,
@@ -258,15 +251,11 @@ RESECTION_COHORTS = (
         "proteomic subtypes for precision therapy, PMC10783603",
         "MIT",
     ),
-    _cohort(
-        "LIRI-JP",
-        "resection_icgc_liri_jp.csv",
-        _liri,
-        "Fujimoto A et al., Nat Genet 2016;48:500; ICGC",
-        _UNSTATED,
+    PublicCohort(
+        "LIRI-JP", "resection_icgc_liri_jp.csv", _liri, "Fujimoto A et al., Nat Genet 2016;48:500; ICGC"
     ),
-    _cohort("GSE76427", "resection_gse76427.csv", _gse76427, "Grinchuk et al. 2018; GEO GSE76427", _UNSTATED),
-    _cohort(
+    PublicCohort("GSE76427", "resection_gse76427.csv", _gse76427, "Grinchuk et al. 2018; GEO GSE76427"),
+    PublicCohort(
         "SYSUCC",
         "treatment_sysucc.csv",
         _sysucc_resected,
@@ -275,11 +264,11 @@ RESECTION_COHORTS = (
     ),
 )
 """The seven behind the shipped models."""
-_RESECTED = {cohort.source.name: cohort for cohort in RESECTION_COHORTS}
+_RESECTED = {cohort.name: cohort for cohort in RESECTION_COHORTS}
 WITH_SIZE_AND_AFP = [_RESECTED[name] for name in ("Gao", "GSE14520", "asaur", "Mengchao", "SYSUCC")]
 WITH_EXACT_AFP_AND_RECURRENCE = [_RESECTED["Gao"]]
 SYSUCC = replace(_RESECTED["SYSUCC"], read=_sysucc)
-NEWCASTLE = _cohort(
+NEWCASTLE = PublicCohort(
     "Newcastle",
     "treatment_newcastle.csv",
     _newcastle,

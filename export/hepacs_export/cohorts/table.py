@@ -199,6 +199,8 @@ def _features(table: Table, info: CohortInfo) -> dict[str, list[float | None]]:
     features = {
         name: table.numbers(column) for column, name in enumerate(table.headings) if _FEATURE.fullmatch(name)
     }
+    if twice := [name for name, count in Counter(table.headings).items() if count > 1 and name in features]:
+        raise InputError(f"{table.name} has more than one column called {twice[0]!r}. Rename one.")
     if features and (info.modality is None or info.radiomics_settings is None):
         raise InputError(
             f"{table.name} has radiomic features, so its JSON file needs modality and radiomics_settings."

@@ -1,28 +1,25 @@
 """The early-survival family: a small network for each horizon, on variables that a forest selects."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
-from hepacs.clinical.span import Span
 from hepacs_export.cohorts.table import Patient
-from hepacs_export.evaluation.bootstrap import Floats
 from hepacs_export.evaluation.discrimination import youden_threshold
 from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import Labels, log_rank_scores
 from hepacs_export.families import early_survival_report
-from hepacs_export.families.early_survival_report import STAGING, least_score, staging_column
+from hepacs_export.families.early_survival_report import STAGING, least_score
 from hepacs_export.families.forest import select_variables
-from hepacs_export.families.recipe import Details, Fitted, Material, Predictions, Recipe, not_resected
+from hepacs_export.families.recipe import Details, Fitted, Predictions, Recipe, not_resected
 from hepacs_export.learning.dataset import LEAST_EVENTS, Dataset, stratified_folds
 from hepacs_export.learning.figures import Figures, require_events
 from hepacs_export.learning.onnx_export import export_vote
 from hepacs_export.learning.recalibration import Recalibration
+from hepacs_export.learning.voting import fit_network, soft_vote
 from hepacs_workers.prediction.families.early_survival import FAMILY, Outlook
 from hepacs_workers.prediction.further import survival_curve
 from hepacs_workers.prediction.table_model import Columns, Head, TableModel
@@ -63,13 +60,12 @@ class EarlySurvival(Recipe):
         return PUBLISHED + _FURTHER
 
     def dataset(self, patients: Sequence[Patient], inputs: Sequence[str]) -> Dataset:
-        def staged(patient: Patient) -> Patient:
-            scores = {staging_column(name): least_score(name, patient) for name in STAGING}
-            return replace(patient, bands={**patient.bands, **{key: Span(n, n) for key, n in scores.items()}})
+        stages = {
+            title: np.array([least_score(name, each) for each in patients]) for name, title in STAGING.items()
+        }
+        return replace(Dataset.of(patients, inputs), aside=stages)
 
-        return Dataset.of(list(map(staged, patients)), [*inputs, *map(staging_column, STAGING)])
-
-    def plan(self, data: Dataset, usable: Sequence[str]) -> Details:
+    def plan(self, data: Dataset) -> Details:
         labels = {months: data.event_by("OS", months) for months in _HORIZONS}
         best = max(labels, key=lambda months: min(labels[months].counts))
         require_events(labels[best], f"death by {best} months", "Check death and os_time.")
@@ -79,26 +75,24 @@ class EarlySurvival(Recipe):
         outlook = Outlook.model_validate(plan)
         return {head: data.event_by("OS", m) for head, m in zip(outlook.heads, outlook.horizons, strict=True)}
 
-    def fit(self, material: Material, plan: Details) -> Fitted:
-        data, names, selection = material.data, list(material.scaling.names), None
+    def fit(self, data: Dataset, plan: Details) -> Fitted:
+        names, selection = data.names, None
         if self._select or not set(PUBLISHED) <= set(names):
-            selection = select_variables(
-                material.columns, log_rank_scores(data.follow_up["OS"]), len(PUBLISHED)
-            )
+            selection = select_variables(data.columns, log_rank_scores(data.follow_up["OS"]), len(PUBLISHED))
         kept = selection.kept if selection else [names.index(name) for name in PUBLISHED]
-        columns, targets = material.columns[:, kept], self.targets(data, plan)
+        columns, targets = data.columns[:, kept], self.targets(data, plan)
         files, heads, risks = {}, {}, {}
         for head, labels in targets.items():
             votes = np.zeros(len(columns))
             for fold in stratified_folds([labels.strata], _INNER_FOLDS):
-                votes[fold] = _vote(_networks(columns[~fold], labels[~fold]), columns[fold])
+                votes[fold] = soft_vote(_networks(columns[~fold], labels[~fold]), columns[fold])
             calibration = Recalibration(votes, labels, data.centre).pooled()
             files[head] = export_vote(_networks(columns, labels), columns)[0]
-            heads[head] = Head(inputs=material.names(kept), calibration=calibration)
+            heads[head] = Head(inputs=[names[at] for at in kept], calibration=calibration)
             risks[head] = calibration.apply(votes)[:, 0]
         *_, last = targets
         details = plan | {"high_risk_from": youden_threshold(targets[last], risks[last])}
-        describe = partial(early_survival_report.describe, material, selection, targets[last])
+        describe = partial(early_survival_report.describe, data, selection, targets[last])
         return Fitted(files, heads, details, describe)
 
     def predict(self, model: TableModel, columns: Columns) -> Predictions:
@@ -111,22 +105,8 @@ class EarlySurvival(Recipe):
 
 
 def _networks(columns: Columns, labels: Labels) -> dict[str, MLPClassifier]:
-    known = labels[labels.known]
-    settings = {
-        "alpha": 2.0,
-        "learning_rate_init": 0.01,
-        "max_iter": 80,
-        "n_iter_no_change": 80,
-        "shuffle": False,
+    known = columns[labels.known], labels.yes[labels.known], labels.weight[labels.known]
+    return {
+        f"network {start}": fit_network(*known, _LAYERS, penalty=2.0, steps=80, seed=start)
+        for start in range(_STARTS)
     }
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # They stop early on purpose.
-        return {
-            f"network {start}": MLPClassifier(
-                _LAYERS, batch_size=len(known.yes), random_state=start, **settings
-            ).fit(columns[labels.known], known.yes.astype(int), sample_weight=known.weight)
-            for start in range(_STARTS)
-        }
-
-
-def _vote(networks: Mapping[str, MLPClassifier], columns: Columns) -> Floats:
-    return np.mean([network.predict_proba(columns)[:, 1] for network in networks.values()], axis=0)

@@ -19,7 +19,7 @@ from hepacs_export.evaluation.discrimination import auc, concordance, delong_tes
 from hepacs_export.evaluation.report import Report, p_text
 from hepacs_export.evaluation.survival import FollowUp, Labels, log_rank_test, survival_at
 from hepacs_export.families.forest import Selection
-from hepacs_export.families.recipe import Material, Predictions
+from hepacs_export.families.recipe import Predictions
 from hepacs_export.learning.dataset import Dataset
 from hepacs_export.learning.figures import Figures, is_above_chance
 from hepacs_workers.prediction.families.early_survival import Outlook, shap_values
@@ -28,10 +28,6 @@ from hepacs_workers.prediction.table_model import TableModel, label_of, unit_of
 
 STAGING = {"okuda": "Okuda", "jis": "JIS", "cupi": "CUPI", "clip": "CLIP"}
 _TREE_DEPTH, _SMALLEST_LEAF = 3, 0.08
-
-
-def staging_column(name: str) -> str:
-    return f"least {name}"
 
 
 def least_score(name: str, patient: Patient, best_is_high: bool = False) -> float:
@@ -48,8 +44,7 @@ def least_score(name: str, patient: Patient, best_is_high: bool = False) -> floa
 
 
 def measure(data: Dataset, predictions: Predictions, outlook: Outlook, report: Report) -> Figures:
-    follow_up, risks = data.follow_up["OS"], predictions["risk"].T
-    stages = {title: data.with_columns([staging_column(name)]).low[:, 0] for name, title in STAGING.items()}
+    follow_up, risks, stages = data.follow_up["OS"], predictions["risk"].T, data.aside
     judged = {
         months: (labels, risk)
         for months, risk in zip(outlook.horizons, risks, strict=True)
@@ -77,7 +72,7 @@ def measure(data: Dataset, predictions: Predictions, outlook: Outlook, report: R
     report.table(header, rows, caption)
     figure, panels = plots.panels([f"Death by {rounding.horizon(months)}" for months in judged])
     for panel, (labels, risk) in zip(panels, judged.values(), strict=True):
-        plots.draw_roc(panel, labels, {"Network": risk} | stages)
+        plots.draw_roc(panel, labels, {"Network": risk, **stages})
     report.figure(figure, "ROC curves, weighted for censoring.")
 
     months, (labels, risk) = max(judged), judged[max(judged)]
@@ -93,9 +88,9 @@ def measure(data: Dataset, predictions: Predictions, outlook: Outlook, report: R
 
 
 def describe(
-    material: Material, selection: Selection | None, labels: Labels, model: TableModel, report: Report
+    data: Dataset, selection: Selection | None, labels: Labels, model: TableModel, report: Report
 ) -> None:
-    outlook, names = Outlook.model_validate(model.settings.details), list(material.scaling.names)
+    outlook, names = Outlook.model_validate(model.settings.details), data.names
     horizon = span_of_time(outlook.horizons[-1])
     report.paragraph(
         f"High risk is a {horizon} risk of death of {outlook.high_risk_from:.0%} or more (Youden's index)."
@@ -106,7 +101,7 @@ def describe(
             for at in np.argsort(-selection.importance)
         ]
         report.table(("Variable", "Rise in out-of-bag error", "Used"), ranked, "The random survival forest.")
-    columns = material.data.scaled_by(model.scaling)
+    columns = data.scaled_by(model.scaling)
     values = shap_values(model, outlook.heads[-1], columns)
     order = np.argsort(np.abs(values).mean(axis=0))
     figure, (bars, swarm) = plots.panels(
@@ -121,7 +116,7 @@ def describe(
         "A decision tree on the same variables. It is for reading: its rates are those of its own patients."
     )
     report.table(
-        ("Patients with", "Number", f"{horizon} survival"), _tree(material, model, labels, outlook), caption
+        ("Patients with", "Number", f"{horizon} survival"), _tree(data, model, labels, outlook), caption
     )
 
 
@@ -146,12 +141,10 @@ def _risk_groups(
     return {"hazard_ratio": ratio.as_json(), "log_rank_p": chance}
 
 
-def _tree(
-    material: Material, model: TableModel, labels: Labels, outlook: Outlook
-) -> Iterator[tuple[object, ...]]:
+def _tree(data: Dataset, model: TableModel, labels: Labels, outlook: Outlook) -> Iterator[tuple[object, ...]]:
     """Each leaf as a sentence, in the variables' own units. A bound or a gap is what the network sees."""
-    scaling, follow_up = model.scaling, material.data.follow_up["OS"]
-    values = np.sinh(material.data.scaled_by(scaling) * scaling.deviation + scaling.mean) * scaling.knee
+    scaling, follow_up = model.scaling, data.follow_up["OS"]
+    values = np.sinh(data.scaled_by(scaling) * scaling.deviation + scaling.mean) * scaling.knee
     tree = DecisionTreeClassifier(
         max_depth=_TREE_DEPTH, min_weight_fraction_leaf=_SMALLEST_LEAF, random_state=0
     )

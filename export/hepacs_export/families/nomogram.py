@@ -1,7 +1,7 @@
 """The nomogram family: a LASSO score of repeatable features, in a logistic regression with three findings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,8 +17,8 @@ from hepacs_export.evaluation.bootstrap import Floats
 from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import Labels
 from hepacs_export.families import nomogram_report
-from hepacs_export.families.nomogram_report import ADVICE, CLINICAL, EVENT, MONTHS, SCORE, Learnt
-from hepacs_export.families.recipe import Details, Fitted, Material, Predictions, Recipe, not_resected
+from hepacs_export.families.nomogram_report import ADVICE, CLINICAL, EVENT, LEAST_ICC, MONTHS, SCORE, Learnt
+from hepacs_export.families.recipe import Details, Fitted, Predictions, Recipe, not_resected
 from hepacs_export.learning.dataset import Dataset, stratified_folds
 from hepacs_export.learning.figures import Figures, require_events
 from hepacs_export.learning.onnx_export import checked_graph
@@ -42,7 +42,6 @@ FINDINGS = {
     "non_smooth_margin": ("Non-smooth margin", 0.5),
 }
 """Each one's label, and the value above which it is present."""
-LEAST_ICC = 0.75
 _INNER_FOLDS = 5
 _LASSO_STEPS = np.geomspace(1.2, 8, 7)
 """Values of C, as multiples of the one at which the first feature enters."""
@@ -86,26 +85,26 @@ class Nomogram(Recipe):
     def dataset(self, patients: Sequence[Patient], inputs: Sequence[str]) -> Dataset:
         measured = {name for patient in patients for name in patient.features}
         repeats = [REPEAT + name for name in inputs if REPEAT + name in measured]
-        return Dataset.of(patients, [*inputs, *repeats, "tumour_size"])
+        aside = Dataset.of(patients, [*repeats, "tumour_size"])
+        return replace(Dataset.of(patients, inputs), aside=dict(zip(aside.names, aside.low.T, strict=True)))
 
-    def plan(self, data: Dataset, usable: Sequence[str]) -> Details:
+    def plan(self, data: Dataset) -> Details:
         require_events(self.targets(data, {})[HEAD], EVENT, ADVICE)
-        if self._radiomics and set(usable) <= set(FINDINGS):
+        if self._radiomics and data.is_clinical.all():
             raise InputError("No radiomic feature varies and is recorded for most of the patients.")
         return {}
 
     def targets(self, data: Dataset, plan: Details) -> Mapping[str, Labels]:
         return {HEAD: data.event_by("RFS", MONTHS)}
 
-    def fit(self, material: Material, plan: Details) -> Fitted:
-        data, names, columns = material.data, material.scaling.names, material.columns
+    def fit(self, data: Dataset, plan: Details) -> Fitted:
+        names, columns = data.names, data.columns
         labels = self.targets(data, plan)[HEAD]
-        factors = [_finding(material, name) for name in FINDINGS if name in names]
+        factors = [_finding(data, name) for name in FINDINGS if name in names]
         values = [factor.of(columns) for factor in factors]
-        designs, agreement = {HEAD: list(range(len(factors)))}, None
+        designs, agreement = {HEAD: list(range(len(factors)))}, _agreement(data)
         if self._radiomics:
-            agreement = _agreement(data, [name for name in names if name not in VARIABLES])
-            score, unseen_scores = _score(material, agreement, labels)
+            score, unseen_scores = _score(data, agreement, labels)
             # On its own patients the score looks better than it is, and would crowd the findings out.
             factors, values = [score, *factors], [unseen_scores, *values]
             designs = {HEAD: list(range(len(factors))), SCORE: [0], CLINICAL: list(range(1, len(factors)))}
@@ -119,7 +118,7 @@ class Nomogram(Recipe):
             lines[head] = _logistic(design, labels)
             files[head] = _graph([factors[at] for at in own], lines[head][0], columns, used)
             calibration = Recalibration(votes, labels, data.centre).pooled()
-            heads[head] = Head(inputs=material.names(used.tolist()), calibration=calibration)
+            heads[head] = Head(inputs=[names[at] for at in used.tolist()], calibration=calibration)
         line, information = lines[HEAD]
         axes = [
             factor.axis.model_copy(update={"coefficient": float(each)})
@@ -128,7 +127,7 @@ class Nomogram(Recipe):
         weights = {
             names[at]: float(factors[0].weights[at]) for at in used.tolist() if names[at] not in VARIABLES
         }
-        learnt = Learnt(np.sqrt(np.diag(np.linalg.inv(information)))[1:], weights, agreement, LEAST_ICC)
+        learnt = Learnt(np.sqrt(np.diag(np.linalg.inv(information)))[1:], weights, agreement)
         details = nomogram.Nomogram(axes=axes, intercept=line[0]).model_dump()
         return Fitted(files, heads, details, partial(nomogram_report.describe, learnt))
 
@@ -139,8 +138,8 @@ class Nomogram(Recipe):
         return nomogram_report.measure(data, self.targets(data, plan)[HEAD], predictions, report)
 
 
-def _finding(material: Material, name: str) -> _Factor:
-    (label, limit), scaling = FINDINGS[name], material.scaling
+def _finding(data: Dataset, name: str) -> _Factor:
+    (label, limit), scaling = FINDINGS[name], data.scaling
     limits, position = np.full((1, len(scaling.names)), limit, dtype=float), scaling.names.index(name)
     # The limit is held to the training range, and where all are above it, nobody must count as at it.
     threshold = float(scaling.apply(limits, limits)[0, position]) - (scaling.quantiles[position, 0] > limit)
@@ -149,21 +148,18 @@ def _finding(material: Material, name: str) -> _Factor:
     )
 
 
-def _agreement(data: Dataset, features: Sequence[str]) -> dict[str, float] | None:
-    """Each feature's ICC between the two masks. None if there is no second."""
-    if not any(name.startswith(REPEAT) for name in data.names):
-        return None
-    first, second = (data.with_columns([prefix + name for name in features]).low for prefix in ("", REPEAT))
+def _agreement(data: Dataset) -> dict[str, float]:
+    """Each feature's ICC between the two masks, if there is a second."""
     return {
-        name: intraclass_correlation(*pair) for name, *pair in zip(features, first.T, second.T, strict=True)
+        name: intraclass_correlation(first, data.aside[REPEAT + name])
+        for name, first in zip(data.names, data.low.T, strict=True)
+        if REPEAT + name in data.aside
     }
 
 
-def _score(
-    material: Material, agreement: Mapping[str, float] | None, labels: Labels
-) -> tuple[_Factor, Floats]:
+def _score(data: Dataset, agreement: Mapping[str, float], labels: Labels) -> tuple[_Factor, Floats]:
     """The LASSO score, and each patient's from a fit that did not see them."""
-    names = material.scaling.names
+    names = data.names
     stable = [
         at
         for at, name in enumerate(names)
@@ -171,7 +167,7 @@ def _score(
     ]
     if not stable:
         raise InputError(f"No feature has an ICC of {LEAST_ICC} between the two masks.")
-    columns, known = material.columns[:, stable].astype(float), labels.known
+    columns, known = data.columns[:, stable].astype(float), labels.known
     residual = labels.weight * (labels.yes - np.average(labels.yes, weights=labels.weight))
     strengths = _LASSO_STEPS / np.abs(residual @ columns).max()
 

@@ -18,6 +18,7 @@ from hepacs_workers.prediction.families.nomogram import HEAD, Nomogram, draw
 from hepacs_workers.prediction.table_model import TableModel
 
 MONTHS = 12
+LEAST_ICC = 0.75
 EVENT, ADVICE = f"recurrence or death by {MONTHS} months", "Check recurrence and rfs_time."
 SCORE, CLINICAL = "score", "clinical"
 """The heads that a radiomics nomogram carries only to be compared with."""
@@ -31,16 +32,15 @@ class Learnt:
     """Of the axes' coefficients."""
     weights: Mapping[str, float]
     """Of the features in the score."""
-    agreement: Mapping[str, float] | None
-    least_icc: float
+    agreement: Mapping[str, float]
 
 
 def measure(data: Dataset, labels: Labels, predictions: Predictions, report: Report) -> Figures:
     require_events(labels, EVENT, ADVICE, least=2)
     models = {title: predictions[head] for head, title in _TITLES.items() if head in predictions}
-    scores, ours, size = dict(models), predictions[HEAD], data.with_columns(["tumour_size"])
-    if size.known.mean() >= LEAST_RECORDED:
-        scores[_SIZE] = np.where(size.known, size.low, np.median(size.low[size.known]))[:, 0]
+    scores, ours, size = dict(models), predictions[HEAD], data.aside["tumour_size"]
+    if (known := np.isfinite(size)).mean() >= LEAST_RECORDED:
+        scores[_SIZE] = np.where(known, size, np.median(size[known]))
     tests = {title: delong_test(labels, ours, score) for title, score in scores.items() if score is not ours}
     fits = {title: hosmer_lemeshow(labels, probability) for title, probability in models.items()}
     rows = [
@@ -88,10 +88,9 @@ def describe(learnt: Learnt, model: TableModel, report: Report) -> None:
     )
     if not learnt.weights:
         return
-    agreement = learnt.agreement or {}
-    if agreement:
-        stable = sum(icc >= learnt.least_icc for icc in agreement.values())
-        report.paragraph(f"{stable} of {len(agreement)} features have an ICC of {learnt.least_icc} or more.")
+    if agreement := learnt.agreement:
+        stable = sum(icc >= LEAST_ICC for icc in agreement.values())
+        report.paragraph(f"{stable} of {len(agreement)} features have an ICC of {LEAST_ICC} or more.")
     else:
         report.warning(
             "No feature was measured on a second mask, so none was dropped for being unrepeatable."

@@ -11,29 +11,11 @@ from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import Labels
 from hepacs_export.learning.dataset import Dataset
 from hepacs_export.learning.figures import Figures
-from hepacs_workers.prediction.scaling import Scaling
 from hepacs_workers.prediction.table_model import Columns, Head, TableModel
 
 Details = dict[str, Any]
 Predictions = dict[str, Floats]
 """Each array has a row for each patient."""
-
-
-@dataclass(frozen=True)
-class Material:
-    """The patients of one fit, and the inputs that it may choose from."""
-
-    data: Dataset
-    scaling: Scaling
-    columns: Columns
-
-    @classmethod
-    def of(cls, data: Dataset, inputs: Sequence[str]) -> "Material":
-        scaling = data.with_columns(inputs).fit_scaling()
-        return cls(data, scaling, data.scaled_by(scaling))
-
-    def names(self, positions: Sequence[int]) -> list[str]:
-        return [self.scaling.names[position] for position in positions]
 
 
 @dataclass(frozen=True)
@@ -63,14 +45,14 @@ class Recipe(ABC):
 
     @abstractmethod
     def dataset(self, patients: Sequence[Patient], inputs: Sequence[str]) -> Dataset:
-        """`inputs`, and any further columns that only measuring needs."""
+        """`inputs`, with whatever else it needs of each patient set aside."""
 
     @abstractmethod
     def candidates(self, features: Sequence[str]) -> Sequence[str]:
         """The inputs that it may use, in a cohort with these radiomic features."""
 
     @abstractmethod
-    def plan(self, data: Dataset, usable: Sequence[str]) -> Details:
+    def plan(self, data: Dataset) -> Details:
         """The outputs that the cohort's counts allow. Raises InputError if they allow none."""
 
     @abstractmethod
@@ -78,7 +60,7 @@ class Recipe(ABC):
         """The yeses and noes that are to be learnt. Folds share them out, and no input may give one away."""
 
     @abstractmethod
-    def fit(self, material: Material, plan: Details) -> Fitted: ...
+    def fit(self, data: Dataset, plan: Details) -> Fitted: ...
 
     @abstractmethod
     def predict(self, model: TableModel, columns: Columns) -> Predictions: ...

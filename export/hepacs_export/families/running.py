@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hepacs.terminal import print_table
 from hepacs_export.cohorts.public import PublicCohort, read_public_cohorts
 from hepacs_export.cohorts.table import Cohort, CohortInfo, read_cohort
 from hepacs_export.evaluation.report import Report
 from hepacs_export.families.recipe import Recipe
-from hepacs_export.families.training import Study, evaluate, giveaway_warning, train
+from hepacs_export.families.training import Study, evaluate, train
 from hepacs_export.learning.bundling import Provenance
 from hepacs_export.options import REPORT, bundles_named, conclude_training, publish
 
 
 def train_site(recipes: Sequence[Recipe], cohort: Cohort, out: Path, folds: int) -> None:
     studies, info = [Study.of(recipe, cohort) for recipe in recipes], cohort.info
-    if not all(study.data.with_columns(study.inputs).is_clinical.all() for study in studies):
+    if not all(study.data.is_clinical.all() for study in studies):
         info.require_contrast()
     _train(
         [(each, Provenance.site(info, len(each.data), each.recipe.limits)) for each in studies], out, folds
@@ -41,17 +40,7 @@ def evaluate_bundles(recipe: Recipe, model: str, table: Path, out: Path | None, 
 
 
 def _train(studies: Sequence[tuple[Study, Provenance]], out: Path, folds: int) -> None:
-    report, bundles = Report(f"Training: {', '.join(study.recipe.name for study, _ in studies)}"), []
-    for study, provenance in studies:
-        if study.giveaways:
-            print(giveaway_warning(study))
-        trained = train(study, provenance, out, folds, report)
-        print_table(trained.figures.header, trained.figures.rows)
-        print(f"{trained.figures.gain_sentence}\n")
-        if trained.bundle:
-            bundles.append(trained.bundle)
-        else:
-            rival = "its baseline" if trained.figures.beats_chance else "chance"
-            print(f"Not written: {study.recipe.name} was not shown to be better than {rival}.\n")
+    report = Report(f"Training: {', '.join(study.recipe.name for study, _ in studies)}")
+    bundles = [each for study, provenance in studies for each in train(study, provenance, out, folds, report)]
     report.write(out / REPORT)
     conclude_training(bundles, out, f"hepacs models activate {out}")

@@ -15,13 +15,14 @@ from hepacs.terminal import progress
 from hepacs_export.cohorts.table import Cohort, Patient
 from hepacs_export.evaluation.bootstrap import Flags
 from hepacs_export.evaluation.report import Report
-from hepacs_export.families.recipe import Details, Fitted, Material, Predictions, Recipe
-from hepacs_export.learning.bundling import Draft, Provenance, table_inputs, table_settings
+from hepacs_export.families.recipe import Details, Fitted, Predictions, Recipe
+from hepacs_export.learning.bundling import Draft, Provenance
 from hepacs_export.learning.dataset import (
     LEAST_EVENTS,
     LEAST_RECORDED,
     Dataset,
     informative,
+    sift,
     stratified_folds,
 )
 from hepacs_export.learning.figures import Figures
@@ -29,11 +30,7 @@ from hepacs_export.learning.giveaways import GIVEAWAY_AUC, gives_away
 from hepacs_workers.prediction.case import Case
 from hepacs_workers.prediction.population import KINDS, kind_among
 from hepacs_workers.prediction.scaling import Scaling
-from hepacs_workers.prediction.table_model import (
-    Head,
-    TableModel,
-    described,
-)
+from hepacs_workers.prediction.table_model import Head, TableModel, described
 
 _GENERATED = "The cohort is generated: these figures say nothing of patients."
 
@@ -44,7 +41,6 @@ class Study:
 
     recipe: Recipe
     data: Dataset
-    inputs: list[str]
     plan: Details
     unseen: list[str]
     left_out: Counter[str]
@@ -55,42 +51,35 @@ class Study:
         """Raises InputError, before any training, if the cohort will not do."""
         patients, left_out = _covered(recipe, cohort, recipe.excludes)
         candidates = recipe.candidates(cohort.feature_names)
-        data = recipe.dataset(patients, candidates)
-        usable = informative(data.with_columns(candidates))
-        plan = recipe.plan(data, usable)
-        if not usable:
+        data = informative(recipe.dataset(patients, candidates))
+        plan = recipe.plan(data)
+        if not data.names:
             raise InputError(
                 f"No input varies and is recorded for {LEAST_RECORDED:.0%} of the patients. "
                 f"These can be used: {described(candidates)}."
             )
-        columns, targets = Material.of(data, usable).columns, recipe.targets(data, plan).values()
+        targets = recipe.targets(data, plan).values()
         giveaways = [
             name
-            for position, name in enumerate(usable)
-            if any(gives_away(columns[:, [position]], labels) for labels in targets)
+            for position, name in enumerate(data.names)
+            if any(gives_away(data.columns[:, [position]], labels) for labels in targets)
         ]
-        inputs = [name for name in usable if recipe.keeps_giveaways or name not in giveaways]
-        if not inputs:
-            raise InputError(f"Every input gives the outcome away: {', '.join(giveaways)}.")
-        plan = recipe.plan(data, inputs) if giveaways else plan
-        return cls(recipe, data, inputs, plan, _unseen(recipe, patients), left_out, giveaways)
+        if giveaways and not recipe.keeps_giveaways:
+            data = data.with_columns([name for name in data.names if name not in giveaways])
+            if not data.names:
+                raise InputError(f"Every input gives the outcome away: {', '.join(giveaways)}.")
+            plan = recipe.plan(data)
+        return cls(recipe, data, plan, _unseen(recipe, patients), left_out, giveaways)
 
 
-@dataclass(frozen=True)
-class Trained:
-    figures: Figures
-    bundle: Bundle | None
-    """None if it was not good enough to write."""
-
-
-def train(study: Study, provenance: Provenance, out: Path, folds: int, report: Report) -> Trained:
+def train(study: Study, provenance: Provenance, out: Path, folds: int, report: Report) -> list[Bundle]:
+    """Gives no bundle if the model was not good enough to write."""
     recipe, data = study.recipe, study.data
     held_out: Predictions = {}
     # The last fit holds nobody out, and is the one that is kept.
     for part in progress("Training", [*_folds(study, folds), np.zeros(len(data), dtype=bool)]):
-        material = Material.of(data[~part], study.inputs)
-        fitted = recipe.fit(material, study.plan)
-        draft = _draft(study, fitted, material.scaling, provenance)
+        fitted = recipe.fit(seen := data[~part], study.plan)
+        draft = _draft(study, fitted, seen.scaling, provenance)
         with draft.on_trial() as bundle:
             model = TableModel(bundle)
             model.load()
@@ -105,18 +94,13 @@ def train(study: Study, provenance: Provenance, out: Path, folds: int, report: R
     report.paragraph(method)
     _describe_patients(report, len(data), study.left_out)
     if study.giveaways:
-        report.warning(giveaway_warning(study))
+        report.warning(warning := giveaway_warning(study))
+        print(warning)
     figures = recipe.measure(data, held_out, study.plan, report)
     report.paragraph(figures.gain_sentence)
     report.heading(f"{recipe.name}: the model, fitted to everybody")
     fitted.describe(model, report)
-    if not figures.beats_chance:
-        report.warning("It was not shown to be better than chance, so no bundle was written.")
-        return Trained(figures, None)
-    if provenance.evidence is Evidence.PUBLIC_DATA and not (figures.gain and figures.gain.lower > 0):
-        report.warning("It was not shown to be better than its baseline, so no bundle was written.")
-        return Trained(figures, None)
-    return Trained(figures, draft.write(out, figures.measured_by(method)))
+    return draft.write_if_better(out, figures, method, report)
 
 
 def evaluate(recipe: Recipe, bundle: Bundle, cohort: Cohort, report: Report) -> Figures:
@@ -127,11 +111,10 @@ def evaluate(recipe: Recipe, bundle: Bundle, cohort: Cohort, report: Report) -> 
         raise InputError(f"The cohort's modality, contrast or radiomics settings are not {bundle.label}'s.")
     patients, left_out = _covered(recipe, cohort, model.settings.unseen)
     data = recipe.dataset(patients, model.inputs)
-    inputs = data.with_columns(model.inputs)
-    if lacking := [name for name, known in zip(model.inputs, inputs.known.T, strict=True) if not known.any()]:
+    if lacking := [name for name, known in zip(model.inputs, data.known.T, strict=True) if not known.any()]:
         raise InputError(f"The cohort has no values of {', '.join(lacking)}, which {bundle.label} needs.")
-    complete = inputs.known.all(axis=1)
-    usual = ~model.scaling.far_outside(inputs.low, inputs.high).any(axis=1)
+    complete = data.known.all(axis=1)
+    usual = ~model.scaling.far_outside(data.low, data.high).any(axis=1)
     left_out["an input is not known"] = int((~complete).sum())
     left_out["an input is far outside training"] = int((complete & ~usual).sum())
     data = data[np.flatnonzero(complete & usual)]
@@ -157,14 +140,13 @@ def giveaway_warning(study: Study) -> str:
 
 
 def _covered(recipe: Recipe, cohort: Cohort, kinds: Sequence[str]) -> tuple[list[Patient], Counter[str]]:
-    kept, left_out = [], Counter(cohort.info.left_out)
-    for patient in cohort.patients:
-        patient = replace(patient, record=Case(patient.record).record)
+    def objection(patient: Patient) -> str | None:
         not_hcc = "a diagnosis other than HCC" if patient.record.flag("hcc") is False else None
-        if reason := not_hcc or kind_among(kinds, patient.record) or recipe.objection(patient):
-            left_out[reason] += 1
-        else:
-            kept.append(patient)
+        return not_hcc or kind_among(kinds, patient.record) or recipe.objection(patient)
+
+    with_scores = (replace(patient, record=Case(patient.record).record) for patient in cohort.patients)
+    kept, left_out = sift(with_scores, objection)
+    left_out.update(cohort.info.left_out)
     if not kept:
         reasons = "; ".join(f"{count} with {reason}" for reason, count in left_out.most_common())
         raise InputError(f"No patient is left: {reasons or 'the table has no rows'}.")
@@ -191,18 +173,12 @@ def _draft(study: Study, fitted: Fitted, scaling: Scaling, provenance: Provenanc
     recipe, heads = study.recipe, fitted.heads
     if provenance.evidence is Evidence.PUBLIC_DATA:
         heads = {name: _for_other_hospitals(head) for name, head in heads.items()}
-    settings = table_settings(
-        provenance.info,
-        scaling,
-        heads,
-        preference=recipe.preference,
-        unseen=study.unseen,
-        details=fitted.details,
-    )
     unseen = f"It gives nothing for patients with {'; '.join(KINDS[kind].phrase for kind in study.unseen)}."
     provenance = replace(provenance, limits=[*provenance.limits, unseen])
-    inputs = table_inputs(settings)
-    return Draft(recipe.family, recipe.name, recipe.description, provenance, inputs, settings, fitted.files)
+    others = {"preference": recipe.preference, "unseen": study.unseen, "details": fitted.details}
+    return Draft.of_heads(
+        recipe.family, recipe.name, recipe.description, provenance, scaling, heads, fitted.files, **others
+    )
 
 
 def _for_other_hospitals(head: Head) -> Head:

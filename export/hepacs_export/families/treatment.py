@@ -13,7 +13,7 @@ from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import Labels, log_rank_scores
 from hepacs_export.families import treatment_report
 from hepacs_export.families.forest import Forest, class_shares, select_variables, times_of_death
-from hepacs_export.families.recipe import Details, Fitted, Material, Predictions, Recipe
+from hepacs_export.families.recipe import Details, Fitted, Predictions, Recipe
 from hepacs_export.families.treatment_report import fork_labels, fork_title, grouped
 from hepacs_export.learning.dataset import LEAST_EVENTS, Dataset
 from hepacs_export.learning.figures import Figures
@@ -72,10 +72,11 @@ class Treatment(Recipe):
         return KEY_VARIABLES + _FURTHER
 
     def dataset(self, patients: Sequence[Patient], inputs: Sequence[str]) -> Dataset:
-        data = Dataset.of(patients, list(dict.fromkeys([*inputs, "bclc"])))
-        return replace(data, operation=np.array([_given(patient) for patient in patients], dtype=str))
+        given, stage = np.array(list(map(_given, patients)), dtype=str), Dataset.of(patients, ["bclc"])
+        exact = np.where(stage.low == stage.high, stage.low, np.nan)[:, 0]
+        return replace(Dataset.of(patients, inputs), operation=given, aside={"bclc": exact})
 
-    def plan(self, data: Dataset, usable: Sequence[str]) -> Details:
+    def plan(self, data: Dataset) -> Details:
         counts = Counter(data.operation.tolist())
         given = grouped(data.operation, [each for each, count in counts.items() if count >= LEAST_EVENTS])
         common = Counter({each: n for each, n in Counter(given.tolist()).items() if n >= LEAST_EVENTS})
@@ -100,11 +101,11 @@ class Treatment(Recipe):
         given = grouped(data.operation, hierarchy.treatments)
         return {head: fork_labels(fork, given) for head, fork in hierarchy.forks.items()}
 
-    def fit(self, material: Material, plan: Details) -> Fitted:
-        data, hierarchy = material.data, Hierarchy.model_validate(plan)
+    def fit(self, data: Dataset, plan: Details) -> Fitted:
+        hierarchy = Hierarchy.model_validate(plan)
         files, heads, selections = {}, {}, {}
         for head, labels in self.targets(data, plan).items():
-            columns, yes = material.columns[labels.known], labels.yes[labels.known]
+            columns, yes = data.columns[labels.known], labels.yes[labels.known]
             selection = select_variables(columns, yes.astype(float), len(KEY_VARIABLES))
             forest = Forest.tuned(columns[:, selection.kept], yes.astype(float))
             leaves = forest.leaves(class_shares(yes))
@@ -112,11 +113,11 @@ class Treatment(Recipe):
                 forest.out_of_bag(leaves)[:, 1], Labels.certain(yes), data.centre[labels.known]
             )
             files[head], selections[fork_title(hierarchy.forks[head])] = forest.export(leaves), selection
-            heads[head] = Head(inputs=material.names(selection.kept), calibration=line.pooled())
+            heads[head] = Head(inputs=[data.names[at] for at in selection.kept], calibration=line.pooled())
         given = grouped(data.operation, hierarchy.treatments)
         for treatment, horizons in hierarchy.horizons.items():
             rows = (given == treatment) & data.follow_up["OS"].known
-            own, columns, file = data[rows], material.columns[rows], forest_name(treatment)
+            own, columns, file = data[rows], data.columns[rows], forest_name(treatment)
             follow_up = own.follow_up["OS"]
             scores = log_rank_scores(follow_up)
             selection = select_variables(columns, scores, len(KEY_VARIABLES))
@@ -127,14 +128,12 @@ class Treatment(Recipe):
             for step, head in enumerate(survival_heads(treatment, horizons)):
                 line = Recalibration(dead[:, step], own.event_by("OS", horizons[step]), own.centre)
                 heads[head] = Head(
-                    inputs=material.names(selection.kept),
+                    inputs=[data.names[at] for at in selection.kept],
                     calibration=line.pooled(),
                     file=file,
                     classes=list(range(step + 1)),
                 )
-        return Fitted(
-            files, heads, plan, partial(treatment_report.describe, material.scaling.names, selections)
-        )
+        return Fitted(files, heads, plan, partial(treatment_report.describe, data.names, selections))
 
     def predict(self, model: TableModel, columns: Columns) -> Predictions:
         hierarchy = Hierarchy.model_validate(model.settings.details)

@@ -120,12 +120,12 @@ def _concordance(follow_up: FollowUp, risk: Floats) -> Interval:
 def _against_guideline(
     data: Dataset, given: Treatments, named: Treatments, report: Report
 ) -> dict[str, float]:
-    stage = data.with_columns(["bclc"])
-    staged = np.flatnonzero((stage.low == stage.high)[:, 0] & (given != TRANSPLANT))
+    stage = data.aside["bclc"]
+    staged = np.flatnonzero(np.isfinite(stage) & (given != TRANSPLANT))
     if not len(staged):
         return {}
     advised = list(GUIDELINE.values())
-    agreement = float(np.mean([given[row] in advised[int(stage.low[row, 0])] for row in staged]))
+    agreement = float(np.mean([given[row] in advised[int(stage[row])] for row in staged]))
     report.paragraph(
         f"Of {len(staged)} patients with a BCLC stage, {agreement:.0%} had a treatment that the guideline "
         f"gives first for it, and {(named == given)[staged].mean():.0%} had the one that the forests name."

@@ -13,10 +13,13 @@ from hepacs.bundle import Bundle, Manifest, ModelInput, TrainingData
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.evidence import Evidence
 from hepacs.result import Value
+from hepacs.terminal import print_table, printable
 from hepacs_export.cohorts.public import PublicCohort
 from hepacs_export.cohorts.table import CohortInfo
+from hepacs_export.evaluation.report import Report
 from hepacs_export.learning.card import Measured, card_text
 from hepacs_export.learning.dataset import Dataset
+from hepacs_export.learning.figures import Figures
 from hepacs_workers.prediction.scaling import ColumnScale, Scaling
 from hepacs_workers.prediction.table_model import Head, TableSettings, unit_of
 
@@ -46,8 +49,13 @@ class Provenance:
     @classmethod
     def public(cls, data: Dataset, cohorts: Sequence[PublicCohort], limits: Sequence[str]) -> "Provenance":
         sources = [
-            cohort.source.model_copy(update={"patients": int((data.centre == cohort.source.name).sum())})
-            for cohort in cohorts
+            TrainingData(
+                name=each.name,
+                citation=each.citation,
+                licence=each.licence,
+                patients=int((data.centre == each.name).sum()),
+            )
+            for each in cohorts
         ]
         info = CohortInfo(generated=False)
         return cls(_PUBLIC_VERSION, Evidence.PUBLIC_DATA, "Apache-2.0", sources, info, limits)
@@ -65,12 +73,48 @@ class Draft:
     settings: Value
     graphs: Mapping[str, bytes]
     """By the name of the file, without `.onnx`."""
+    radiomics_settings: dict[str, Any] | None = None
+
+    @classmethod
+    def of_heads(
+        cls,
+        family: str,
+        name: str,
+        description: str,
+        provenance: Provenance,
+        scaling: Scaling,
+        heads: dict[str, Head],
+        graphs: Mapping[str, bytes],
+        **others: Any,
+    ) -> "Draft":
+        """With the scaling of just the inputs that the heads use, and the kind of scan if any is radiomic."""
+        used = {each for head in heads.values() for each in head.inputs}
+        modality, contrast = provenance.info.kind_of_scan if used - VARIABLES.keys() else (None, None)
+        scales = {each: scaling.column(at) for at, each in enumerate(scaling.names) if each in used}
+        settings = TableSettings(modality=modality, contrast=contrast, scaling=scales, heads=heads, **others)
+        inputs = [model_input(each, scale, unit_of(each)) for each, scale in scales.items()]
+        radiomics = provenance.info.radiomics_settings if modality else None
+        return cls(family, name, description, provenance, inputs, settings, graphs, radiomics)
 
     @contextmanager
     def on_trial(self) -> Iterator[Bundle]:
         """For measuring the model as a worker will run it."""
         with tempfile.TemporaryDirectory() as folder:
             yield self._seal(Path(folder), self._manifest({}))
+
+    def write_if_better(self, root: Path, figures: Figures, method: str, report: Report) -> list[Bundle]:
+        """Print the figures, and write it if it beats chance. One for every site must beat its baseline."""
+        print_table(figures.header, figures.rows)
+        print(printable(figures.gain_sentence), end="\n\n")
+        beats_baseline = figures.gain and figures.gain.lower > 0
+        if figures.beats_chance and (beats_baseline or self.provenance.evidence is not Evidence.PUBLIC_DATA):
+            gain = {"baseline": figures.baseline, "gain": figures.gain and figures.gain.as_json()}
+            method = f"{method} {figures.gain_sentence}"
+            return [
+                self.write(root, Measured(figures.for_manifest | gain, method, figures.header, figures.rows))
+            ]
+        refuse(self.name, "its baseline" if figures.beats_chance else "chance", report)
+        return []
 
     def write(self, root: Path, measured: Measured, structure: Sequence[str] = ()) -> Bundle:
         manifest, folder = self._manifest(measured.figures), root / self.name
@@ -86,7 +130,6 @@ class Draft:
 
     def _manifest(self, performance: dict[str, Any]) -> Manifest:
         provenance = self.provenance
-        has_radiomics = isinstance(self.settings, TableSettings) and self.settings.modality
         return Manifest(
             family=self.family,
             name=self.name,
@@ -96,25 +139,16 @@ class Draft:
             licence=provenance.licence,
             training_data=provenance.training_data,
             inputs=self.inputs,
-            radiomics_settings=provenance.info.radiomics_settings if has_radiomics else None,
+            radiomics_settings=self.radiomics_settings,
             settings=self.settings.model_dump(mode="json"),
             performance=performance,
             libraries={library: version(library) for library in _LIBRARIES},
         )
 
 
-def table_settings(
-    info: CohortInfo, scaling: Scaling, heads: dict[str, Head], **others: Any
-) -> TableSettings:
-    """With the scaling of just the inputs that the heads use, and the kind of scan if any is radiomic."""
-    used = {name for head in heads.values() for name in head.inputs}
-    modality, contrast = info.kind_of_scan if used - VARIABLES.keys() else (None, None)
-    columns = {name: scaling.column(position) for position, name in enumerate(scaling.names) if name in used}
-    return TableSettings(modality=modality, contrast=contrast, scaling=columns, heads=heads, **others)
-
-
-def table_inputs(settings: TableSettings) -> list[ModelInput]:
-    return [model_input(name, scale, unit_of(name)) for name, scale in settings.scaling.items()]
+def refuse(name: str, rival: str, report: Report) -> None:
+    report.warning(text := f"Not written: {name} was not shown to be better than {rival}.")
+    print(text)
 
 
 def model_input(name: str, scale: ColumnScale | None, unit: str = "") -> ModelInput:

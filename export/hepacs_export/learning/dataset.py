@@ -1,8 +1,9 @@
 """A cohort as arrays: the patients whom the models would be used for, read as a worker would read them."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +37,8 @@ class Dataset:
     follow_up: dict[str, FollowUp]
     operation: NDArray[np.str_]
     centre: NDArray[np.str_]
+    aside: Mapping[str, Floats] = field(default_factory=dict)
+    """Further values of each patient, which no model reads, such as a rival's score."""
 
     @classmethod
     def of(cls, patients: Sequence[Patient], names: Sequence[str]) -> "Dataset":
@@ -54,16 +57,22 @@ class Dataset:
 
     def __getitem__(self, rows: Rows | Flags) -> "Dataset":
         follow_up = {endpoint: times[rows] for endpoint, times in self.follow_up.items()}
-        return Dataset(
-            self.names, self.low[rows], self.high[rows], follow_up, self.operation[rows], self.centre[rows]
-        )
+        aside = {name: values[rows] for name, values in self.aside.items()}
+        low, high = self.low[rows], self.high[rows]
+        return Dataset(self.names, low, high, follow_up, self.operation[rows], self.centre[rows], aside)
 
     def with_columns(self, names: Sequence[str]) -> "Dataset":
         columns = [self.names.index(name) for name in names]
         return replace(self, names=names, low=self.low[:, columns], high=self.high[:, columns])
 
-    def fit_scaling(self) -> Scaling:
+    @cached_property
+    def scaling(self) -> Scaling:
+        """Fitted to these patients alone."""
         return Scaling.fit(self.names, self.low, self.high)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return self.scaled_by(self.scaling)
 
     def scaled_by(self, scaling: Scaling) -> Columns:
         """The columns that `scaling` names, as a model reads them."""
@@ -100,25 +109,27 @@ class Dataset:
         return Labels(yes, weight * (reaching | ~losing) if reaching.any() else weight)
 
 
-def eligible(patients: Sequence[Patient]) -> tuple[list[Patient], Counter[str]]:
-    """Those whom a worker would give a figure for, and a count of the others by their first reason."""
-    kept, left_out = [], Counter[str]()
-    for patient in patients:
-        if exclusions := check_eligibility(Case(patient.record)).exclusions:
-            left_out[exclusions[0]] += 1
-        else:
-            kept.append(patient)
-    return kept, left_out
+def sift(
+    patients: Iterable[Patient], objection: Callable[[Patient], str | None]
+) -> tuple[list[Patient], Counter[str]]:
+    """Those to whom there is no objection, and a count of the others by it."""
+    judged = [(patient, objection(patient)) for patient in patients]
+    return [patient for patient, why in judged if not why], Counter(why for _, why in judged if why)
 
 
-def informative(data: Dataset) -> list[str]:
-    """The columns that are recorded for most patients, and vary."""
+def exclusion(patient: Patient) -> str | None:
+    """The first reason why a worker would give no figure from the resection models."""
+    return next(iter(check_eligibility(Case(patient.record)).exclusions), None)
+
+
+def informative(data: Dataset) -> Dataset:
+    """With only the columns that are recorded for most patients, and vary."""
 
     def usable(values: Floats) -> bool:
         counts = np.unique(values[np.isfinite(values)], return_counts=True)[1]
         return counts.sum() >= LEAST_RECORDED * len(data) and counts.sum() - counts.max() >= _LEAST_DIFFERING
 
-    return [name for name, values in zip(data.names, data.low.T, strict=True) if usable(values)]
+    return data.with_columns([name for name, own in zip(data.names, data.low.T, strict=True) if usable(own)])
 
 
 def stratified_folds(strata: Sequence[NDArray], count: int) -> list[Flags]:

@@ -7,7 +7,6 @@ from typing import Any
 from hepacs.errors import InputError
 from hepacs_export.evaluation.bootstrap import Interval
 from hepacs_export.evaluation.survival import Labels
-from hepacs_export.learning.card import Measured
 from hepacs_export.learning.dataset import LEAST_EVENTS
 
 
@@ -28,10 +27,6 @@ class Figures:
         if self.gain is None:
             return f"The cohort cannot give its baseline, {self.baseline}."
         return f"Gain over the baseline, {self.baseline}: {self.gain:+.3f}."
-
-    def measured_by(self, method: str) -> Measured:
-        gain = {"baseline": self.baseline, "gain": self.gain and self.gain.as_json()}
-        return Measured(self.for_manifest | gain, f"{method} {self.gain_sentence}", self.header, self.rows)
 
 
 def require_events(labels: Labels, what: str, advice: str, least: int = LEAST_EVENTS) -> None:

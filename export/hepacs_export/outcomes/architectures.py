@@ -1,6 +1,5 @@
 """The three soft-voting ensembles, the three models that they are compared with, and their grids."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,13 +9,12 @@ import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
+from hepacs_export.learning.voting import fit_network
 from hepacs_export.outcomes.balancing import Balanced
 from hepacs_workers.prediction.targets import DECISION, Horizon
 
@@ -61,28 +59,14 @@ def comparators() -> tuple[Architecture, ...]:
 
 
 def _fitted(classifier: Any, data: Balanced) -> Any:
-    # A network is stopped early on purpose.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return classifier.fit(data.columns, data.yes.astype(int), sample_weight=data.weight)
+    return classifier.fit(data.columns, data.yes.astype(int), sample_weight=data.weight)
 
 
 def _network(*layers: int) -> Member:
-    return Member(f"network {'-'.join(map(str, layers))}", partial(_perceptron, layers), "L2", (10, 2))
+    def fit(data: Balanced, penalty: float) -> Any:
+        return fit_network(*data, layers, penalty, steps=40, seed=sum(layers))
 
-
-def _perceptron(layers: tuple[int, ...], data: Balanced, penalty: float) -> Any:
-    # Forty whole-batch steps at this rate travel as far as thousands at 0.0001, in a hundredth of the time.
-    network = MLPClassifier(
-        layers,
-        alpha=penalty,
-        learning_rate_init=0.01,
-        batch_size=len(data.yes),
-        max_iter=40,
-        n_iter_no_change=40,
-        shuffle=False,
-        random_state=sum(layers),
-    )
-    return _fitted(network, data)
+    return Member(f"network {'-'.join(map(str, layers))}", fit, "L2", (10, 2))
 
 
 def _logistic(data: Balanced, c: float) -> Any:

@@ -26,7 +26,7 @@ def banded_cox(data: Dataset, inputs: Sequence[str], endpoint: str, held_out: Fl
 def continuous_cox(data: Dataset, inputs: Sequence[str], endpoint: str, held_out: Flags) -> Floats:
     """A stronger rival, given exactly the ensemble's own columns and patients."""
     own = data.with_columns(inputs)
-    columns = own.scaled_by(own[~held_out].fit_scaling())
+    columns = own.scaled_by(own[~held_out].scaling)
     return _risk(columns.astype(float), data, endpoint, ~held_out)[held_out]
 
 

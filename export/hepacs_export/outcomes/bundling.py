@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hepacs.bundle import Bundle
-from hepacs_export.learning.bundling import Draft, Provenance, table_inputs, table_settings
+from hepacs_export.learning.bundling import Draft, Provenance
 from hepacs_export.learning.card import Measured, markdown_table
 from hepacs_export.learning.dataset import Dataset
 from hepacs_export.learning.onnx_export import export_vote
@@ -47,17 +47,16 @@ def write_bundle(
     heads = {
         head: Head(inputs=each.input_names, calibration=each.calibration) for head, each in ensembles.items()
     }
-    settings = table_settings(
-        provenance.info, first.scaling, heads, preference=variant.preference, overlap=overlap
-    )
-    draft = Draft(
+    draft = Draft.of_heads(
         FAMILY,
         bundle_name(first.architecture, variant),
         f"{first.architecture}: {_PURPOSES[first.architecture].lower()}",
         provenance,
-        table_inputs(settings),
-        settings,
+        first.scaling,
+        heads,
         {head: graph for head, (graph, _) in exports.items()},
+        preference=variant.preference,
+        overlap=overlap,
     )
     figures = measured.figures | {"onnx_largest_gap": max(gap for _, gap in exports.values())}
     members = [(head_title(head), ensemble.members_text) for head, ensemble in ensembles.items()]

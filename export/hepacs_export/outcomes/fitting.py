@@ -11,6 +11,7 @@ import numpy as np
 from hepacs_export.evaluation.bootstrap import Flags, Floats, Rows
 from hepacs_export.learning.dataset import Dataset, stratified_folds
 from hepacs_export.learning.recalibration import Recalibration
+from hepacs_export.learning.voting import soft_vote
 from hepacs_export.outcomes.architectures import Architecture
 from hepacs_export.outcomes.balancing import Balanced, balance
 from hepacs_export.outcomes.screening import LassoPath, cox_screen, tied_to_operation
@@ -34,38 +35,33 @@ class Variant:
 
 
 @dataclass(frozen=True)
+class LassoChoice:
+    path: LassoPath
+    penalty: int
+    """The one with the least squared error in the inner folds."""
+
+
+@dataclass(frozen=True)
 class Ensemble:
     architecture: str
     members: dict[str, Any]
-    settings: dict[str, str]
-    """What the grid search chose for each member."""
+    members_text: str
+    """With what the grid search chose for each."""
     scaling: Scaling
     inputs: Rows
     calibration: Calibration
+    lasso: LassoChoice | None
 
     @property
     def input_names(self) -> list[str]:
         return [self.scaling.names[column] for column in self.inputs]
-
-    @property
-    def members_text(self) -> str:
-        return "; ".join(f"{name} ({setting})" for name, setting in self.settings.items())
 
     def columns(self, data: Dataset) -> Columns:
         return data.scaled_by(self.scaling)[:, self.inputs]
 
     def predict(self, data: Dataset) -> Floats:
         """For each patient, the probability of the event and the two ends of its interval."""
-        columns = self.columns(data)
-        votes = [member.predict_proba(columns)[:, 1] for member in self.members.values()]
-        return self.calibration.apply(np.mean(votes, axis=0))
-
-
-@dataclass(frozen=True)
-class LassoChoice:
-    path: LassoPath
-    errors: Floats
-    """The inner folds' mean squared error at each penalty."""
+        return self.calibration.apply(soft_vote(self.members, self.columns(data)))
 
 
 class HeadFitter:
@@ -81,7 +77,7 @@ class HeadFitter:
         held_out = stratified_folds([labels.known, labels.yes, data.centre], INNER_FOLDS)
         parts = [_Part(data[~rows], head) for rows in held_out]
         self._inner = [
-            (part, rows, data[rows].scaled_by(part.scaling))
+            (part, rows, data[rows].scaled_by(part.data.scaling))
             for part, rows in zip(parts, held_out, strict=True)
         ]
 
@@ -92,25 +88,24 @@ class HeadFitter:
             part.lasso.squared_errors(columns[:, part.radiomic], whole.labels[rows])
             for part, rows, columns in self._inner
         ]
-        return LassoChoice(whole.lasso, np.sum(errors, axis=0) / whole.labels.weight.sum())
+        return LassoChoice(whole.lasso, int(np.sum(errors, axis=0).argmin()))
 
     def fit(self, variant: Variant, architectures: Sequence[Architecture]) -> list[Ensemble]:
-        penalty = int(self.lasso.errors.argmin()) if variant.radiomics else 0
+        lasso = self.lasso if variant.radiomics else None
         folds = []
         for part, rows, columns in self._inner:
-            inputs = part.inputs(variant, penalty)
+            inputs = part.inputs(variant, lasso)
             folds.append((part.balanced(inputs), rows, columns[:, inputs]))
-        inputs = self._whole.inputs(variant, penalty)
+        inputs = self._whole.inputs(variant, lasso)
         balanced = self._whole.balanced(inputs)
         ensembles = []
         for architecture in architectures:
             values, calibration = self._search(architecture, folds)
             chosen = list(zip(architecture.members, values, strict=True))
             members = {member.name: member.fit(balanced, value) for member, value in chosen}
-            settings = {member.name: f"{member.setting} {value:g}" for member, value in chosen}
-            ensembles.append(
-                Ensemble(architecture.name, members, settings, self._whole.scaling, inputs, calibration)
-            )
+            text = "; ".join(f"{member.name} ({member.setting} {value:g})" for member, value in chosen)
+            scaling = self._whole.data.scaling
+            ensembles.append(Ensemble(architecture.name, members, text, scaling, inputs, calibration, lasso))
         return ensembles
 
     def _search(
@@ -137,19 +132,17 @@ class _Part:
 
     def __init__(self, data: Dataset, head: str) -> None:
         self.data, self.head, self.labels = data, head, data.labels(head)
-        self.scaling = data.fit_scaling()
-        self.columns = data.scaled_by(self.scaling)
         self.radiomic = np.flatnonzero(~data.is_clinical)
 
     @cached_property
     def lasso(self) -> LassoPath:
-        return LassoPath.fit(self.columns[:, self.radiomic], self.labels)
+        return LassoPath.fit(self.data.columns[:, self.radiomic], self.labels)
 
     @cached_property
     def screened(self) -> Rows:
         """Screening uses the patients of both operations. The decision takes what either endpoint keeps."""
         clinical = np.flatnonzero(self.data.is_clinical)
-        columns = self.columns[:, clinical]
+        columns = self.data.columns[:, clinical]
         endpoints = list(self.data.follow_up) if self.head == DECISION else [Horizon.of(self.head).endpoint]
         kept = [
             cox_screen(columns, self.data.follow_up[endpoint], self.data.centre)[1] for endpoint in endpoints
@@ -158,13 +151,13 @@ class _Part:
             kept.append(tied_to_operation(columns, self.labels))
         return clinical[np.unique(np.concatenate(kept))]
 
-    def inputs(self, variant: Variant, penalty: int) -> Rows:
+    def inputs(self, variant: Variant, choice: LassoChoice | None) -> Rows:
         chosen = [np.array([self.data.names.index(name) for name in variant.fixed], dtype=np.intp)]
         if variant.screened_clinical:
             chosen.append(self.screened)
-        if variant.radiomics:
-            chosen.append(self.radiomic[self.lasso.chosen(penalty)])
+        if choice:
+            chosen.append(self.radiomic[self.lasso.chosen(choice.penalty)])
         return np.concatenate(chosen)
 
     def balanced(self, inputs: Rows) -> Balanced:
-        return balance(self.columns[:, inputs], self.labels, self.data.centre)
+        return balance(self.data.columns[:, inputs], self.labels, self.data.centre)

@@ -14,9 +14,8 @@ from hepacs_export.evaluation.cox import fit_cox, univariate_p_values
 from hepacs_export.evaluation.report import Report, p_text
 from hepacs_export.learning.dataset import LEAST_RECORDED, Dataset
 from hepacs_export.outcomes.bundling import head_title
+from hepacs_export.outcomes.fitting import Ensemble
 from hepacs_export.outcomes.screening import PENALTIES, SCREENING_LEVEL, cox_screen
-from hepacs_export.outcomes.site_training import RADIOMICS
-from hepacs_export.outcomes.validation import Trained
 from hepacs_workers.prediction.table_model import described, label_of, unit_of
 
 _OPERATIONS = ("AR", "NAR")
@@ -67,7 +66,7 @@ def describe_screening(report: Report, data: Dataset) -> None:
     if not clinical.names:
         return
     report.heading("Hazard ratios")
-    columns = clinical.scaled_by(clinical.fit_scaling())
+    columns = clinical.columns
     steps = [np.ptp(columns[:, i]) if _is_binary(name) else 1.0 for i, name in enumerate(clinical.names)]
     for endpoint, follow_up in data.follow_up.items():
         entered, kept = (found.tolist() for found in cox_screen(columns, follow_up, data.centre))
@@ -89,14 +88,12 @@ def describe_screening(report: Report, data: Dataset) -> None:
         report.table(("Variable", "Univariate", "Multivariate", ""), rows, caption)
 
 
-def describe_radiomics(report: Report, data: Dataset, trained: Trained) -> None:
-    if not trained.lasso:
-        return
+def describe_radiomics(report: Report, data: Dataset, ensembles: dict[str, Ensemble]) -> None:
     report.heading("Radiomics")
-    chosen = {head: each.input_names for head, each in trained.ensembles[RADIOMICS.name].items()}
-    figure, panels = plots.panels([f"{head_title(head)}: {len(chosen[head])} kept" for head in trained.lasso])
-    for panel, lasso in zip(panels, trained.lasso.values(), strict=True):
-        paths, best = lasso.path.coefficients[lasso.path.coefficients.any(axis=1)], lasso.errors.argmin()
+    chosen = {head: each.input_names for head, each in ensembles.items()}
+    figure, panels = plots.panels([f"{head_title(head)}: {len(own)} kept" for head, own in chosen.items()])
+    for panel, lasso in zip(panels, (each.lasso for each in ensembles.values() if each.lasso), strict=True):
+        paths, best = lasso.path.coefficients[lasso.path.coefficients.any(axis=1)], lasso.penalty
         colours = np.where(paths[:, best] != 0, "C0", "0.8").tolist()
         panel.add_collection(
             LineCollection([np.c_[PENALTIES, path] for path in paths], colors=colours, linewidths=1)
@@ -115,10 +112,9 @@ def describe_radiomics(report: Report, data: Dataset, trained: Trained) -> None:
 
 
 def _heat_map(data: Dataset) -> Figure:
-    columns = data.scaled_by(data.fit_scaling())
     figure = Figure(figsize=(10, 6))
     panel = figure.add_axes((0.42, 0.07, 0.52, 0.9))
-    image = panel.imshow(np.atleast_2d(np.corrcoef(columns.T)), cmap="RdBu_r", vmin=-1, vmax=1)
+    image = panel.imshow(np.atleast_2d(np.corrcoef(data.columns.T)), cmap="RdBu_r", vmin=-1, vmax=1)
     numbers = range(1, len(data.names) + 1)
     panel.set_yticks(
         range(len(numbers)), [f"{name}  {n}" for n, name in zip(numbers, data.names, strict=True)], fontsize=7

@@ -1,7 +1,6 @@
 """The models that hepacs ships: trained on the public cohorts, and measured on each one left out in turn."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,9 @@ from hepacs_export.evaluation.bootstrap import Floats, Interval, Rows, bootstrap
 from hepacs_export.evaluation.discrimination import concordance
 from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import survival_at
-from hepacs_export.learning.bundling import Provenance
+from hepacs_export.learning.bundling import Provenance, refuse
 from hepacs_export.learning.card import Measured
-from hepacs_export.learning.dataset import Dataset, eligible
+from hepacs_export.learning.dataset import Dataset, exclusion, sift
 from hepacs_export.outcomes.baselines import banded_cox, continuous_cox
 from hepacs_export.outcomes.bundling import bundle_name, head_title, write_bundle
 from hepacs_export.outcomes.fitting import Variant
@@ -57,20 +56,13 @@ _LIMITS = (
 )
 
 
-@dataclass(frozen=True)
-class _Rate:
-    predicted: Interval
-    """The cohort's mean estimate, and the mean ends of its intervals."""
-    observed: Interval
-
-
 def train_shipped(folder: Path, out: Path, processes: int) -> list[Bundle]:
     """Writes a bundle for each variant and endpoint that is no worse than the baseline, and the report."""
-    patients, left_out = eligible(read_public_cohorts(folder, RESECTION_COHORTS))
+    patients, left_out = sift(read_public_cohorts(folder, RESECTION_COHORTS), exclusion)
     data = Dataset.of(patients, VARIANTS[-1].fixed)
     horizons = horizons_of("any")
     plan = Plan([horizon.head for horizon in horizons], VARIANTS, shareable=True, processes=processes)
-    trained = train(data, plan, [data.centre == cohort.source.name for cohort in RESECTION_COHORTS])
+    trained = train(data, plan, [data.centre == cohort.name for cohort in RESECTION_COHORTS])
     provenance = Provenance.public(data, RESECTION_COHORTS, _LIMITS)
 
     report, bundles = Report("Survival after resection, from public cohorts"), []
@@ -81,10 +73,10 @@ def train_shipped(folder: Path, out: Path, processes: int) -> list[Bundle]:
         for variant in VARIANTS:
             ensembles = {horizon.head: trained.ensembles[variant.name][horizon.head] for horizon in own}
             measured = _measure(data, variant, own, trained.held_out[variant.name])
-            report.heading(bundle_name(ensembles[own[0].head].architecture, variant))
+            report.heading(name := bundle_name(ensembles[own[0].head].architecture, variant))
             report.table(measured.header, measured.rows)
             if measured.figures["gain_over_baseline"]["value"] < 0:
-                report.warning("Worse than the baseline, so no bundle was written.")
+                refuse(name, "its baseline", report)
             else:
                 bundles.append(write_bundle(out, variant, ensembles, data, provenance, measured))
     report.write(out / "report.html")
@@ -94,7 +86,7 @@ def train_shipped(folder: Path, out: Path, processes: int) -> list[Bundle]:
 def _measure(data: Dataset, variant: Variant, horizons: list[Horizon], held_out: Predictions) -> Measured:
     endpoint = horizons[0].endpoint
     follow_up = data.follow_up[endpoint]
-    names = [cohort.source.name for cohort in RESECTION_COHORTS]
+    names = [cohort.name for cohort in RESECTION_COHORTS]
     cohorts = {name: rows for name in names if (rows := follow_up.known & (data.centre == name)).any()}
     ours = np.mean([held_out[horizon.head][:, 0] for horizon in horizons], axis=0)
     baseline, rival = np.zeros((2, len(data)))
@@ -128,12 +120,11 @@ def _measure(data: Dataset, variant: Variant, horizons: list[Horizon], held_out:
             "baseline_c_index": round(others[0], 4),
             "continuous_cox_c_index": round(others[1], 4),
             "survival": {
-                head: {k: v.as_json() for k, v in vars(rate).items()} for head, rate in rates.items()
+                head: {"predicted": predicted.as_json(), "observed": observed.as_json()}
+                for head, (predicted, observed) in rates.items()
             },
         }
-        shown = "; ".join(
-            f"{head_title(head)} {r.predicted} / {r.observed.value:.2f}" for head, r in rates.items()
-        )
+        shown = "; ".join(f"{head_title(h)} {said} / {seen.value:.2f}" for h, (said, seen) in rates.items())
         table.append(
             (name, str(len(rows)), str(events), f"{index:.3f}", *(f"{c:.3f}" for c in others), shown)
         )
@@ -144,7 +135,9 @@ def _measure(data: Dataset, variant: Variant, horizons: list[Horizon], held_out:
     return Measured(figures, _METHOD, _HEADER, table)
 
 
-def _rate(data: Dataset, horizon: Horizon, held_out: Predictions, rows: Rows) -> _Rate:
+def _rate(data: Dataset, horizon: Horizon, held_out: Predictions, rows: Rows) -> tuple[Interval, Interval]:
+    """The cohort's mean estimate with the mean ends of its intervals, and what was observed."""
     estimate, upper, lower = (1 - held_out[horizon.head][rows].mean(axis=0)).tolist()
-    observed = survival_at(data.follow_up[horizon.endpoint][rows], horizon.months)
-    return _Rate(Interval(estimate, lower, upper), observed)
+    return Interval(estimate, lower, upper), survival_at(
+        data.follow_up[horizon.endpoint][rows], horizon.months
+    )

@@ -5,10 +5,11 @@ from pathlib import Path
 from hepacs_export.evaluation import plots
 from hepacs_export.evaluation.discrimination import Comparison, delong_test
 from hepacs_export.evaluation.report import Report, p_text
+from hepacs_export.learning.bundling import refuse
 from hepacs_export.learning.dataset import Dataset
 from hepacs_export.outcomes import input_report
 from hepacs_export.outcomes.bundling import head_title
-from hepacs_export.outcomes.site_training import HEADS, SiteTraining, auc_of
+from hepacs_export.outcomes.site_training import HEADS, RADIOMICS, SiteTraining, auc_of
 from hepacs_export.outcomes.validation import Predictions
 
 
@@ -25,7 +26,8 @@ def write_report(training: SiteTraining, path: Path) -> None:
         report.table(("Left out", "Patients"), study.left_out.most_common())
     input_report.describe_unused(report, study.unused_columns)
     input_report.describe_screening(report, study.data)
-    input_report.describe_radiomics(report, study.data, trained)
+    if RADIOMICS in study.variants:
+        input_report.describe_radiomics(report, study.data, trained.ensembles[RADIOMICS.name])
 
     report.heading("Cross-validation")
     report.paragraph(
@@ -64,10 +66,8 @@ def _summary(report: Report, training: SiteTraining) -> None:
         names = ", ".join(bundle.manifest.name for bundle in training.bundles)
         version = training.bundles[0].manifest.version
         report.paragraph(f"Written as version {version}, and equal to scikit-learn within 1e-5: {names}.")
-    if training.refused:
-        report.warning(
-            f"Not shown to be better than chance, and so not written: {', '.join(training.refused)}."
-        )
+    for name in training.refused:
+        refuse(name, "chance", report)
 
 
 def _performance(report: Report, data: Dataset, predictions: dict[str, Predictions]) -> None:

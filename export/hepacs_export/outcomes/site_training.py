@@ -21,8 +21,9 @@ from hepacs_export.learning.dataset import (
     LEAST_EVENTS,
     LEAST_RECORDED,
     Dataset,
-    eligible,
+    exclusion,
     informative,
+    sift,
     stratified_folds,
 )
 from hepacs_export.outcomes.architectures import comparators
@@ -65,7 +66,7 @@ class Study:
         features = [name for name in cohort.feature_names if not name.startswith(REPEAT)]
         offered = Dataset.of(patients, [*CANDIDATES, *features])
         _require_events(offered)
-        data = offered.with_columns(informative(offered))
+        data = informative(offered)
         recorded = [name for name, seen in zip(offered.names, offered.known.T, strict=True) if seen.any()]
         unused = [name for name in recorded if name not in data.names]
         clinical, radiomics = data.is_clinical.any(), not data.is_clinical.all()
@@ -128,10 +129,11 @@ def auc_of(data: Dataset, head: str, predictions: Predictions) -> Interval | Non
 
 
 def _usable(cohort: Cohort) -> tuple[list[Patient], Counter[str]]:
-    patients, left_out = eligible(cohort.patients)
-    operated = [patient for patient in patients if patient.outcome.operation]
-    left_out["the kind of operation is not recorded"] = len(patients) - len(operated)
-    return operated, left_out + Counter(cohort.info.left_out)
+    unrecorded = "the kind of operation is not recorded"
+    patients, left_out = sift(
+        cohort.patients, lambda each: exclusion(each) or (None if each.outcome.operation else unrecorded)
+    )
+    return patients, left_out + Counter(cohort.info.left_out)
 
 
 def _require_events(data: Dataset) -> None:
@@ -159,6 +161,8 @@ def _require_events(data: Dataset) -> None:
 
 
 def _external(external: Cohort, cohort: Cohort, data: Dataset) -> Dataset:
+    if external.info.generated and not cohort.info.generated:
+        raise InputError("The external cohort is generated, so it cannot test a model of real patients.")
     if not data.is_clinical.all():
         for name in ("modality", "contrast", "radiomics_settings"):
             if getattr(external.info, name) != getattr(cohort.info, name):

@@ -12,7 +12,7 @@ from hepacs.terminal import progress
 from hepacs_export.evaluation.bootstrap import Flags, Floats
 from hepacs_export.learning.dataset import Dataset
 from hepacs_export.outcomes.architectures import Architecture, architecture_of
-from hepacs_export.outcomes.fitting import Ensemble, HeadFitter, LassoChoice, Variant
+from hepacs_export.outcomes.fitting import Ensemble, HeadFitter, Variant
 from hepacs_workers.prediction.targets import DECISION, Horizon, keep_in_order
 
 Predictions = dict[str, Floats]
@@ -41,8 +41,6 @@ class Trained:
     ensembles: dict[str, dict[str, Ensemble]] = field(default_factory=dict)
     held_out: dict[str, Predictions] = field(default_factory=dict)
     comparators: dict[str, dict[str, Predictions]] = field(default_factory=dict)
-    lasso: dict[str, LassoChoice] = field(default_factory=dict)
-    """By the head."""
 
     def predict(self, variant: str, data: Dataset) -> Predictions:
         return in_order({head: ensemble.predict(data) for head, ensemble in self.ensembles[variant].items()})
@@ -55,9 +53,7 @@ def train(data: Dataset, plan: Plan, folds: Sequence[Flags]) -> Trained:
         delayed(_fit_head)(data, plan, head, rows) for head, rows in tasks
     )
     trained = Trained()
-    for (fitted, lasso), (head, rows) in zip(progress("Training", outcomes, len(tasks)), tasks, strict=True):
-        if lasso:
-            trained.lasso[head] = lasso
+    for fitted, (head, rows) in zip(progress("Training", outcomes, len(tasks)), tasks, strict=True):
         for variant, (own, *others) in fitted.items():
             if rows is None:
                 trained.ensembles.setdefault(variant, {})[head] = own
@@ -81,16 +77,12 @@ def in_order(predictions: Predictions) -> Predictions:
     return predictions | {horizon.head: 1 - row.reshape(-1, 3) for horizon, row in ordered}
 
 
-def _fit_head(
-    data: Dataset, plan: Plan, head: str, held_out: Flags | None
-) -> tuple[dict[str, list[Ensemble]], LassoChoice | None]:
+def _fit_head(data: Dataset, plan: Plan, head: str, held_out: Flags | None) -> dict[str, list[Ensemble]]:
     # The arrays are small and finite by construction: threads and checks would cost more than the fits.
     with threadpool_limits(1), config_context(assume_finite=True, skip_parameter_validation=True):
         fitter = HeadFitter(data if held_out is None else data[~held_out], head)
         own = architecture_of(head, plan.shareable)
-        fitted = {
+        return {
             variant.name: fitter.fit(variant, [own] if held_out is None else [own, *plan.compared(variant)])
             for variant in plan.variants
         }
-        wanted = held_out is None and any(variant.radiomics for variant in plan.variants)
-        return fitted, fitter.lasso if wanted else None

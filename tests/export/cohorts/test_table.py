@@ -6,10 +6,10 @@ import pytest
 from hepacs.clinical.variable import Kind, Timing
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.errors import InputError
-from hepacs_export.cohorts.generated import generated_patients
 from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome, Patient, read_cohort, write_cohort
 from hepacs_export.learning.dataset import Dataset
 from tests.support.cases import RADIOMICS_SETTINGS, record
+from tests.support.cohorts import generated_patients
 
 FEATURES = [f"wavelet-LLH_glszm_Feature{number}" for number in range(12)]
 INFO = CohortInfo(
@@ -106,6 +106,7 @@ def test_recurrence_free_survival_counts_recurrence_or_death(outcome, expected):
             "row 2: the recurrence comes after the death",
         ),
         ("operation_date,death_date\n2021-01-01,2020-01-01\n", "row 2: death_date comes before"),
+        ("operation,t2_shape_Flatness,t2_shape_Flatness\nAR,0.5,0.7\n", "more than one column called"),
         ("operation,os_time\nAR,12\n", "needs its unit"),
         ("operation,original_shape_Sphericity\nAR,0.5\n", "needs modality and radiomics_settings"),
     ],

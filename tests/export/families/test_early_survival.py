@@ -9,7 +9,6 @@ from hepacs_export.cohorts.table import Outcome, Patient, read_cohort
 from hepacs_export.evaluation.report import Report
 from hepacs_export.families.early_survival import PUBLISHED, EarlySurvival
 from hepacs_export.families.early_survival_report import least_score
-from hepacs_export.families.recipe import Material
 from hepacs_export.families.training import Study, evaluate
 from hepacs_workers.prediction import predict
 from hepacs_workers.prediction.case import Case
@@ -85,7 +84,7 @@ def test_other_patients_are_measured_and_the_forest_selects_where_the_six_are_no
     assert evaluate(EarlySurvival(), registry.find("early-survival"), cohort, Report("")).gain.lower > 0
     del columns["inr"]
     study = Study.of(EarlySurvival(), read_cohort(write_table(tmp_path / "a.csv", columns)))
-    inputs = study.recipe.fit(Material.of(study.data, study.inputs), {"horizons": [36]}).heads["OS-36"].inputs
+    inputs = study.recipe.fit(study.data, {"horizons": [36]}).heads["OS-36"].inputs
     assert inputs[0] == "lmr" and len(inputs) < 5
 
 
@@ -99,7 +98,7 @@ def test_an_input_that_gives_death_away_is_left_out(tmp_path):
     columns = early_columns(120)
     columns["crp [mg/L]"] = columns["os_time [mo]"]
     study = Study.of(EarlySurvival(), read_cohort(write_table(tmp_path / "a.csv", columns)))
-    assert study.giveaways == ["crp"] and "crp" not in study.inputs
+    assert study.giveaways == ["crp"] and "crp" not in study.data.names
 
 
 def test_a_stage_counts_what_is_not_recorded_as_normal():

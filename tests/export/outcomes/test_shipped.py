@@ -5,7 +5,7 @@ from hepacs.errors import InputError
 from hepacs.registry import Registry
 from hepacs_export.cohorts.public import RESECTION_COHORTS, read_public_cohorts
 from hepacs_export.evaluation.discrimination import concordance
-from hepacs_export.learning.dataset import Dataset, eligible
+from hepacs_export.learning.dataset import Dataset, exclusion, sift
 from hepacs_export.outcomes.baselines import banded_cox
 from hepacs_export.outcomes.shipped import VARIANTS
 from hepacs_export.outcomes.validation import Plan, train
@@ -41,7 +41,7 @@ def test_the_baseline_agrees_with_an_independent_analysis_of_the_whole_cohorts(
 
 
 def test_the_training_code_still_gives_the_shipped_models(patients):
-    data, variant = Dataset.of(eligible(patients)[0], INPUTS), VARIANTS[1]
+    data, variant = Dataset.of(sift(patients, exclusion)[0], INPUTS), VARIANTS[1]
     heads = {"OS-36-any": "deepsplr", "RFS-24-any": "deeprplr"}
     trained = train(data, Plan(list(heads), [variant], shareable=True, processes=1), [])
     given = data.with_columns(variant.fixed)
@@ -61,6 +61,17 @@ def test_nothing_shipped_is_worse_than_the_baseline_and_each_has_its_card():
         assert performance["gain_over_baseline"]["value"] >= 0
         assert performance["onnx_largest_gap"] < 1e-5
         assert all(source.citation in card for source in bundle.manifest.training_data)
+
+
+def test_a_cohort_saved_by_another_program_keeps_its_events_or_is_refused(tmp_path):
+    (asaur,) = (cohort for cohort in RESECTION_COHORTS if cohort.name == "asaur")
+    headings = "OS,Death,RFS,Recurrence,Age,Gender,Cirrhosis,Tumorsize,Tumormultiplicity,AFP,\n"
+    (tmp_path / asaur.file).write_text(headings + "20.0,1.0,10.5,1.0,50.0,1.0,0.0,2.0,1.0,2.0,\n")
+    (patient,) = read_public_cohorts(tmp_path, [asaur])
+    assert (patient.outcome.overall, patient.outcome.recurrence_free) == ((20, True), (10.5, True))
+    (tmp_path / asaur.file).write_text(headings + "20,TRUE,10.5,1,50,1,0,2,1,2,\n")
+    with pytest.raises(InputError, match="not the table of asaur: 'TRUE'"):
+        read_public_cohorts(tmp_path, [asaur])
 
 
 def test_a_folder_without_the_cohorts_is_refused(tmp_path):

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from hepacs.errors import InputError
-from hepacs_export.cohorts.generated import generated_patients
 from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome
 from hepacs_export.outcomes.site_training import Study
 from tests.support.cases import RADIOMICS_SETTINGS, record
+from tests.support.cohorts import generated_patients
 
 FEATURES = [f"wavelet-LLH_glszm_Feature{number}" for number in range(12)]
 INFO = CohortInfo(
@@ -57,6 +57,8 @@ def test_cohorts_that_share_a_scan_or_differ_in_their_radiomics_are_refused():
         Study.of(cohort, Cohort([*others, patients[0]], INFO))
     with pytest.raises(InputError, match="modality differs"):
         Study.of(cohort, Cohort(others, INFO.model_copy(update={"modality": "CT"})))
+    with pytest.raises(InputError, match="external cohort is generated"):
+        Study.of(Cohort(patients, INFO.model_copy(update={"generated": False})), Cohort(others, INFO))
     with pytest.raises(InputError, match="kind of contrast"):
         Study.of(Cohort(patients, INFO.model_copy(update={"contrast": "unknown"})))
 

@@ -8,12 +8,12 @@ import pytest
 from hepacs.bundle import Bundle
 from hepacs.evidence import Evidence
 from hepacs.registry import Registry
-from hepacs_export.cohorts.generated import generated_patients
 from hepacs_export.cohorts.table import Cohort, CohortInfo, write_cohort
 from hepacs_export.outcomes.site_training import Study, train_site
 from hepacs_workers.prediction import predict
 from hepacs_workers.prediction.targets import horizons_of
 from tests.support.cases import RADIOMICS_SETTINGS, assert_in_order, figures, reasons, record, scan
+from tests.support.cohorts import generated_patients
 from tests.support.families import activated, train
 
 FEATURES = [f"original_glszm_Feature{number}" for number in range(20)]
@@ -79,7 +79,7 @@ def test_a_model_no_better_than_chance_is_reported_and_not_written(trained):
         < measured["deepdmlr-radiomics"]["AR"]["auc"]["lower"]
     )
     assert not (trained / "deepdmlr-clinical").exists()
-    assert "so not written: deepdmlr-clinical" in (trained / "report.html").read_text()
+    assert "Not written: deepdmlr-clinical" in (trained / "report.html").read_text()
 
 
 def test_the_report_has_every_part(trained):

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hepacs_export.cohorts.generated import generated_patients
 from hepacs_export.evaluation.calibration import observed_rate
 from hepacs_export.evaluation.discrimination import auc
 from hepacs_export.evaluation.survival import FollowUp, Labels
@@ -14,6 +13,7 @@ from hepacs_export.outcomes.architectures import architecture_of, comparators
 from hepacs_export.outcomes.balancing import balance
 from hepacs_export.outcomes.site_training import RADIOMICS_CLINICAL, beats_chance
 from hepacs_export.outcomes.validation import Plan, train
+from tests.support.cohorts import generated_patients
 
 
 def dataset(patients, features, seed=0):

@@ -49,6 +49,4 @@ def resection(
         training = train_site(study, out, folds, compare, processes or -1)
         write_report(training, out / REPORT)
         bundles = training.bundles
-        for name in training.refused:
-            print(f"Not written: {name} was not shown to be better than chance.")
     conclude_training(bundles, out, f"hepacs models activate {out}")

@@ -1,14 +1,11 @@
-"""A generated cohort with planted effects, for tests, benchmarks and trying out the training."""
-
-from collections.abc import Sequence
+"""A generated cohort with planted effects."""
 
 import numpy as np
-from scipy.special import expit
 
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
-from hepacs_export.cohorts.table import Outcome, Patient
-from hepacs_export.evaluation.bootstrap import Floats
+from hepacs_export.cohorts.phantoms import generated_outcomes
+from hepacs_export.cohorts.table import Patient
 
 _SOURCE = "generated"
 # Median and spread on the log scale of variables that have no effect.
@@ -29,27 +26,7 @@ _BYSTANDERS = {
 }
 
 
-def generated_outcomes(preference: Floats, risk: Floats, seed: int = 0) -> list[Outcome]:
-    """`preference` is each patient's log-odds of AR, and `risk` the log of their hazard ratio."""
-    random, count = np.random.default_rng(seed), len(risk)
-    anatomical = random.random(count) < expit(preference)
-    recurrence, death = (random.exponential(months, count) / np.exp(risk) for months in (50, 65))
-    lost = random.uniform(12, 120, count)
-    return [
-        Outcome(
-            "AR" if ar else "NAR",
-            round(min(dead, end), 2),
-            dead <= end,
-            round(min(back, dead, end), 2),
-            back <= min(dead, end),
-        )
-        for ar, back, dead, end in zip(
-            anatomical, recurrence.tolist(), death.tolist(), lost.tolist(), strict=True
-        )
-    ]
-
-
-def generated_patients(count: int, features: Sequence[str], seed: int = 0) -> list[Patient]:
+def generated_patients(count, features, seed=0):
     """The first feature decides the operation. The second, and AFP, raise the hazards. The rest is noise."""
     random = np.random.default_rng([seed, 1])
     values, log_afp = random.normal(size=(count, len(features))), random.normal(size=count)
