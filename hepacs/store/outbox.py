@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from hepacs.files import NOTICE, VERIFIED, dicom_file
 from hepacs.result import Status
 from hepacs.settings import Settings
-from hepacs.store.tables import UPLOADED, Delivery, DeliveryStatus, Lane, StoredResult
+from hepacs.store.tables import UPLOADED, Delivery, DeliveryStatus, Job, Lane, StoredResult
 
 # These two destinations get messages, not files. Their names are too long for an AE title to be the same.
 HL7, FHIR = "the HL7 result receiver", "the FHIR result server"
@@ -59,6 +59,11 @@ def handed_over(results: Iterable[StoredResult]) -> list[Delivery]:
     """What destinations have, or may have, of these results."""
     deliveries = (delivery for result in results for delivery in result.deliveries)
     return [each for each in deliveries if (each.sent_at or each.unanswered) and not each.retracts]
+
+
+def make_live(job: Job) -> None:
+    for delivery in (delivery for result in job.results for delivery in result.deliveries):
+        delivery.lane = min(delivery.lane, Lane.LIVE)
 
 
 def cancel(result: StoredResult) -> int:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from hepacs.durable import make_folder, sync
 from hepacs.errors import InputError
 from hepacs.settings import Peer, Settings
-from hepacs.store import jobs
+from hepacs.store import jobs, outbox
 from hepacs.store.base import now
 from hepacs.store.database import Database
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
@@ -84,6 +84,8 @@ class Inbox:
         with self.database.write() as session:
             job = _locked_job(session, arrival, consignment)
             # A live send lifts a fetched job, and a fetch never puts back a live one that is under way.
+            if job.backfill and not consignment.backfill:
+                outbox.make_live(job)
             job.backfill = consignment.backfill and (job.backfill or job.due_at is None)
             instance = Instance(
                 series_id=_series_id(session, arrival, job.study),

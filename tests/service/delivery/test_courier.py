@@ -211,7 +211,8 @@ def test_a_new_version_cancels_the_old_and_a_resend_keeps_the_uids(quiet_site, n
     assert set(pacs.uids) == versions.uids(2)
 
 
-def test_live_results_go_before_fetched_ones(quiet_site, new_peer, versions):
+@pytest.mark.parametrize("is_sent_live_too", [False, True])
+def test_live_results_go_before_fetched_ones(quiet_site, new_peer, versions, is_sent_live_too):
     pacs = new_peer()
     site = quiet_site(peers=[pacs.as_peer()])
     fetched = site.admit(versions.images[:2])
@@ -219,8 +220,10 @@ def test_live_results_go_before_fetched_ones(quiet_site, new_peer, versions):
         jobs.get(session, fetched).backfill = True
     site.publish(1, fetched)
     site.publish(2, site.admit(versions.images[:1], StudyInstanceUID="1.2.3"))
+    if is_sent_live_too:
+        site.admit(versions.images[:2])
     drain(site)
-    assert set(pacs.uids[:5]) == versions.uids(2)
+    assert set(pacs.uids[:5]) == versions.uids(1 if is_sent_live_too else 2)
 
 
 @pytest.mark.parametrize("delay", [-60, 60], ids=["due", "put off"])
