@@ -1,11 +1,14 @@
-"""Each further family against its limits: training on 1,500 generated rows, and predicting 10,000."""
+"""Each further family: training on 1,500 generated rows, predicting 10,000, and one through the API."""
 
+import statistics
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
+from hepacs.clinical.variable import Timing
+from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.registry import Registry
 from hepacs_export.cohorts.table import read_cohort
 from hepacs_export.families.early_survival import EarlySurvival
@@ -14,6 +17,7 @@ from hepacs_export.families.treatment import Treatment
 from hepacs_workers.prediction.any_table import AnyTableModel, read_any_table
 from hepacs_workers.prediction.table_model import TableModel
 from tests.support import families
+from tests.support.console import add_user, client, console_site
 from tests.support.shell import hepacs_here
 
 TRAINING_ROWS, TRAINING_LIMIT_S = 1500, 180
@@ -59,6 +63,23 @@ def predict_table(bundle, table):
     AnyTableModel(bundle).answer(read_any_table(table))
 
 
+def ask_console(folder, family, bundle, columns):
+    """The first question is not counted: it starts a helper process, which here imports the training too."""
+    typed = {}
+    for heading, cells in columns.items():
+        name, _, unit = heading.removesuffix("]").partition(" [")
+        if name in VARIABLES and VARIABLES[name].timing is not Timing.FOLLOW_UP:
+            typed[name] = f"{cells[0]} {unit}".strip()
+    with console_site(folder) as site:
+        Registry(site.settings.models_dir).activate([bundle])
+        http = client(site, add_user(site, "clinician"))
+        answers = [http.post(f"/api/v1/families/{family}", json={"values": typed}) for _ in range(10)]
+    prediction = answers[0].raise_for_status().json()["prediction"]
+    assert any(each["name"] == bundle.manifest.name for each in prediction["models"]), prediction
+    median = statistics.median(answer.elapsed.total_seconds() for answer in answers[1:])
+    print(f"{'':20} one patient through the API {median * 1000:.0f} ms")
+
+
 def main(folder):
     count = TRAINING_ROWS
     work = {
@@ -87,6 +108,8 @@ def main(folder):
             f"predicting {predicting:.2f} s ({predicting / PREDICTION_LIMIT_S:.2f} of the limit)",
             flush=True,
         )
+        if recipe:  # A nomogram's first bundle is the clinical one, which needs no scan.
+            ask_console(folder / f"site-{family}", family, Registry().resolve(str(out))[0], columns)
 
 
 if __name__ == "__main__":
