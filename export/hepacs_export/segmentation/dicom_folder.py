@@ -11,6 +11,7 @@ from pydicom.dataset import Dataset
 from hepacs.bundle import TrainingData
 from hepacs.errors import InputError
 from hepacs.identity import is_own_output
+from hepacs.terminal import print_note
 from hepacs_export.segmentation.cases import Case
 from hepacs_workers.dicom.elements import string
 from hepacs_workers.dicom.instances import Instance, files_in, read_instances, sop_class
@@ -38,11 +39,18 @@ def dicom_cases(folder: Path) -> list[Case]:
     cases = []
     for stack, masks in masks_of.items():
         name = f"{stack.series_uid} {stack.part}".strip()
-        patient = stack.middle.string("PatientID") or stack.middle.string("StudyInstanceUID")
-        cases.append(
-            Case(name, patient, source, partial(_read, stack, masks), generated=stack.source().generated)
+        read = partial(_read, stack, masks)
+        cases.append(Case(name, _patient_of(stack), source, read, generated=stack.source().generated))
+    everyone = {_patient_of(stack) for stacks in stacks_of.values() for stack in stacks}
+    if cases and (left_out := everyone - {case.patient for case in cases}):
+        print_note(
+            f"{len(left_out)} of the {len(everyone)} patients in {folder} have no SEG, and are left out."
         )
     return cases
+
+
+def _patient_of(stack: Stack) -> str:
+    return stack.middle.string("PatientID") or stack.middle.string("StudyInstanceUID")
 
 
 def _stack_under(seg: Instance, stacks_of: dict[str, list[Stack]]) -> Stack:

@@ -19,6 +19,7 @@ from hepacs_export.segmentation.synthesis import (
     draw_object,
     mimic_arterial_liver,
     reverse_contrast,
+    transplant,
 )
 from hepacs_workers.segmentation.preprocessing import channel_slices
 from hepacs_workers.volume import LIVER, TUMOUR
@@ -26,6 +27,7 @@ from hepacs_workers.volume import LIVER, TUMOUR
 _OBJECT_SHARE = 0.015
 _TUMOUR_SHARE = 0.3
 _ANYWHERE_SHARE = 0.2
+_TRANSPLANT_SHARE = 0.35
 _MIN_PARENCHYMA_PIXELS = 150
 _POLE_PIXELS = 400
 
@@ -46,6 +48,7 @@ class Batches(torch.utils.data.Dataset):
             area.sum() * case.grid.voxel_ml for area, case in zip(self._tumour_areas, cases, strict=True)
         ]
         self._tumour_weights = self._weights * np.array(burden) ** 0.25
+        self._has_tumours = any(burden)
 
     def __getitem__(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
         recipe = self._recipe
@@ -59,27 +62,31 @@ class Batches(torch.utils.data.Dataset):
         if chance.happens(_OBJECT_SHARE):
             image = vary_appearance(draw_object(chance), chance, is_ct=True)
             return image, np.zeros(image.shape[1:], np.uint8)
-        case, index, centre = self._choose(chance)
-        crop = self._cut(case, index, centre, chance)
+        case, index, centre = self._choose(chance, self._has_tumours and chance.happens(_TUMOUR_SHARE))
+        crop = self._cut(case, index, centre, chance, chance.scale(0.8, 1.25))
         if crop.parenchyma.sum() > _MIN_PARENCHYMA_PIXELS:
             has_tumour = crop.tumour[1].any()
-            if has_tumour and chance.happens(0.35):
+            if has_tumour and chance.happens(0.6):
                 crop.make_headroom(chance)
-                strength = chance.between(0.7, 1.4)
+                # A negative strength only fades the tumour.
+                strength = chance.between(0.5, 1.4) if chance.happens(0.65) else chance.between(-0.8, -0.45)
                 crop.image = reverse_contrast(crop.image, crop.tumour, crop.liver_level, strength)
             mimic_arterial_liver(crop, chance)
             if chance.happens(0.2):
                 add_vessels(crop, chance)
             if chance.happens(self._recipe.synthetic_share * (0.4 if has_tumour else 1)):
-                add_tumours(crop, chance)
+                if self._has_tumours and chance.happens(_TRANSPLANT_SHARE):
+                    donor = self._cut(*self._choose(chance, on_tumour=True), chance, chance.scale(0.55, 1.7))
+                    transplant(crop, donor, chance)
+                else:
+                    add_tumours(crop, chance)
             if chance.happens(0.07):
                 add_gallbladder(crop, chance)
         labels = np.where(crop.tumour[1] > 0.5, TUMOUR, LIVER * (crop.liver[1] > 0.5)).astype(np.uint8)
         return vary_appearance(crop.image, chance, is_ct=case.image.modality == "CT"), labels
 
-    def _choose(self, chance: Chance) -> tuple[PreparedCase, int, NDArray[np.float64]]:
+    def _choose(self, chance: Chance, on_tumour: bool) -> tuple[PreparedCase, int, NDArray[np.float64]]:
         """A case, one of its slices, and the (row, column) on which to centre the crop."""
-        on_tumour = self._tumour_weights.any() and chance.happens(_TUMOUR_SHARE)
         number = _draw(self._tumour_weights if on_tumour else self._weights, chance)
         case, areas = self._cases[number], (self._tumour_areas if on_tumour else self._liver_areas)[number]
         if not on_tumour and (not areas.any() or chance.happens(_ANYWHERE_SHARE / (1 - _TUMOUR_SHARE))):
@@ -92,7 +99,9 @@ class Batches(torch.utils.data.Dataset):
         jitter = chance.generator.normal(0, 0.08 * chance.size, 2)
         return case, index, middle + 0.55 * (target - middle) + jitter
 
-    def _cut(self, case: PreparedCase, index: int, centre: NDArray[np.float64], chance: Chance) -> Crop:
+    def _cut(
+        self, case: PreparedCase, index: int, centre: NDArray[np.float64], chance: Chance, zoom: float
+    ) -> Crop:
         """Scale, rotate and warp three slices about `centre`."""
         settings = self._recipe.preprocessing
         spread = chance.scale(1.6, 2.6) if chance.happens(0.12) else chance.scale(0.6, 1.5)
@@ -105,7 +114,7 @@ class Batches(torch.utils.data.Dataset):
         )
 
         offsets = np.arange(chance.size, dtype=np.float32) - (chance.size - 1) / 2
-        zoom, stretch = chance.scale(0.8, 1.25), chance.scale(0.9, 1.11)
+        stretch = chance.scale(0.9, 1.11)
         across, down = offsets * zoom * stretch, offsets[:, None] * zoom / stretch
         angle = float(chance.generator.normal(0, 0.2))
         cosine, sine = float(np.cos(angle)), float(np.sin(angle))

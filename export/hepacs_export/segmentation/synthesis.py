@@ -81,6 +81,26 @@ def add_tumours(crop: Crop, chance: Chance) -> None:
     crop.liver = np.maximum(crop.liver, crop.tumour)
 
 
+def transplant(crop: Crop, donor: Crop, chance: Chance) -> None:
+    """Another patient's tumours, with their own shapes and texture, at a new place and contrast."""
+    inside = donor.tumour[1] > 0.5
+    is_whole = inside.sum() == inside[1:-1, 1:-1].sum()
+    if not (inside.any() and is_whole and donor.parenchyma.any()):
+        return
+    crop.make_headroom(chance)
+    smooth = blur(donor.image, 0.8)
+    contrast = smooth - donor.liver_level
+    gain = chance.sign() * chance.scale(0.08, 0.35) / max(float(np.abs(contrast[1][inside]).mean()), 0.1)
+    look = gain * contrast + (donor.image - smooth) * chance.between(0.4, 1)
+    # The margin comes along, since a seam at the very outline would give the outline away.
+    margin = ramp(blur(donor.tumour, 2.0) - 0.15, 0.25) * blur(donor.liver, 1.0) ** 4
+    graft = np.stack([look, np.maximum(margin, donor.tumour), donor.tumour])[..., :: chance.sign()]
+    shift = np.subtract(chance.pixel_of(crop.parenchyma), chance.pixel_of(graft[2, 1] > 0.5))
+    look, weight, tumour = np.roll(graft, shift, axis=(2, 3))
+    crop.image += weight * crop.liver * (1 - crop.tumour) * (crop.liver_level + look - crop.image)
+    crop.tumour = np.maximum(crop.tumour, tumour * crop.liver)
+
+
 def add_vessels(crop: Crop, chance: Chance) -> None:
     """Bright or dark tubes. Cut across, one differs from a nodule only by running on to the next slice."""
     contrast = chance.sign(0.45) * chance.between(0.08, 0.3)

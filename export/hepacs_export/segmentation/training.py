@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from hepacs.bundle import Bundle
 from hepacs.errors import HepacsError, InputError
+from hepacs.terminal import print_note, progress
 from hepacs_export.segmentation.cases import Case, PreparedCase, Split, prepare_case
 from hepacs_export.segmentation.checkpoint import CHECKPOINT_FILE, Checkpoint, Lineage
 from hepacs_export.segmentation.learner import Learner
@@ -36,6 +35,8 @@ def train(cases: list[Case], recipe: Recipe, folder: Path, start: str | None, de
     """Train into `folder`, going on from its checkpoint if it has one. Test cases are never opened."""
     if not any(case.split is Split.TRAIN for case in cases):
         raise InputError("No case is in the training split. Add patients, or assign them with --splits.")
+    counts = Counter(case.split for case in cases)
+    print_note("Scans: " + ", ".join(f"{counts[split]} {split}" for split in Split))
     folder.mkdir(parents=True, exist_ok=True)
     scratch = folder / ".prepared"
     try:
@@ -46,14 +47,10 @@ def train(cases: list[Case], recipe: Recipe, folder: Path, start: str | None, de
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir(mode=0o700)
             try:
-                with Progress(
-                    *Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)
-                ) as bar:
-                    training, validation = (
-                        _prepare(cases, split, recipe, scratch, bar) for split in (Split.TRAIN, Split.VAL)
-                    )
-                    lineage = lineage.joined(_lineage_of(cases, training))
-                    _run(learner, training, validation, lineage, folder, bar)
+                training, validation = (
+                    _prepare(cases, split, recipe, scratch) for split in (Split.TRAIN, Split.VAL)
+                )
+                _run(learner, training, validation, lineage.joined(_lineage_of(cases, training)), folder)
             finally:
                 shutil.rmtree(scratch)
             return Checkpoint.read(folder / CHECKPOINT_FILE).export(folder / "bundle")
@@ -88,13 +85,11 @@ def _resume_or_start(
     return learner, checkpoint.lineage
 
 
-def _prepare(
-    cases: list[Case], split: Split, recipe: Recipe, scratch: Path, bar: Progress
-) -> list[PreparedCase]:
+def _prepare(cases: list[Case], split: Split, recipe: Recipe, scratch: Path) -> list[PreparedCase]:
     chosen = [case for case in cases if case.split is split]
     return [
         prepare_case(case, recipe.preprocessing, scratch / f"{split}-{number}")
-        for number, case in enumerate(bar.track(chosen, description=f"Reading {split} scans"))
+        for number, case in enumerate(progress(f"Reading {split} scans", chosen))
     ]
 
 
@@ -111,7 +106,6 @@ def _run(
     validation: list[PreparedCase],
     lineage: Lineage,
     folder: Path,
-    bar: Progress,
 ) -> None:
     recipe = learner.recipe
     on_gpu = learner.device.type == "cuda"
@@ -122,12 +116,10 @@ def _run(
         num_workers=min(16, torch.get_num_threads()) if on_gpu else 0,
         pin_memory=on_gpu,
     )
-    task = bar.add_task(f"Training on {learner.device}", total=recipe.steps, completed=learner.step)
     interval = max(_LEAST_STEPS_BETWEEN_VALIDATIONS, recipe.steps // _VALIDATIONS)
     saved_at, losses = time.monotonic(), []
-    for images, labels in batches:
+    for images, labels in progress(f"Training on {learner.device}", batches, len(batches)):
         losses.append(learner.learn(images, labels))
-        bar.advance(task)
         is_last = learner.step == recipe.steps
         if is_last or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
             Checkpoint(recipe, lineage, learner.state()).write(folder / CHECKPOINT_FILE)
@@ -137,7 +129,7 @@ def _run(
             losses.clear()
             with (folder / "history.jsonl").open("a", encoding="utf-8") as history:
                 print(json.dumps({"step": learner.step} | figures), file=history)
-            bar.print(
+            print_note(
                 f"Step {learner.step:,}: " + ", ".join(f"{name} {x:.3f}" for name, x in figures.items())
             )
 

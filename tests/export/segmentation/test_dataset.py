@@ -65,7 +65,7 @@ def test_a_folder_without_masks_is_refused(tmp_path):
         find_cases([tmp_path])
 
 
-def test_dicom_with_a_seg_gives_the_phase_that_it_was_drawn_on(tmp_path):
+def test_dicom_with_a_seg_gives_the_phase_that_it_was_drawn_on(tmp_path, capsys):
     small = {"matrix": 64, "slices": 12}
     paths = write_study(tmp_path / "arterial", **small)
     write_study(tmp_path / "portal", phases=("portal",), **small)
@@ -82,7 +82,10 @@ def test_dicom_with_a_seg_gives_the_phase_that_it_was_drawn_on(tmp_path):
     )
     seg.save_as(tmp_path / "seg.dcm")
 
+    write_study(tmp_path / "unlabelled", seed=1, patient_id="OTHER", **small)
+
     (case,) = find_cases([tmp_path])
+    assert "1 of the 2 patients" in capsys.readouterr().err
     volume, mask = case.load()
     assert case.generated
     assert np.array_equal(volume.voxels, read_image(tmp_path / "arterial").voxels)

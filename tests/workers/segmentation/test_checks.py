@@ -60,6 +60,14 @@ def test_low_confidence_is_a_concern():
     assert "0.30" in concern.reason
 
 
+@pytest.mark.parametrize(("radius", "expected"), [(7, ["low_confidence"]), (9, [])])
+def test_a_model_is_not_believed_about_a_lesion_of_a_few_slices_but_a_person_is(radius, expected):
+    volume, mask = scene(tumours=[((-50, 10, 0), radius)])
+    by_model = replace(from_person(mask), confidence=0.95)
+    assert [concern.kind for concern in check(volume, by_model)] == expected
+    assert kinds(volume, mask) == []
+
+
 def test_every_lesion_of_a_person_counts_largest_first():
     _, mask = scene(tumours=[((10, 0, -20), 4), ((-60, 0, 20), 22)])
     segmentation = from_person(mask)

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from hepacs_workers.boxes import Box, bounding_box, grown
 from hepacs_workers.segmentation.grids import within
-from hepacs_workers.volume import LIVER, Segmentation, Volume
+from hepacs_workers.volume import LIVER, Geometry, Segmentation, Volume
 
 LEAST_LIVER_ML = 100
 PLAUSIBLE_LIVER_ML = (500, 7000)
@@ -18,6 +18,8 @@ MOST_TUMOUR_SHARE = 0.85
 CUT_SHARE = 0.3
 """Of the organ's largest cross-section. A clipped dome or tip leaves less than this on the scan's edge."""
 LEAST_CONFIDENCE = 0.7
+LEAST_LESION_SLICES = 4
+"""In fewer, most of a lesion is its two end slices, which it fills only in part."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,25 @@ def check(volume: Volume, segmentation: Segmentation) -> list[Concern]:
         if not PLAUSIBLE_LIVER_HU[0] <= level <= PLAUSIBLE_LIVER_HU[1]:
             reason = f"What is marked as liver measures {level:.0f} HU, which liver does not."
             concerns.append(Concern("implausible", reason))
-    if segmentation.confidence is not None and segmentation.confidence < LEAST_CONFIDENCE:
-        reason = (
-            f"The segmenter is unsure of its outlines: its confidence is {segmentation.confidence:.2f},"
+    if segmentation.confidence is not None:
+        concerns += _doubts(segmentation.confidence, [lesion for _, lesion in lesions], volume.geometry)
+    return concerns
+
+
+def _doubts(confidence: float, lesions: list[NDArray[np.bool_]], geometry: Geometry) -> list[Concern]:
+    """Of a model's mask. A person's is taken as it is drawn."""
+    reasons = []
+    if confidence < LEAST_CONFIDENCE:
+        reasons.append(
+            f"The segmenter is unsure of its outlines: its confidence is {confidence:.2f},"
             f" and {LEAST_CONFIDENCE:.2f} is needed."
         )
-        concerns.append(Concern("low_confidence", reason))
-    return concerns
+    in_plane = tuple({0, 1, 2} - {int(geometry.spacing[::-1].argmax())})
+    if lesions and max(lesion.any(axis=in_plane).sum() for lesion in lesions) < LEAST_LESION_SLICES:
+        reasons.append(
+            f"The largest lesion shows in under {LEAST_LESION_SLICES} slices, too few to outline it."
+        )
+    return [Concern("low_confidence", reason) for reason in reasons]
 
 
 def _counted_lesions(segmentation: Segmentation, liver: Box) -> list[tuple[Box, NDArray[np.bool_]]]:

@@ -81,7 +81,10 @@ def segmenter(
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}.") from error
-    bundle = train(find_cases(data, splits), recipe, out, start, device)
+    cases = find_cases(data, splits)
+    bundle = train(cases, recipe, out, start, device)
     print(f"Wrote {bundle.label} to {bundle.folder}. It is unvalidated until you measure it:")
-    arguments = [*data, *(["--splits", splits] if splits else []), "--model", bundle.folder]
-    print(f"  hepacs evaluate segmenter {shlex.join(map(str, arguments))} --split test --out DIR")
+    held_out = ["OTHER_PATIENTS", "--split", "all"]
+    if any(case.split == "test" for case in cases):
+        held_out = [*map(str, data), *(["--splits", str(splits)] if splits else []), "--split", "test"]
+    print(f"  hepacs evaluate segmenter {shlex.join([*held_out, '--model', str(bundle.folder)])} --out DIR")
