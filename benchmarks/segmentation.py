@@ -111,7 +111,7 @@ def main():
     from hepacs_export.segmentation.recipe import Architecture
 
     compare_networks(
-        "Shipped network at 192²", model, network_of(bundle), real_slices(volume, 1.5, 80, 192), 2
+        "Shipped network at 224²", model, network_of(bundle), real_slices(volume, 1.2, 80, 224), 2
     )
     b5 = build_network(Architecture.B5, decoder_width=768)
     compare_networks("B5 at 512²", to_onnx(b5)[0], b5, real_slices(volume, 0.8, 4, 512), 1)

@@ -7,6 +7,7 @@ import pytest
 import SimpleITK as sitk
 
 from hepacs.evidence import Evidence
+from hepacs_export.segmentation.dataset import find_cases
 from hepacs_export.segmentation.metrics import dice
 from hepacs_workers.dicom.instances import files_in, read_instances
 from hepacs_workers.dicom.pixels import load_volume
@@ -125,13 +126,18 @@ def test_the_real_mr_passes_whole_but_not_in_part(segmenter, real_series):
     assert check(chest, segmenter.segment(chest))[0].kind in ("no_liver", "cut_liver")
 
 
-def test_a_held_out_patient(segmenter, real_data):
-    folder = real_data / "imaging/volumes/ct"
-    volume = read_image(folder / "imagesTr/lits_036.nii.gz", "CT")
-    truth = read_mask(folder / "labelsTr/lits_036.nii.gz", volume.geometry).labels
-    labels = segmenter.segment(volume).mask.labels
-    assert dice(labels >= LIVER, truth >= LIVER) > 0.94
-    assert dice(labels == TUMOUR, truth == TUMOUR) > 0.55
+def test_the_validation_scans_that_go_to_review_are_the_worst(segmenter, real_data):
+    passed, flagged = [], []
+    for case in find_cases([real_data / "imaging/volumes/ct", real_data / "imaging/volumes/mr"]):
+        if case.split == "val":
+            volume, truth = case.load()
+            segmentation = segmenter.segment(volume)
+            labels = segmentation.mask.labels
+            assert dice(labels >= LIVER, truth.labels >= LIVER) > 0.92
+            group = flagged if check(volume, segmentation) else passed
+            group.append(dice(labels == TUMOUR, truth.labels == TUMOUR))
+    assert len(passed) == 3
+    assert max(flagged) < 0.6 < min(passed)
 
 
 def test_the_command_writes_a_mask_on_the_grid_of_the_file(tmp_path):

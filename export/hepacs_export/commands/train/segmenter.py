@@ -26,9 +26,7 @@ def segmenter(
         ),
     ],
     splits: SplitsOption = None,
-    preset: Annotated[
-        Preset, typer.Option(help="small is the shipped model's; paper needs a GPU.")
-    ] = Preset.SMALL,
+    preset: Annotated[Preset, typer.Option(help="small runs on a CPU; paper needs a GPU.")] = Preset.SMALL,
     start: Annotated[
         str | None,
         typer.Option(
@@ -44,6 +42,7 @@ def segmenter(
     steps: Annotated[int | None, typer.Option(help="Raise it to lengthen a run.")] = None,
     batch: Annotated[int | None, typer.Option(help="Slices a step.")] = None,
     crop: Annotated[int | None, typer.Option(help="Pixels along a crop's side, a multiple of 32.")] = None,
+    pixel_mm: Annotated[float | None, typer.Option(help="The size of the network's pixels.")] = None,
     optimiser: Literal["muon", "adamw"] | None = None,
     learning_rate: float | None = None,
     synthetic_share: Annotated[float | None, typer.Option(help="Of crops that get a drawn tumour.")] = None,
@@ -64,6 +63,8 @@ def segmenter(
     if trained := trained_segmenter(start):
         values |= trained.settings.model_dump(include={"architecture", "decoder_width", "preprocessing"})
         values["crop"] = trained.settings.window
+    if pixel_mm is not None:
+        values["preprocessing"]["pixel_mm"] = pixel_mm
     given = {
         "architecture": architecture,
         "steps": steps,
@@ -80,7 +81,7 @@ def segmenter(
         )
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}.") from error
+        raise InputError(f"--{str(problem['loc'][-1]).replace('_', '-')}: {problem['msg']}.") from error
     cases = find_cases(data, splits)
     bundle = train(cases, recipe, out, start, device)
     print(f"Wrote {bundle.label} to {bundle.folder}. It is unvalidated until you measure it:")
