@@ -38,8 +38,11 @@ def data(tmp_path_factory):
 
 def test_a_site_fine_tunes_the_shipped_model_and_measures_it(data, tmp_path):
     arguments = [str(data), "--from", "shipped", "--steps", "2", "--batch", "2", "--learning-rate", "1e-5"]
-    CliRunner().invoke(train_command, [*arguments, "--out", str(tmp_path)], catch_exceptions=False)
+    CliRunner().invoke(
+        train_command, [*arguments, "--pixel-mm", "1.6", "--out", str(tmp_path)], catch_exceptions=False
+    )
     manifest = Bundle.open(tmp_path / "bundle").manifest
+    assert manifest.settings["preprocessing"]["pixel_mm"] == 1.6
     assert manifest.evidence is Evidence.UNVALIDATED
     assert {"LiTS", "Scenes"} <= {source.name for source in manifest.training_data}
     assert json.loads((tmp_path / "history.jsonl").read_text())["CT liver"] > 0.8
