@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
+from scipy import sparse
 
 from hepacs_workers.boxes import Box, corner
 from hepacs_workers.volume import Geometry
@@ -20,7 +21,7 @@ def resample(array: NDArray[np.generic], source: Geometry, target: Geometry) -> 
     matrix, offsets = to_source[:3, :3], to_source[:3, 3]
     sizes = target.shape[::-1]
     if (np.abs(matrix - np.diag(matrix.diagonal())) @ sizes < _NEGLIGIBLE_VOXELS).all():
-        # The grids are parallel, as for most scans, and matrix products are several times as fast.
+        # The grids are parallel, as for most scans, and sparse products are several times as fast.
         weights = [
             linear_weights(offset + step * np.arange(size), count)
             for offset, step, size, count in zip(
@@ -40,8 +41,12 @@ def resample(array: NDArray[np.generic], source: Geometry, target: Geometry) -> 
 
 def along_axes(array: NDArray[np.generic], weights: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
     """`array` multiplied by one matrix along each of its three axes."""
-    through, down, across = weights
-    return down @ np.tensordot(through, array.astype(np.float32, copy=False), 1) @ across.T
+    through, down, across = map(sparse.csr_array, weights)
+    slices = through @ array.reshape(len(array), -1)
+    result = np.empty([len(each) for each in weights], np.float32)
+    for plane, values in zip(result, slices, strict=True):  # A slice at a time stays in the cache.
+        plane[:] = down @ (across @ values.reshape(array.shape[1:]).T).T
+    return result
 
 
 def linear_weights(at: NDArray[np.floating], count: int) -> NDArray[np.float32]:
