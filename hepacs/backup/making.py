@@ -4,7 +4,6 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from hepacs.backup.manifest import DATA, DUMP, MANIFEST, Manifest, checksum
 from hepacs.durable import sync_tree, write_durably
 from hepacs.errors import InputError
 from hepacs.files import STAGES_FOLDER, VERIFIED
+from hepacs.identity import software_version
 from hepacs.settings import Settings
 from hepacs.store.base import now
 from hepacs.store.database import Database
@@ -60,7 +60,7 @@ def back_up(settings: Settings, target: Path) -> Manifest:
         data = target / DATA
         copies = sorted(path for path in data.rglob("*") if path.is_file())
         manifest = Manifest(
-            software_version=version("hepacs"),
+            software_version=software_version(),
             made_at=made_at,
             database=database.engine.dialect.name,
             revision=revision,

@@ -18,6 +18,11 @@ def bounding_box(array: NDArray[np.generic]) -> Box | None:
     return tuple(box)
 
 
+def areas_along(array: NDArray[np.generic], axis: int) -> NDArray[np.intp]:
+    """How many voxels are not zero at each index of `axis`."""
+    return np.count_nonzero(array, axis=tuple({0, 1, 2} - {axis}))
+
+
 def grown(box: Box, margin: ArrayLike, shape: tuple[int, ...]) -> Box:
     """`box` with `margin` more voxels on each side, as far as an array of `shape` reaches."""
     margins = np.broadcast_to(np.ceil(margin).astype(int), len(box)).tolist()

@@ -67,7 +67,7 @@ def blur(slices: NDArray[np.floating], pixels: float) -> Slab:
 
 @cache
 def _blur_matrix(count: int, pixels: float) -> NDArray[np.float32]:
-    return gaussian_weights(np.arange(count), np.arange(count), pixels)
+    return gaussian_weights(np.arange(count), pixels)
 
 
 def ramp(values: NDArray[np.floating], width: float) -> Slab:

@@ -5,7 +5,6 @@ import logging
 import pkgutil
 from collections.abc import Mapping
 from http import HTTPStatus
-from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -18,6 +17,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from hepacs.errors import FieldErrors, HepacsError, InputError, NeedsReview
+from hepacs.identity import software_version
 from hepacs.logs import describe
 from hepacs.settings import Settings
 from hepacs.store.database import Database, DatabaseUnavailable
@@ -42,7 +42,7 @@ class Problem(BaseModel):
 def create_app(settings: Settings, database: Database) -> FastAPI:
     app = FastAPI(
         title="hepacs",
-        version=version("hepacs"),
+        version=software_version(),
         docs_url=None,  # these two load their code from the internet
         redoc_url=None,
         max_body_size=_LARGEST_BODY,

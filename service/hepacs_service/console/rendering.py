@@ -3,7 +3,6 @@
 import datetime as dt
 import math
 import re
-from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlencode
 
@@ -13,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from hepacs import codes, narrative, rounding, wording
+from hepacs.identity import software_version
 from hepacs.result import DISCLAIMER
 from hepacs.store.base import now
 from hepacs.store.tables import UPLOADED
@@ -93,7 +93,7 @@ _templates.globals |= {
     "codes": codes,
     "DISCLAIMER": DISCLAIMER,
     "UPLOADED": UPLOADED,
-    "VERSION": version("hepacs"),
+    "VERSION": software_version(),
 }
 
 

@@ -15,7 +15,7 @@ from hepacs_workers.dicom.stacks import find_stacks
 from hepacs_workers.images import read_image, read_mask
 from hepacs_workers.phantom import liver_phantom
 from hepacs_workers.segmentation import check
-from hepacs_workers.segmentation.grids import part_of, resample
+from hepacs_workers.segmentation.grids import resample
 from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Volume
 from tests.support.segmenters import ball, grid
 
@@ -26,7 +26,7 @@ def millilitres(region, volume):
 
 def slab(volume, start, stop):
     box = (slice(start, stop), *(slice(0, size) for size in volume.geometry.shape[1:]))
-    return replace(volume, voxels=volume.voxels[box], geometry=part_of(volume.geometry, box))
+    return replace(volume, voxels=volume.voxels[box], geometry=volume.geometry.cut(box))
 
 
 def segment_command(*arguments):

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import record_of_row
 from hepacs.clinical.table import read_clinical_table
 from hepacs.errors import InputError
+from hepacs.identity import software_version
 from hepacs.options import ConfigOption, JsonOption
 from hepacs.registry import Registry
 from hepacs.result import Result, Status
@@ -49,8 +49,7 @@ def predict_table(
     rows = read_clinical_table(table)
     if not rows:
         raise InputError(f"{table.name} has headings but no patients.")
-    software = version("hepacs")
-    results = [_result(record_of_row(row), registry, software) for row in progress("Predicting", rows)]
+    results = [_result(record_of_row(row), registry) for row in progress("Predicting", rows)]
     if as_json:
         print(json.dumps([result.model_dump(mode="json") for result in results], indent=1))
         return
@@ -71,13 +70,13 @@ def _print_probabilities(registry: Registry, model: str, path: Path, as_json: bo
         answers.write(sys.stdout)
 
 
-def _result(record: ClinicalRecord, registry: Registry, software: str) -> Result:
+def _result(record: ClinicalRecord, registry: Registry) -> Result:
     prediction = predict(record, registry)
     reason = None if prediction.survival else "; ".join(map(wording.withheld, prediction.withheld))
     return Result(
         status=Status.DONE,
         reason=reason,
         patient_id=record.patient_id,
-        software_version=software,
+        software_version=software_version(),
         **dict(prediction),
     )

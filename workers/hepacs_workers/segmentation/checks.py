@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from hepacs_workers.boxes import Box, bounding_box, grown
+from hepacs_workers.boxes import Box, areas_along, bounding_box, grown
 from hepacs_workers.segmentation.grids import within
 from hepacs_workers.volume import LIVER, Geometry, Segmentation, Volume
 
@@ -71,8 +71,8 @@ def _doubts(confidence: float, lesions: list[NDArray[np.bool_]], geometry: Geome
             f"The segmenter is unsure of its outlines: its confidence is {confidence:.2f},"
             f" and {LEAST_CONFIDENCE:.2f} is needed."
         )
-    in_plane = tuple({0, 1, 2} - {int(geometry.spacing[::-1].argmax())})
-    if lesions and max(lesion.any(axis=in_plane).sum() for lesion in lesions) < LEAST_LESION_SLICES:
+    axis = int(geometry.spacing[::-1].argmax())
+    if lesions and max(np.count_nonzero(areas_along(each, axis)) for each in lesions) < LEAST_LESION_SLICES:
         reasons.append(
             f"The largest lesion shows in under {LEAST_LESION_SLICES} slices, too few to outline it."
         )
@@ -94,7 +94,7 @@ def _is_cut(region: NDArray[np.bool_], box: Box, shape: tuple[int, ...]) -> bool
     for axis, (side, size) in enumerate(zip(box, shape, strict=True)):
         ends = [end for end, at_edge in ((0, side.start == 0), (-1, side.stop == size)) if at_edge]
         if ends:
-            areas = np.count_nonzero(region, axis=tuple({0, 1, 2} - {axis}))
+            areas = areas_along(region, axis)
             if areas[ends].max() > CUT_SHARE * areas.max():
                 return True
     return False

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from hepacs_workers.boxes import Box, bounding_box, grown
-from hepacs_workers.segmentation.grids import corners, long_axis, part_of, resample, within
+from hepacs_workers.boxes import Box, areas_along, bounding_box, grown
+from hepacs_workers.segmentation.grids import corners, long_axis, resample, within
 from hepacs_workers.segmentation.lesions import MAX_LESIONS, number_lesions, sphere_diameter_mm
 from hepacs_workers.segmentation.search import Probabilities
 from hepacs_workers.segmentation.settings import Postprocessing
@@ -51,14 +51,14 @@ def _onto(
     if source is None:
         return None
     source = grown(source, 1, grid.shape)
-    part = part_of(grid, source)
+    part = grid.cut(source)
     indices = (np.linalg.inv(geometry.affine) @ corners(part, margin=0.5))[2::-1]
     starts = np.clip(np.ceil(indices.min(axis=1)), 0, geometry.shape).astype(int)
     stops = np.clip(np.floor(indices.max(axis=1)) + 1, 0, geometry.shape).astype(int)
     if (starts >= stops).any():
         return None
     box = tuple(map(slice, starts.tolist(), stops.tolist()))
-    return box, resample(probability[source], part, part_of(geometry, box))
+    return box, resample(probability[source], part, geometry.cut(box))
 
 
 def _add_lesions(
@@ -87,9 +87,8 @@ def _is_pole(drawing: Drawing, number: int, box: Box, geometry: Geometry) -> boo
     """Whether a lesion is most of the liver at its level. Cut across, the dome or tip looks like a nodule."""
     axis = 2 - long_axis(geometry)
     levels = tuple(side if each == axis else slice(None) for each, side in enumerate(box))
-    others = tuple({0, 1, 2} - {axis})
-    lesion = np.count_nonzero(drawing.lesion_map[box] == number, axis=others)
-    liver = np.count_nonzero(drawing.labels[levels], axis=others)
+    lesion = areas_along(drawing.lesion_map[box] == number, axis)
+    liver = areas_along(drawing.labels[levels], axis)
     return bool((lesion > liver / 2).any())
 
 

@@ -8,7 +8,7 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hepacs_workers.boxes import Box, corner
+from hepacs_workers.boxes import Box
 from hepacs_workers.volume import Geometry
 
 _NEGLIGIBLE_VOXELS = 0.01
@@ -56,13 +56,6 @@ def linear_weights(at: NDArray[np.floating], count: int) -> NDArray[np.float32]:
     return (np.maximum(1 - distances, 0) * inside[:, None]).astype(np.float32)
 
 
-def part_of(geometry: Geometry, box: Box) -> Geometry:
-    affine = geometry.affine.copy()
-    affine[:, 3] = geometry.affine @ (*corner(box)[::-1], 1)
-    slices, rows, columns = (side.stop - side.start for side in box)
-    return Geometry((slices, rows, columns), affine)
-
-
 def within(outer: Box, inner: Box) -> Box:
     """`inner`, which counts from the corner of `outer`, in the indices that `outer` itself is in."""
     return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(outer, inner, strict=True))
@@ -74,9 +67,9 @@ def corners(geometry: Geometry, margin: float = 0.0) -> NDArray[np.float64]:
     return geometry.affine @ np.array(list(indices)).T
 
 
-def gaussian_weights(at: NDArray[np.number], of: NDArray[np.number], sigma: float) -> NDArray[np.float32]:
-    """The matrix that smooths values lying at the positions `of` onto the positions `at`."""
-    weights = np.exp(-0.5 * ((at[:, None] - of) / sigma) ** 2)
+def gaussian_weights(at: NDArray[np.number], sigma: float) -> NDArray[np.float32]:
+    """The matrix that smooths values lying at the positions `at`."""
+    weights = np.exp(-0.5 * ((at[:, None] - at) / sigma) ** 2)
     weights[weights < 1e-9] = 0  # Denormal numbers would slow every product.
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 

@@ -107,8 +107,7 @@ def _flatten_shading(voxels: NDArray[np.float32], grid: Geometry) -> None:
     weighted = logarithm + 0.01 * logarithm[tissue].mean()
     coarse = [np.arange(count) for count in sample.shape]
     smoothing = [
-        gaussian_weights(at, at, _SHADING_MM / step)
-        for at, step in zip(coarse, spacing * strides, strict=True)
+        gaussian_weights(at, _SHADING_MM / step) for at, step in zip(coarse, spacing * strides, strict=True)
     ]
     level = along_axes(weighted, smoothing) / along_axes(weight, smoothing)
     enlarging = [

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from hepacs_workers.boxes import Box, bounding_box, grown
 from hepacs_workers.segmentation.engines import Network
-from hepacs_workers.segmentation.grids import gaussian_weights, part_of, within
+from hepacs_workers.segmentation.grids import gaussian_weights, within
 from hepacs_workers.segmentation.preprocessing import channel_slices
 from hepacs_workers.segmentation.second_look import disturbed, steadiness
 from hepacs_workers.segmentation.settings import SegmenterSettings
@@ -47,7 +47,7 @@ def find_liver(prepared: Volume, network: Network, settings: SegmenterSettings) 
         window = _window(wider, grid.shape[1:], settings.window)
         levels, raw = _follow(prepared, network, settings, levels, window)
         heights = np.arange(len(raw)) * grid.spacing[2]
-        smoothing = gaussian_weights(heights, heights, settings.postprocessing.smoothing_mm)
+        smoothing = gaussian_weights(heights, settings.postprocessing.smoothing_mm)
         liver, tumour = (np.tensordot(smoothing, raw[:, channel], 1) for channel in range(2))
         organ = largest_part(liver > 0.5)
         inner = bounding_box(organ)
@@ -68,7 +68,7 @@ def find_liver(prepared: Volume, network: Network, settings: SegmenterSettings) 
         return _run(prepared, disturbed(network), settings, levels.start + slices, window)[:, 1]
 
     steady = steadiness(raw[:, 1], look_again, organ, settings.postprocessing.tumour_threshold)
-    return Probabilities(liver, tumour, organ, part_of(grid, (levels, *window)), steady)
+    return Probabilities(liver, tumour, organ, grid.cut((levels, *window)), steady)
 
 
 def largest_part(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
