@@ -16,7 +16,7 @@ import psutil
 from sqlalchemy import text
 
 from benchmarks.real import unpack
-from hepacs.result import Features, Result, Status
+from hepacs.domain.result import Features, Result, Status
 from hepacs_service.console.server import console_running
 from tests.support.console import PASSWORD, add_user, client, console_site
 from tests.support.results import FIRST_DAY

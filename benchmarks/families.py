@@ -9,13 +9,13 @@ import numpy as np
 
 from hepacs.clinical.variable import Timing
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.registry import Registry
+from hepacs.models.registry import Registry
 from hepacs_export.cohorts.table import read_cohort
-from hepacs_export.families.early_survival import EarlySurvival
-from hepacs_export.families.nomogram import Nomogram
-from hepacs_export.families.treatment import Treatment
-from hepacs_workers.prediction.any_table import AnyTableModel, read_any_table
-from hepacs_workers.prediction.table_model import TableModel
+from hepacs_export.tabular.families.early_survival import EarlySurvival
+from hepacs_export.tabular.families.nomogram import Nomogram
+from hepacs_export.tabular.families.treatment import Treatment
+from hepacs_workers.stages.predict.any_table import AnyTableModel, read_any_table
+from hepacs_workers.stages.predict.table_model import TableModel
 from tests.support import families
 from tests.support.console import add_user, client, console_site
 from tests.support.shell import hepacs_here

@@ -10,9 +10,9 @@ import pydicom
 import SimpleITK as sitk
 
 from benchmarks.real import unpack
-from hepacs_workers.dicom.instances import files_in, read_instances
-from hepacs_workers.dicom.pixels import load_volume
-from hepacs_workers.dicom.stacks import find_stacks
+from hepacs.imaging.dicom.instances import files_in, read_instances
+from hepacs.imaging.dicom.pixels import load_volume
+from hepacs.imaging.dicom.stacks import find_stacks
 
 COPIES = 17
 

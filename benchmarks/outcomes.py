@@ -23,15 +23,15 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from hepacs.registry import Registry
+from hepacs.models.registry import Registry
 from hepacs_export.cohorts.table import Cohort, CohortInfo, write_cohort
-from hepacs_export.learning.dataset import Dataset
-from hepacs_export.outcomes.fitting import INNER_FOLDS
-from hepacs_export.outcomes.screening import PENALTIES
-from hepacs_export.outcomes.site_training import RADIOMICS
-from hepacs_export.outcomes.validation import Plan, train
-from hepacs_workers.prediction import predict
-from hepacs_workers.prediction.table_model import TableModel
+from hepacs_export.tabular.dataset import Dataset
+from hepacs_export.tabular.resection.fitting import INNER_FOLDS
+from hepacs_export.tabular.resection.screening import PENALTIES
+from hepacs_export.tabular.resection.site_training import RADIOMICS
+from hepacs_export.tabular.resection.validation import Plan, train
+from hepacs_workers.stages.predict import predict
+from hepacs_workers.stages.predict.table_model import TableModel
 from tests.support.cases import RADIOMICS_SETTINGS, record, scan
 from tests.support.cohorts import generated_patients
 

@@ -19,8 +19,8 @@ import psutil
 import pydicom
 
 from benchmarks.real import unpack
+from hepacs.imaging.dicom.instances import files_in, read_instances
 from hepacs_service.demo.pacs import StandInPacs
-from hepacs_workers.dicom.instances import files_in, read_instances
 from tests.support.servers import Server, free_port, is_listening
 from tests.support.site import Site, as_new_study
 

@@ -17,11 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 from radiomics.featureextractor import RadiomicsFeatureExtractor
 
-from hepacs_workers.dicom.instances import files_in, read_instances
-from hepacs_workers.dicom.pixels import load_volume
-from hepacs_workers.dicom.stacks import find_stacks
+from hepacs.imaging.dicom.instances import files_in, read_instances
+from hepacs.imaging.dicom.pixels import load_volume
+from hepacs.imaging.dicom.stacks import find_stacks
+from hepacs.imaging.volume import Geometry, Volume
 from hepacs_workers.radiomics import default_settings, extract_features, warm_up
-from hepacs_workers.volume import Geometry, Volume
 
 SERIES = ("hcc_tace_seg/HCC_007_s4_contrast.zip", "tcga_lihc/TCGA-DD-A4NJ_s17_vibe_delayed.zip")
 DIAMETERS_MM = (20, 50, 100)

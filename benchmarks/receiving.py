@@ -11,7 +11,7 @@ import psutil
 import pydicom
 
 from benchmarks.real import unpack
-from hepacs_workers.dicom.instances import files_in
+from hepacs.imaging.dicom.instances import files_in
 from tests.support.servers import Orthanc, program
 from tests.support.site import Site, as_new_study
 

@@ -16,17 +16,17 @@ import numpy as np
 import pydicom
 
 from benchmarks.real import unpack
-from hepacs.result import Result, Status
-from hepacs_workers.dicom.instances import files_in, read_instances
-from hepacs_workers.dicom.pixels import load_volume
-from hepacs_workers.dicom.stacks import Stack, find_stacks
-from hepacs_workers.measurement import measure
-from hepacs_workers.reports import write_outputs
-from hepacs_workers.reports.seg import source_headers, write_seg
-from hepacs_workers.reports.segments import segments_of
+from hepacs.domain.result import Result, Status
+from hepacs.imaging.dicom.instances import files_in, read_instances
+from hepacs.imaging.dicom.pixels import load_volume
+from hepacs.imaging.dicom.stacks import Stack, find_stacks
+from hepacs.imaging.volume import LIVER, TUMOUR, Geometry, Mask, Segmentation
 from hepacs_workers.scan import Scan
-from hepacs_workers.segmentation import from_person
-from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Segmentation
+from hepacs_workers.stages.measure import measure
+from hepacs_workers.stages.segment import from_person
+from hepacs_workers.writers import write_outputs
+from hepacs_workers.writers.seg import source_headers, write_seg
+from hepacs_workers.writers.segments import segments_of
 
 
 def generated_mask(geometry: Geometry, lesions: int) -> Segmentation:

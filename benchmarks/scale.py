@@ -31,8 +31,8 @@ USUAL_SLICES = 60
 # A worker with the analysis taken out: it claims, and ends the job at once.
 IDLE_WORKER = """
 import sys
-from hepacs.shell import main
-from hepacs_workers.queue.attempt import Attempt, JobStatus
+from hepacs.cli.main import main
+from hepacs_workers.jobs.attempt import Attempt, JobStatus
 Attempt.run = lambda self: self._end(JobStatus.DONE, None)
 sys.argv[1:1] = ["worker", "--config"]
 main()

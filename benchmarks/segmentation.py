@@ -15,14 +15,14 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.real import unpack
-from hepacs.registry import Registry
+from hepacs.imaging.files import read_image
+from hepacs.imaging.volume import LIVER, TUMOUR, Geometry
+from hepacs.models.registry import Registry
 from hepacs_export.segmentation.metrics import dice
-from hepacs_workers.images import read_image
-from hepacs_workers.segmentation import Segmenter
-from hepacs_workers.segmentation.engines import has_nvidia_driver, open_engine
-from hepacs_workers.segmentation.preprocessing import Preprocessing, channel_slices, prepare
-from hepacs_workers.segmentation.settings import MODEL_FILE
-from hepacs_workers.volume import LIVER, TUMOUR, Geometry
+from hepacs_workers.stages.segment import Segmenter
+from hepacs_workers.stages.segment.engines import has_nvidia_driver, open_engine
+from hepacs_workers.stages.segment.preprocessing import Preprocessing, channel_slices, prepare
+from hepacs_workers.stages.segment.settings import MODEL_FILE
 
 
 def best_seconds(work, *arguments, repeats=2):
@@ -106,9 +106,9 @@ def main():
         print(f"  Dice of the {name} against float32: {dice(fast >= least, exact >= least):.4f}")
 
     from hepacs_export.segmentation.bundling import network_of
+    from hepacs_export.segmentation.config import Architecture
     from hepacs_export.segmentation.networks import build_network
     from hepacs_export.segmentation.onnx_export import to_onnx
-    from hepacs_export.segmentation.recipe import Architecture
 
     compare_networks(
         "Shipped network at 224²", model, network_of(bundle), real_slices(volume, 1.2, 80, 224), 2

@@ -9,10 +9,10 @@ from highdicom import sr
 from pydicom.sr.codedict import codes
 from pydicom.uid import EncapsulatedPDFStorage, ExplicitVRLittleEndian
 
-from hepacs import narrative, wording
-from hepacs_workers.reports import concepts, page
-from hepacs_workers.reports.pictures import key_pictures
-from hepacs_workers.reports.typesetting import rendered, typeset
+from hepacs.report import narrative, wording
+from hepacs_workers.writers import concepts, page
+from hepacs_workers.writers.pictures import key_pictures
+from hepacs_workers.writers.typesetting import rendered, typeset
 
 REQUIRED_BY_HIGHDICOM = ("StudyID", "StudyTime", "AccessionNumber", "PatientBirthDate", "PatientSex")
 

@@ -18,16 +18,16 @@ from pynetdicom import AE, AllStoragePresentationContexts, build_context, evt
 from benchmarks import stock_reports
 from benchmarks.segmentation import stock_runtime
 from hepacs.clinical.record import ClinicalRecord
-from hepacs.registry import Registry
-from hepacs.result import Result, Status
-from hepacs_workers.dicom.instances import Instance
-from hepacs_workers.dicom.stacks import find_stacks
-from hepacs_workers.measurement import measure
-from hepacs_workers.prediction import ScanEvidence, predict
+from hepacs.domain.result import Result, Status
+from hepacs.imaging.dicom.instances import Instance
+from hepacs.imaging.dicom.stacks import find_stacks
+from hepacs.imaging.volume import Volume
+from hepacs.models.registry import Registry
 from hepacs_workers.radiomics import extract_features
-from hepacs_workers.segmentation import Segmenter
-from hepacs_workers.segmentation.settings import MODEL_FILE
-from hepacs_workers.volume import Volume
+from hepacs_workers.stages.measure import measure
+from hepacs_workers.stages.predict import ScanEvidence, predict
+from hepacs_workers.stages.segment import Segmenter
+from hepacs_workers.stages.segment.settings import MODEL_FILE
 
 
 def analyse(paths, segmenter):

@@ -1,3 +1,3 @@
-from hepacs.shell import main
+from hepacs.cli.main import main
 
 main()

@@ -11,9 +11,9 @@ import pytest
 import typer
 from markdown_it import MarkdownIt
 
+from hepacs.cli.main import command_tree
 from hepacs.clinical.table import read_contents
 from hepacs.settings import load_settings
-from hepacs.shell import command_tree
 from tests.support.shell import hepacs_here
 
 ROOT = Path(__file__).parents[1]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hepacs.bundle import Bundle
-from hepacs.errors import InputError, NeedsReview
-from hepacs.options import writable
-from hepacs.registry import Registry
+from hepacs.cli.options import writable
+from hepacs.domain.errors import InputError, NeedsReview
+from hepacs.models.bundle import Bundle
+from hepacs.models.registry import Registry
 from hepacs.settings import load_settings
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from hepacs import codes
 from hepacs.clinical.variable import Variable
 from hepacs.clinical.vocabulary import LABORATORY, VARIABLES, variables_called
+from hepacs.domain import codes
 
 _LOINC = re.compile(r"\d{3,6}-\d")
 _BY_LOINC = {code: variable for variable in VARIABLES.values() for code in variable.loinc}

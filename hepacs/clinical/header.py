@@ -10,8 +10,8 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import HEADER, traits_of
 from hepacs.clinical.values import read_value
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.errors import InputError
-from hepacs.prose import prose
+from hepacs.domain.errors import InputError
+from hepacs.domain.header_text import header_text
 from hepacs.tables.dates import read_moment
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _YEARS_IN = {"Y": 1, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
 
 def identity_of(dataset: "Dataset") -> PatientIdentity:
     keywords = ("PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex", "PatientName")
-    return identity_from_text(*(prose(dataset, keyword) for keyword in keywords))
+    return identity_from_text(*(header_text(dataset, keyword) for keyword in keywords))
 
 
 def identity_from_text(
@@ -35,7 +35,7 @@ def identity_from_text(
 
 def scan_date_of(dataset: "Dataset") -> dt.date | None:
     keywords = ("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate")
-    return next(filter(None, (_date(prose(dataset, keyword)) for keyword in keywords)), None)
+    return next(filter(None, (_date(header_text(dataset, keyword)) for keyword in keywords)), None)
 
 
 def with_header(record: ClinicalRecord, dataset: "Dataset") -> ClinicalRecord:
@@ -45,10 +45,10 @@ def with_header(record: ClinicalRecord, dataset: "Dataset") -> ClinicalRecord:
     """
     found = traits_of(identity_of(dataset), scan_date_of(dataset), HEADER)
     texts = [
-        ("height", prose(dataset, "PatientSize"), "m"),
-        ("weight", prose(dataset, "PatientWeight"), "kg"),
+        ("height", header_text(dataset, "PatientSize"), "m"),
+        ("weight", header_text(dataset, "PatientWeight"), "kg"),
     ]
-    if (age := re.fullmatch(r"(\d{1,3})([YMWD])", prose(dataset, "PatientAge"))) and int(age[1]):
+    if (age := re.fullmatch(r"(\d{1,3})([YMWD])", header_text(dataset, "PatientAge"))) and int(age[1]):
         texts.append(("age", str(int(int(age[1]) * _YEARS_IN[age[2]])), "a"))
     for name, text, unit in texts:
         with suppress(InputError):

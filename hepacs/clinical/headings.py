@@ -9,7 +9,7 @@ from hepacs.clinical.codings import is_loinc, is_other_than_blood
 from hepacs.clinical.values import read_value
 from hepacs.clinical.variable import Variable, spelling_key, unit_key
 from hepacs.clinical.vocabulary import LABORATORY, VARIABLES, variables_called
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.tables.dates import DateOrder
 from hepacs.tables.numbers import tidy
 

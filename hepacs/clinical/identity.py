@@ -3,7 +3,7 @@
 import datetime as dt
 from dataclasses import dataclass, field, replace
 
-from hepacs.errors import InputError, NeedsReview
+from hepacs.domain.errors import InputError, NeedsReview
 
 MAX_LENGTH = 200
 

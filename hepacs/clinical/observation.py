@@ -8,7 +8,7 @@ from enum import StrEnum
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.variable import Comparator
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.result import ClinicalInput
+from hepacs.domain.result import ClinicalInput
 
 
 class Standing(StrEnum):

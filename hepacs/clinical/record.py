@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from hepacs.clinical.span import Span
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.result import ClinicalInput
+from hepacs.domain.result import ClinicalInput
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow, Observation, Standing
 from hepacs.clinical.values import Reading, UnitError, in_unit, observations_of, read_value
 from hepacs.clinical.variable import Kind, spelling_key
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.tables import Row, Table, dates, numbers, read_tables
 
 SOURCE = "table"

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 from hepacs.clinical.observation import Observation, Standing
 from hepacs.clinical.span import Span
 from hepacs.clinical.variable import Comparator, Kind, Variable, spelling_key, unit_key
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.tables import dates, numbers
 
 MAX_LENGTH = 200

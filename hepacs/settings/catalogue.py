@@ -34,7 +34,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Table:
+class SettingsSection:
     path: tuple[str, ...]
     meaning: str
     settings: list[Setting]
@@ -42,12 +42,12 @@ class Table:
 
 def tables(
     section: type[BaseModel] = Settings, path: tuple[str, ...] = (), meaning: str | None = None
-) -> Iterator[Table]:
+) -> Iterator[SettingsSection]:
     """A section, and then those within it."""
     fields = section.model_fields
     inner = {name: found for name, field in fields.items() if (found := _section_in(field))}
     own = [Setting((*path, name), field) for name, field in fields.items() if name not in inner]
-    yield Table(path, meaning or section.__doc__ or "", own)
+    yield SettingsSection(path, meaning or section.__doc__ or "", own)
     for name, each in inner.items():
         yield from tables(each, (*path, name), fields[name].description)
 

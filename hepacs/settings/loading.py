@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.settings.base import file_folder
 from hepacs.settings.catalogue import tables
 from hepacs.settings.site import Settings

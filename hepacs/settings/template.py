@@ -2,7 +2,7 @@
 
 import textwrap
 
-from hepacs.settings.catalogue import Setting, Table, as_toml, tables
+from hepacs.settings.catalogue import Setting, SettingsSection, as_toml, tables
 
 _PEERS = ("peers",)
 _INTRODUCTION = """\
@@ -20,7 +20,7 @@ def commented_file() -> str:
     return _INTRODUCTION + "".join(map(_table, ordered))
 
 
-def _table(table: Table) -> str:
+def _table(table: SettingsSection) -> str:
     text = f"\n{'#' * 100}\n{_comment(table.meaning)}"
     if table.path == _PEERS:
         text += _comment("Begin each peer with this line, and keep all peers at the end of the file.")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import ForeignKey, delete, select
 from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
-from hepacs.errors import FieldErrors, InputError
+from hepacs.domain.errors import FieldErrors, InputError
 from hepacs.store.base import Base, after, now
 
 if TYPE_CHECKING:

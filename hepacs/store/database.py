@@ -10,11 +10,11 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session, sessionmaker
 
-from hepacs.bell import Bell
-from hepacs.durable import make_folder
-from hepacs.errors import HepacsError, InputError
+from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Settings
-from hepacs.store.wakeups import Channel, Work, announce_work
+from hepacs.store.notifications import Channel, Work, announce_work
+from hepacs.system.durable import make_folder
+from hepacs.system.named_pipe import PipeReader
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 # The drivers class these with mistakes in a statement, but they are for an admin to mend.
@@ -70,11 +70,11 @@ class Database:
             yield session
 
     @contextmanager
-    def listening(self, work: Work) -> Iterator[Bell | Channel]:
+    def listening(self, work: Work) -> Iterator[PipeReader | Channel]:
         """Gives what becomes readable when a commit has made such work."""
         with (
             _reachable(),
-            closing(Bell(self._bells / work) if self._bells else Channel(self.engine, work)) as bell,
+            closing(PipeReader(self._bells / work) if self._bells else Channel(self.engine, work)) as bell,
         ):
             yield bell
 

@@ -8,13 +8,13 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from hepacs.durable import make_folder, write_durably
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.settings import Queue, Settings
 from hepacs.store import outbox
 from hepacs.store.base import after, batches
 from hepacs.store.review import Review
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
+from hepacs.system.durable import make_folder, write_durably
 
 _LARGEST_ID = 2**63 - 1
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from hepacs.files import NOTICE, VERIFIED, dicom_file
-from hepacs.result import Status
+from hepacs.domain.result import Status
 from hepacs.settings import Settings
+from hepacs.store.file_names import NOTICE, VERIFIED, dicom_file
 from hepacs.store.tables import UPLOADED, Delivery, DeliveryStatus, Job, Lane, StoredResult
 
 # These two destinations get messages, not files. Their names are too long for an AE title to be the same.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy.orm import Session
 
-from hepacs.result import Result, Status
+from hepacs.domain.result import Result, Status
 from hepacs.settings import Settings
 from hepacs.store import outbox
 from hepacs.store.tables import Job, StoredResult

@@ -2,11 +2,11 @@
 
 from sqlalchemy.orm import Session
 
-from hepacs.errors import InputError
-from hepacs.files import dicom_file
+from hepacs.domain.errors import InputError
 from hepacs.settings import Settings
 from hepacs.store import jobs, outbox
 from hepacs.store.base import now
+from hepacs.store.file_names import dicom_file
 from hepacs.store.tables import OPEN_COMMITMENTS, Delivery, DeliveryStatus, Lane, StoredResult
 
 

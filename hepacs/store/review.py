@@ -1,6 +1,6 @@
 """What a job remembers between its runs."""
 
-from hepacs.result import SeriesVerdict, Value
+from hepacs.domain.result import SeriesVerdict, Value
 
 
 class Review(Value):

@@ -212,7 +212,7 @@ class StoredResult(Base):
     is_current: Mapped[bool]
     fingerprint: Mapped[str]  # equal for results that say the same
     folder: Mapped[str]  # under data_dir
-    document: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # a hepacs.result.Result
+    document: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # a hepacs.domain.result.Result
     created_at: Mapped[dt.datetime] = mapped_column(default=now)
     signed_by: Mapped[str | None]
     signed_at: Mapped[dt.datetime | None]

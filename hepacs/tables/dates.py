@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 
 DateOrder = Literal["day-first", "month-first"]
 SPREADSHEET_EPOCH = dt.datetime(1899, 12, 30)

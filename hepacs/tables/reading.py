@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.tables import numbers
 from hepacs.tables.sheets import Row, Sheet, read_sheets
 

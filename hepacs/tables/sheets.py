@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.tables.dates import SPREADSHEET_EPOCH
 from hepacs.tables.numbers import is_ambiguous
 

@@ -3,9 +3,9 @@
 import base64
 import ssl
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.settings import WebServer
-from hepacs_service.delivery.parcel import Unreachable
+from hepacs_service.delivery.destination import Unreachable
 
 
 def trust(server: WebServer, section: str) -> ssl.SSLContext:

@@ -15,12 +15,12 @@ from typing import Literal, get_args
 from filelock import FileLock, Timeout
 from sqlalchemy import func, select
 
-from hepacs.errors import HepacsError
-from hepacs.logs import describe
-from hepacs.registry import Registry
+from hepacs.domain.errors import HepacsError
+from hepacs.models.registry import Registry
 from hepacs.settings import Peer, Queue, Settings, is_loopback
 from hepacs.store.database import Database, newest_revision
 from hepacs.store.heartbeats import Heartbeat
+from hepacs.system.logs import describe
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def _broker(settings: Settings) -> str:
         return "Embedded: `hepacs serve` runs the worker."
     from kombu.exceptions import KombuError
 
-    from hepacs_workers.queue.doorbell import celery_app
+    from hepacs_workers.jobs.broker import celery_app
 
     try:
         with celery_app(settings).connection_for_write() as connection:
@@ -196,7 +196,7 @@ def _workers(settings: Settings) -> str:
 
 
 def _certificates(settings: Settings) -> str:
-    from hepacs_service.tls import listening_context
+    from hepacs_service.dicom.tls import listening_context
 
     if settings.tls:
         listening_context(settings.tls)
@@ -209,16 +209,16 @@ def _certificates(settings: Settings) -> str:
 
 
 def _models(settings: Settings) -> str:
-    from hepacs_workers.fitness import check_fitness
+    from hepacs_workers.compatibility import check_compatibility
 
     bundles = Registry(settings.models_dir).active()
     for bundle in bundles:
-        check_fitness(bundle)
+        check_compatibility(bundle)
     return f"All {len(bundles)} bundles in use are intact and load."
 
 
 def _device(settings: Settings) -> str:
-    from hepacs_workers.segmentation.engines import has_nvidia_driver
+    from hepacs_workers.stages.segment.engines import has_nvidia_driver
     from hepacs_workers.tools import Tools
 
     segmenter = Tools(settings).segmenter
@@ -238,7 +238,7 @@ def _pyradiomics(settings: Settings) -> str:
 
 
 def _peer(peer: Peer, settings: Settings) -> str:
-    from hepacs_service.calling import echo
+    from hepacs_service.dicom.association import echo
 
     try:
         echo(settings, peer)
@@ -256,7 +256,7 @@ def _hl7(settings: Settings) -> str:
 
 
 def _fhir(settings: Settings) -> str:
-    from hepacs.identity import DEVICE_UID
+    from hepacs.domain.identity import DEVICE_UID
     from hepacs_service.fhir.client import Client, token
 
     assert settings.fhir

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from hepacs import codes, narrative, rounding, wording
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.errors import InputError
-from hepacs.result import Result, SurvivalEstimate
+from hepacs.domain import codes
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Result, SurvivalEstimate
+from hepacs.report import narrative, rounding, wording
 
 
 class State(IntEnum):

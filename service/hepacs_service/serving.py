@@ -11,17 +11,17 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from hepacs.errors import HepacsError
+from hepacs.domain.errors import HepacsError
 from hepacs.settings import Settings
 from hepacs.store.database import Database
 from hepacs_service.console.server import console_running
-from hepacs_service.delivery.courier import delivering
+from hepacs_service.delivery.sender import delivering
+from hepacs_service.dicom.listener.server import listening
 from hepacs_service.fhir.poller import polling
 from hepacs_service.hl7 import listener as hl7
 from hepacs_service.housekeeping.routine import housekeeping
 from hepacs_service.intake.inbox import Inbox
-from hepacs_service.listener.server import listening
-from hepacs_service.sweeper import sweeping
+from hepacs_service.scheduler import sweeping
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ import pytest
 from scipy.stats import rankdata
 
 from hepacs.clinical.record import ClinicalRecord
-from hepacs.evidence import Evidence
+from hepacs.domain.evidence import Evidence
 from hepacs.settings import load_settings
 from hepacs_export.cohorts.table import read_cohort
-from hepacs_workers.analysis import Request, analyse
+from hepacs_workers.pipeline import Request, analyse
 from hepacs_workers.tools import Tools
 from tests.support.cases import reasons
 from tests.support.servers import free_port

@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 from sqlalchemy import text
 
-from hepacs.backup.restoring import restore
-from hepacs.registry import Registry, shipped_bundles
-from hepacs.result import Result
+from hepacs.domain.result import Result
+from hepacs.models.registry import Registry, shipped_bundles
 from hepacs.settings import Settings
 from hepacs.store import accounts, jobs
-from hepacs_workers.fitness import check_fitness
-from hepacs_workers.queue.recipe import RECIPE, Recipe
-from hepacs_workers.queue.stored_scan import stored_scan
-from hepacs_workers.segmentation import Segmenter
+from hepacs.store.backup.restoring import restore
+from hepacs_workers.compatibility import check_compatibility
+from hepacs_workers.jobs.run_record import RUN_RECORD, RunRecord
+from hepacs_workers.jobs.stored_scan import stored_scan
+from hepacs_workers.stages.segment import Segmenter
 from tests.support.site import running_site
 
 SETS = sorted(Path(__file__).parent.glob("[0-9]*/"))
@@ -49,13 +49,13 @@ def test_a_release_s_site_is_restored_upgraded_and_carried_on(release, database_
             jobs.retry(session, 1)
         assert len(site.pacs.received) == len([*folder.glob("*.dcm")]) == 6
         assert Result.model_validate_json((folder / "result.json").read_bytes()) == first
-        assert Recipe.model_validate_json((folder / RECIPE).read_bytes()).clinical.number("afp") == 120
+        assert RunRecord.model_validate_json((folder / RUN_RECORD).read_bytes()).clinical.number("afp") == 120
         assert scan.segmentation.lesion_map.max() == len(first.lesions) == 1
 
         registry = Registry(site.settings.models_dir)
         own = [bundle for bundle in registry.known() if bundle not in shipped_bundles()]
         for bundle in own:
-            check_fitness(bundle)
+            check_compatibility(bundle)
         (segmenter,) = (bundle for bundle in own if bundle not in registry.active())
         assert Segmenter(segmenter, "cpu").segment(scan.volume).mask.labels.any()
 

@@ -19,26 +19,26 @@ from onnx import TensorProto, helper, numpy_helper
 from sqlalchemy import select, text
 
 import hepacs.store
-from hepacs.backup.making import back_up
-from hepacs.backup.manifest import DUMP, MANIFEST
-from hepacs.bundle import Bundle, Manifest
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.evidence import Evidence
-from hepacs.registry import Registry
+from hepacs.domain.evidence import Evidence
+from hepacs.imaging.files import write_mask
+from hepacs.models.bundle import Bundle, Manifest
+from hepacs.models.registry import Registry
 from hepacs.settings import Settings
 from hepacs.store import accounts, audit, jobs
+from hepacs.store.backup.making import back_up
+from hepacs.store.backup.manifest import DUMP, MANIFEST
 from hepacs.store.base import Base
 from hepacs.store.clinical import record_typed
 from hepacs.store.database import Database
 from hepacs_export.cohorts.table import Cohort, CohortInfo
-from hepacs_export.outcomes.site_training import Study, train_site
+from hepacs_export.tabular.resection.site_training import Study, train_site
 from hepacs_service.delivery.actions import sign_off
+from hepacs_service.dicom.listener.server import listening
 from hepacs_service.intake.inbox import Inbox
-from hepacs_service.listener.server import listening
-from hepacs_workers.images import write_mask
 from hepacs_workers.phantom import liver_phantom, write_study
 from hepacs_workers.radiomics import default_settings
-from hepacs_workers.segmentation.settings import FAMILY, MODEL_FILE, SegmenterSettings
+from hepacs_workers.stages.segment.settings import FAMILY, MODEL_FILE, SegmenterSettings
 from tests.support.cohorts import generated_patients
 from tests.support.servers import postgres
 from tests.support.site import Site
@@ -134,7 +134,7 @@ def main():
     if folder.exists():
         sys.exit(f"{folder} exists. Remove it only if that release is not out yet.")
     # At its usual resolution, the page's picture alone would be a third of the set.
-    coarse = patch("hepacs_workers.reports.typesetting.PIXELS_PER_INCH", 60)
+    coarse = patch("hepacs_workers.writers.typesetting.PIXELS_PER_INCH", 60)
     with tempfile.TemporaryDirectory() as name, postgres() as server, coarse:
         work = Path(name)
         site = Site(work / "site")

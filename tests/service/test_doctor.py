@@ -5,14 +5,14 @@ import pytest
 from filelock import FileLock
 from sqlalchemy import text
 
-from hepacs.bundle import Bundle
-from hepacs.registry import Registry, shipped_bundles
+from hepacs.models.bundle import Bundle
+from hepacs.models.registry import Registry, shipped_bundles
 from hepacs.settings import Settings
 from hepacs.store import heartbeats
 from hepacs.store.base import now
 from hepacs.store.database import Database
 from hepacs_service import doctor
-from hepacs_workers.segmentation.engines import has_nvidia_driver
+from hepacs_workers.stages.segment.engines import has_nvidia_driver
 from tests.support.servers import Redis, free_port
 from tests.support.shell import hepacs_here
 from tests.support.site import Site

@@ -4,9 +4,9 @@ from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.values import read_value
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.evidence import Evidence
-from hepacs.result import Criterion, Diameter, Features, Lesion, Measurements, Source
-from hepacs_workers.prediction import ScanEvidence
+from hepacs.domain.evidence import Evidence
+from hepacs.domain.result import Criterion, Diameter, Features, Lesion, Measurements, Source
+from hepacs_workers.stages.predict import ScanEvidence
 
 RADIOMICS_SETTINGS = {"bin_width": 5.0, "spacing": [1.0, 1.0, 1.0]}
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from pydicom.uid import UID
 
-from hepacs import codes, identity
+from hepacs.domain import codes, identity
+from hepacs.imaging.dicom import limits, syntaxes
 from hepacs.settings import Listener, Tls
-from hepacs_service import wire
 from hepacs_service.delivery.commitment import PUSH_MODEL
-from hepacs_service.fetching import archives
-from hepacs_service.listener import storing
-from hepacs_workers.dicom import limits, syntaxes
-from hepacs_workers.reports import concepts, header, kinds, seg_frames
+from hepacs_service.dicom import application_entity
+from hepacs_service.dicom.fetch import archives
+from hepacs_service.dicom.listener import storing
+from hepacs_workers.writers import concepts, header, kinds, seg_frames
 
 PAGE = Path(__file__).parents[2] / "docs/conformance.md"
 _NEWER = {"1.2.840.10008.5.1.4.1.1.66.7": "Label Map Segmentation Storage"}  # than pydicom's dictionary
@@ -36,7 +36,7 @@ def _services():
 
 
 def _parameters():
-    listener, entity = Listener(), wire.application_entity("HEPACS")
+    listener, entity = Listener(), application_entity.application_entity("HEPACS")
     rows = [
         ("AE title", listener.ae_title, "`listener.ae_title`"),
         ("Address", listener.host, "`listener.host`"),

@@ -8,7 +8,7 @@ from functools import cache
 
 import httpx
 
-from hepacs.result import Result, Status
+from hepacs.domain.result import Result, Status
 from hepacs.store import accounts
 from hepacs.store.tables import Job, JobStatus, StoredResult, Study
 from hepacs_service.console.server import console_running

@@ -11,10 +11,10 @@ from pydicom import uid
 from pydicom.dataset import Dataset
 from pydicom.encaps import encapsulate
 
-from hepacs_workers.dicom.instances import files_in, read_instances
-from hepacs_workers.dicom.stacks import find_stacks
+from hepacs.imaging.dicom.instances import files_in, read_instances
+from hepacs.imaging.dicom.stacks import find_stacks
+from hepacs.imaging.volume import Geometry, Volume
 from hepacs_workers.phantom.study import series_images
-from hepacs_workers.volume import Geometry, Volume
 from tests.support.servers import program
 
 # A liver and a tumour on the grid of the `small` fixture.

@@ -5,7 +5,7 @@ import json
 import numpy as np
 from scipy.special import expit
 
-from hepacs.registry import Registry
+from hepacs.models.registry import Registry
 from hepacs.tables import write_csv
 from tests.support.shell import hepacs_here
 

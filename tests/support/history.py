@@ -4,7 +4,7 @@ import datetime as dt
 import uuid
 
 from hepacs.clinical.table import read_clinical_table
-from hepacs.result import Result, Status
+from hepacs.domain.result import Result, Status
 from hepacs.store.clinical import store_rows
 from hepacs.store.tables import Job, JobStatus, StoredResult, Study
 from tests.support.cases import scan

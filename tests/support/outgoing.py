@@ -3,7 +3,7 @@
 import datetime as dt
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.result import Diameter, Lesion, Result, Source
+from hepacs.domain.result import Diameter, Lesion, Result, Source
 from hepacs_service.outgoing import Outgoing
 from tests.support.hospital import SCAN_DATE
 from tests.support.results import FIRST_DAY

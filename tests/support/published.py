@@ -11,14 +11,14 @@ import pydicom
 import pytest
 from pynetdicom import AE, AllStoragePresentationContexts, build_context, evt
 
-from hepacs.result import Result, Status
+from hepacs.domain.result import Result, Status
 from hepacs.store import jobs, leases, results
 from hepacs.store.base import now
 from hepacs.store.tables import Delivery, JobStatus
 from hepacs_service.delivery.actions import sign_off
 from hepacs_service.delivery.commitment import PUSH_MODEL
-from hepacs_service.intake.inbox import Consignment, Inbox
-from hepacs_workers.reports import write_notice
+from hepacs_service.intake.inbox import Inbox, OpenTransfer
+from hepacs_workers.writers import write_notice
 from tests.support.reports import phantom_case
 from tests.support.servers import wait_for
 from tests.support.site import SMALL, Site
@@ -53,7 +53,7 @@ class PublishingSite(Site):
 
     def admit(self, images, **changes):
         """Take in paths or datasets as one transfer, with `changes` in each header. Gives the job's id."""
-        inbox, consignment = Inbox(self.settings, self.database), Consignment(self.settings.peers[0])
+        inbox, transfer = Inbox(self.settings, self.database), OpenTransfer(self.settings.peers[0])
         inbox.incoming_dir.mkdir(exist_ok=True)
         for image in images:
             dataset = pydicom.dcmread(image)
@@ -64,10 +64,10 @@ class PublishingSite(Site):
                 )
             dataset.file_meta.MediaStorageSOPInstanceUID = dataset.SOPInstanceUID
             dataset.save_as(file := inbox.incoming_dir / f"{uuid.uuid4().hex}.dcm")
-            inbox.admit(file, consignment)
+            inbox.admit(file, transfer)
             file.unlink()
-        inbox.close(consignment, in_good_order=True)
-        return consignment.job_ids.pop()
+        inbox.close(transfer, in_good_order=True)
+        return transfer.job_ids.pop()
 
     def publish(self, version=1, job_id=None):
         """As a worker would. Gives the job's id."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from hepacs_workers.volume import Geometry
+from hepacs.imaging.volume import Geometry
 
 # A value that is zero in exact arithmetic has no relative error to speak of.
 ROUNDING_NOISE = 1e-9

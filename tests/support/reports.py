@@ -10,18 +10,18 @@ import pydicom
 import pypdfium2
 from pydicom.uid import generate_uid
 
-from hepacs.evidence import Evidence
-from hepacs.result import Prediction, Result, Status
+from hepacs.domain.evidence import Evidence
+from hepacs.domain.result import Prediction, Result, Status
+from hepacs.imaging.dicom.instances import files_in, read_instances
+from hepacs.imaging.dicom.pixels import load_volume
+from hepacs.imaging.dicom.stacks import Stack, find_stacks
+from hepacs.imaging.volume import LIVER, TUMOUR, Geometry, Mask, Segmentation, Volume
 from hepacs_workers import phantom
-from hepacs_workers.dicom.instances import files_in, read_instances
-from hepacs_workers.dicom.pixels import load_volume
-from hepacs_workers.dicom.stacks import Stack, find_stacks
-from hepacs_workers.measurement import measure
 from hepacs_workers.phantom.study import series_images
-from hepacs_workers.reports import write_outputs
 from hepacs_workers.scan import Scan
-from hepacs_workers.segmentation import from_person
-from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Segmentation, Volume
+from hepacs_workers.stages.measure import measure
+from hepacs_workers.stages.segment import from_person
+from hepacs_workers.writers import write_outputs
 from tests.support.results import FIRST_DAY, SEGMENTER
 from tests.support.servers import program
 

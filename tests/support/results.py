@@ -2,8 +2,8 @@
 
 import datetime as dt
 
-from hepacs.evidence import Evidence
-from hepacs.result import (
+from hepacs.domain.evidence import Evidence
+from hepacs.domain.result import (
     ClinicalInput,
     Contribution,
     Criterion,

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import SimpleITK as sitk
 
-from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Volume
+from hepacs.imaging.volume import LIVER, TUMOUR, Geometry, Mask, Volume
 
 LIVER_HU, TUMOUR_HU = 60, 160
 

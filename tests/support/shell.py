@@ -5,7 +5,7 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from unittest.mock import patch
 
-from hepacs.shell import main
+from hepacs.cli.main import main
 
 
 def hepacs_here(*arguments, status=0):

@@ -13,17 +13,17 @@ from pydicom.uid import generate_uid
 from pynetdicom import AE, build_context
 from sqlalchemy import select
 
-from hepacs.result import Result
+from hepacs.domain.result import Result
 from hepacs.settings import load_settings
 from hepacs.store import views
 from hepacs.store.database import Database
 from hepacs.store.tables import Job
-from hepacs_service.delivery.courier import delivering
+from hepacs_service.delivery.sender import delivering
 from hepacs_service.demo.pacs import StandInPacs
+from hepacs_service.dicom.listener.server import listening
 from hepacs_service.intake.inbox import Inbox
-from hepacs_service.listener.server import listening
+from hepacs_workers.jobs.worker import work_on_next_job
 from hepacs_workers.phantom import write_study
-from hepacs_workers.queue.worker import work_on_next_job
 from tests.support.servers import Server, free_port, is_listening, wait_for
 
 SMALL = {"matrix": 128, "slices": 40}

@@ -9,10 +9,10 @@ from functools import cache
 
 import numpy as np
 
-from hepacs.evidence import Evidence
+from hepacs.domain.evidence import Evidence
+from hepacs.imaging.volume import TUMOUR, Geometry, Mask, Segmentation
 from hepacs_workers.phantom import PHASES, liver_phantom
-from hepacs_workers.phase.survey import mask_on
-from hepacs_workers.volume import TUMOUR, Geometry, Mask, Segmentation
+from hepacs_workers.stages.phases.overview import mask_on
 from tests.support.encodings import as_one_series, edited, enhanced, images_of, new_study, turned
 
 SIZE = {"matrix": 128, "slices": 20}

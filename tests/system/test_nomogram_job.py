@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.registry import Registry
+from hepacs.models.registry import Registry
 from hepacs.store.clinical import record_typed
 from hepacs.store.tables import Instance
 from hepacs_export.cohorts.table import read_cohort

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from redis import Redis as Broker
 
-from hepacs_workers.dicom.instances import files_in
+from hepacs.imaging.dicom.instances import files_in
 from tests.support.reports import dciodvfy_errors
 from tests.support.servers import Orthanc, Redis, free_port, program, wait_for
 from tests.support.site import Site, hepacs

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hepacs_workers.volume import Geometry, Volume
+from hepacs.imaging.volume import Geometry, Volume
 
 
 @pytest.fixture(scope="session")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from hepacs_workers.dicom.stacks import Stack
-from hepacs_workers.volume import Segmentation, Volume
+from hepacs.imaging.dicom.stacks import Stack
+from hepacs.imaging.volume import Segmentation, Volume
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,18 +8,18 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hepacs.bundle import Bundle
-from hepacs.registry import Registry
-from hepacs.result import Features, Modality
+from hepacs.cli.terminal import spinner
+from hepacs.domain.result import Features, Modality
+from hepacs.imaging.dicom.stacks import Stack
+from hepacs.imaging.volume import Segmentation, Volume
+from hepacs.models.bundle import Bundle
+from hepacs.models.registry import Registry
 from hepacs.settings import Settings
-from hepacs.terminal import spinner
-from hepacs_workers.dicom.stacks import Stack
 from hepacs_workers.radiomics import extract_features
 from hepacs_workers.scan import Scan
-from hepacs_workers.segmentation import Segmenter
-from hepacs_workers.sequences import SEQUENCES, sequences_needed
-from hepacs_workers.sequences.features import sequence_features
-from hepacs_workers.volume import Segmentation, Volume
+from hepacs_workers.stages.radiomics import SEQUENCES, sequences_needed
+from hepacs_workers.stages.radiomics.features import sequence_features
+from hepacs_workers.stages.segment import Segmenter
 
 _DOING = {
     "choose": "Choosing the arterial series",

@@ -5,16 +5,16 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from hepacs.cli.terminal import progress
 from hepacs.clinical.record import ClinicalRecord
-from hepacs.errors import InputError, NeedsReview
-from hepacs.result import ContrastKind, Modality, Result
-from hepacs.terminal import progress
+from hepacs.domain.errors import InputError, NeedsReview
+from hepacs.domain.result import ContrastKind, Modality, Result
 from hepacs_export.cohorts.history import Content, History, LeftOut, Omissions, PastScan, commonest_first
 from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome, Patient
-from hepacs_workers.prediction.case import Case, ScanEvidence
-from hepacs_workers.prediction.eligibility import check_eligibility
-from hepacs_workers.prediction.table_model import contrast_kind
 from hepacs_workers.radiomics import default_settings
+from hepacs_workers.stages.predict.eligibility import check_eligibility
+from hepacs_workers.stages.predict.patient_inputs import PatientInputs, ScanEvidence
+from hepacs_workers.stages.predict.table_model import contrast_kind
 
 OLDEST = 90
 """Greater ages are so rare that they identify a patient, and are written as this bound."""
@@ -136,7 +136,7 @@ def _kind(result: Result, wanted: Wanted) -> Kind:
 
 def _row(result: Result, record: ClinicalRecord, outcome: Outcome, wanted: Wanted) -> _Row:
     scan = ScanEvidence.of(result)
-    case = Case(record, scan)
+    case = PatientInputs(record, scan)
     if (exclusions := check_eligibility(case).exclusions) and not wanted.every_resection:
         raise LeftOut(exclusions[0])
     if not scan.lesions:

@@ -14,16 +14,16 @@ from hepacs.clinical.header import identity_of, scan_date_of, with_header
 from hepacs.clinical.observation import ClinicalRow, Versions
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import record_for_scan
-from hepacs.errors import InputError
-from hepacs.identity import is_own_output
-from hepacs.result import Result
+from hepacs.domain.errors import InputError
+from hepacs.domain.identity import is_own_output
+from hepacs.domain.result import Result
+from hepacs.imaging.dicom.elements import string
+from hepacs.imaging.dicom.instances import read_instances, sop_class
+from hepacs.imaging.dicom.syntaxes import SEGMENTATION_CLASSES
+from hepacs.imaging.nifti import is_nifti
 from hepacs_export.cohorts.history import History, LeftOut, Omissions, PastScan
 from hepacs_export.cohorts.stored import finished
-from hepacs_workers.analysis import Request, analyse
-from hepacs_workers.dicom.elements import string
-from hepacs_workers.dicom.instances import read_instances, sop_class
-from hepacs_workers.dicom.syntaxes import SEGMENTATION_CLASSES
-from hepacs_workers.nifti import is_nifti
+from hepacs_workers.pipeline import Request, analyse
 from hepacs_workers.tools import Tools
 
 _MASK_NAME = re.compile("mask|seg|label", re.IGNORECASE)

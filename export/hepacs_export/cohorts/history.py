@@ -11,7 +11,7 @@ from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import follow_up_of
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs_export.cohorts.table import Outcome
 
 NO_OPERATION = "no operation is recorded"

@@ -14,15 +14,15 @@ from pydicom import Dataset
 from pydicom.uid import generate_uid
 from scipy.special import expit
 
+from hepacs.cli.terminal import progress
+from hepacs.imaging.files import write_mask
+from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Volume
 from hepacs.tables import write_csv
-from hepacs.terminal import progress
 from hepacs_export.cohorts.table import DAYS_A_MONTH, Outcome
 from hepacs_export.evaluation.bootstrap import Floats
-from hepacs_workers.images import write_mask
 from hepacs_workers.phantom import liver_phantom
 from hepacs_workers.phantom.study import series_images, study_elements
 from hepacs_workers.phantom.tumours import add_tumours
-from hepacs_workers.volume import LIVER, TUMOUR, Mask, Volume
 
 NEW_PATIENTS = 2
 _BODIES = 4

@@ -11,7 +11,7 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.span import Span
 from hepacs.clinical.values import read_value
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.tables import read_table
 from hepacs_export.cohorts.table import DAYS_A_MONTH, Outcome, Patient
 

@@ -4,16 +4,16 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from hepacs.cli.options import operator
+from hepacs.cli.terminal import print_table, progress
 from hepacs.clinical import selection
 from hepacs.clinical.table import read_clinical_table
-from hepacs.options import operator
+from hepacs.imaging.dicom.instances import files_in
 from hepacs.settings import Settings
 from hepacs.store import audit
-from hepacs.terminal import print_table, progress
 from hepacs_export.cohorts.building import Built, Kind, Wanted, build_cohort
 from hepacs_export.cohorts.folder import FolderArchive, find_studies
 from hepacs_export.cohorts.stored import StoredArchive, existing_database
-from hepacs_workers.dicom.instances import files_in
 from hepacs_workers.tools import Tools
 
 

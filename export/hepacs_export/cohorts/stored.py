@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 from hepacs.clinical.header import identity_from_text
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import HEADER
-from hepacs.errors import InputError
-from hepacs.result import Result, Status
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Result, Status
 from hepacs.settings import Settings
 from hepacs.store import jobs
 from hepacs.store.clinical import patients, stored_record

@@ -22,10 +22,10 @@ from hepacs.clinical.span import Span
 from hepacs.clinical.table import names_of, read_contents, summary_of
 from hepacs.clinical.variable import Kind, spelling_key
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.errors import InputError
-from hepacs.result import ClinicalInput, ContrastKind, Modality, Value
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import ClinicalInput, ContrastKind, Modality, Value
 from hepacs.tables import Table, read_table, write_csv
-from hepacs_workers.prediction.table_model import contrast_kind
+from hepacs_workers.stages.predict.table_model import contrast_kind
 
 DAYS_A_MONTH = 30.4375
 _FEATURE = re.compile(r"[\w.-]+_(shape|shape2D|firstorder|glcm|glrlm|glszm|gldm|ngtdm)_\d*[A-Z]\w*")

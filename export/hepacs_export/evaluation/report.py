@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from hepacs.result import DISCLAIMER
-from hepacs.terminal import print_table, printable
+from hepacs.cli.terminal import print_table, printable
+from hepacs.domain.result import DISCLAIMER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

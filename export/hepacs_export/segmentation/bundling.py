@@ -9,14 +9,14 @@ from pathlib import Path
 from safetensors.torch import load, save
 from torch import nn
 
-from hepacs.bundle import MANIFEST, Bundle, Manifest, TrainingData
-from hepacs.errors import InputError
-from hepacs.evidence import Evidence
+from hepacs.domain.errors import InputError
+from hepacs.domain.evidence import Evidence
+from hepacs.models.bundle import MANIFEST, Bundle, Manifest, TrainingData
+from hepacs_export.segmentation.config import Architecture
 from hepacs_export.segmentation.networks import build_network
 from hepacs_export.segmentation.onnx_export import to_onnx
-from hepacs_export.segmentation.recipe import Architecture
-from hepacs_workers.segmentation.preprocessing import Preprocessing
-from hepacs_workers.segmentation.settings import FAMILY, MODEL_FILE, SegmenterSettings
+from hepacs_workers.stages.segment.preprocessing import Preprocessing
+from hepacs_workers.stages.segment.settings import FAMILY, MODEL_FILE, SegmenterSettings
 
 WEIGHTS_FILE = "weights.safetensors"
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from hepacs.bundle import TrainingData
-from hepacs.errors import InputError
-from hepacs_workers.segmentation.grids import resample
-from hepacs_workers.segmentation.preprocessing import Preprocessing, prepare
-from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Volume
+from hepacs.domain.errors import InputError
+from hepacs.imaging.resampling import resample
+from hepacs.imaging.volume import LIVER, TUMOUR, Geometry, Mask, Volume
+from hepacs.models.bundle import TrainingData
+from hepacs_workers.stages.segment.preprocessing import Preprocessing, prepare
 
 
 class Split(StrEnum):
@@ -23,7 +23,7 @@ class Split(StrEnum):
 
 
 @dataclass(frozen=True)
-class Case:
+class LabelledScan:
     name: str
     patient: str
     source: TrainingData
@@ -55,7 +55,7 @@ def fingerprint(volume: Volume) -> str:
     return hashlib.sha256(volume.voxels[::3, ::3, ::3].tobytes()).hexdigest()[:16]
 
 
-def prepare_case(case: Case, settings: Preprocessing, scratch: Path) -> PreparedCase:
+def prepare_case(case: LabelledScan, settings: Preprocessing, scratch: Path) -> PreparedCase:
     """The arrays are kept in files under `scratch`, so a data set may be larger than the memory."""
     volume, mask = case.load()
     image = prepare(volume, settings)

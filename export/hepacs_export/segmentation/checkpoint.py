@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from hepacs.bundle import Bundle, TrainingData
-from hepacs.durable import write_durably
-from hepacs.errors import InputError
-from hepacs.result import Value
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Value
+from hepacs.models.bundle import Bundle, TrainingData
+from hepacs.system.durable import write_durably
 from hepacs_export.segmentation.bundling import write_bundle
+from hepacs_export.segmentation.config import TrainingConfig
 from hepacs_export.segmentation.networks import build_network
-from hepacs_export.segmentation.recipe import Recipe
-from hepacs_workers.segmentation.settings import SegmenterSettings
+from hepacs_workers.stages.segment.settings import SegmenterSettings
 
 CHECKPOINT_FILE = "checkpoint.pt"
 
@@ -40,7 +40,7 @@ class Lineage(Value):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    recipe: Recipe
+    recipe: TrainingConfig
     lineage: Lineage
     learner: dict[str, Any]
 
@@ -48,7 +48,10 @@ class Checkpoint:
     def read(cls, path: Path) -> "Checkpoint":
         try:
             state = torch.load(path, map_location="cpu", weights_only=True)
-            recipe, lineage = Recipe.model_validate(state["recipe"]), Lineage.model_validate(state["lineage"])
+            recipe, lineage = (
+                TrainingConfig.model_validate(state["recipe"]),
+                Lineage.model_validate(state["lineage"]),
+            )
             return cls(recipe, lineage, state["learner"])
         except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"{path} is not a checkpoint of `hepacs train segmenter`.") from error

@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.tables import read_table
-from hepacs_export.segmentation.cases import Case, Split
+from hepacs_export.segmentation.cases import LabelledScan, Split
 from hepacs_export.segmentation.dicom_folder import dicom_cases
 from hepacs_export.segmentation.nifti_folder import DESCRIPTION, case_name, nifti_cases
 
@@ -17,7 +17,7 @@ _SPLIT_WORDS = {"train": Split.TRAIN, "training": Split.TRAIN, "val": Split.VAL,
 _SPLIT_WORDS |= {"test": Split.TEST, "testing": Split.TEST}
 
 
-def find_cases(folders: list[Path], splits: Path | None = None) -> list[Case]:
+def find_cases(folders: list[Path], splits: Path | None = None) -> list[LabelledScan]:
     """The cases of all `folders`, split as `splits` or a folder's own splits.csv says, or else by patient."""
     cases = []
     for folder in folders:
@@ -35,7 +35,7 @@ def find_cases(folders: list[Path], splits: Path | None = None) -> list[Case]:
     name, count = Counter(case.name for case in cases).most_common(1)[0]
     if count > 1:
         raise InputError(f"Two cases are called {name}. Give each folder once, and each case its own name.")
-    split_of: dict[str, Case] = {}
+    split_of: dict[str, LabelledScan] = {}
     for case in cases:
         other = split_of.setdefault(case.patient, case)
         if other.split is not case.split:
@@ -45,13 +45,13 @@ def find_cases(folders: list[Path], splits: Path | None = None) -> list[Case]:
     return cases
 
 
-def _by_chance(case: Case) -> Case:
+def _by_chance(case: LabelledScan) -> LabelledScan:
     """70, 15 and 15%. A hash, so that nobody changes sides when more patients are added."""
     draw = int.from_bytes(hashlib.sha256(case.patient.encode()).digest()[:4]) % 100
     return replace(case, split=Split.TRAIN if draw < 70 else Split.VAL if draw < 85 else Split.TEST)
 
 
-def _as_listed(cases: list[Case], path: Path) -> list[Case]:
+def _as_listed(cases: list[LabelledScan], path: Path) -> list[LabelledScan]:
     """A row names a case, or else a patient and so all their cases."""
     table = read_table(path, _column)
     columns = {_column(heading): number for number, heading in enumerate(table.headings)}

@@ -8,21 +8,21 @@ import numpy as np
 import pydicom
 from pydicom.dataset import Dataset
 
-from hepacs.bundle import TrainingData
-from hepacs.errors import InputError
-from hepacs.identity import is_own_output
-from hepacs.terminal import print_note
-from hepacs_export.segmentation.cases import Case
-from hepacs_workers.dicom.elements import string
-from hepacs_workers.dicom.instances import Instance, files_in, read_instances, sop_class
-from hepacs_workers.dicom.pixels import load_volume
-from hepacs_workers.dicom.seg import SEGMENTATION_CLASSES
-from hepacs_workers.dicom.stacks import Stack, find_stacks
-from hepacs_workers.images import read_mask
-from hepacs_workers.volume import LIVER, Mask, Volume
+from hepacs.cli.terminal import print_note
+from hepacs.domain.errors import InputError
+from hepacs.domain.identity import is_own_output
+from hepacs.imaging.dicom.elements import string
+from hepacs.imaging.dicom.instances import Instance, files_in, read_instances, sop_class
+from hepacs.imaging.dicom.pixels import load_volume
+from hepacs.imaging.dicom.seg import SEGMENTATION_CLASSES
+from hepacs.imaging.dicom.stacks import Stack, find_stacks
+from hepacs.imaging.files import read_mask
+from hepacs.imaging.volume import LIVER, Mask, Volume
+from hepacs.models.bundle import TrainingData
+from hepacs_export.segmentation.cases import LabelledScan
 
 
-def dicom_cases(folder: Path) -> list[Case]:
+def dicom_cases(folder: Path) -> list[LabelledScan]:
     """One case for each volume that has a SEG. Several SEGs of one volume are joined."""
     instances, _ = read_instances(files_in(folder))  # A damaged image spoils its stack, which then says so.
     stacks_of: dict[str, list[Stack]] = defaultdict(list)
@@ -40,7 +40,7 @@ def dicom_cases(folder: Path) -> list[Case]:
     for stack, masks in masks_of.items():
         name = f"{stack.series_uid} {stack.part}".strip()
         read = partial(_read, stack, masks)
-        cases.append(Case(name, _patient_of(stack), source, read, generated=stack.source().generated))
+        cases.append(LabelledScan(name, _patient_of(stack), source, read, generated=stack.source().generated))
     everyone = {_patient_of(stack) for stacks in stacks_of.values() for stack in stacks}
     if cases and (left_out := everyone - {case.patient for case in cases}):
         print_note(

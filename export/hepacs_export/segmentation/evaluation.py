@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from hepacs.errors import InputError
-from hepacs.result import Modality
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Modality
+from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Segmentation, Volume
 from hepacs_export.evaluation.bootstrap import Interval, bootstrap
 from hepacs_export.segmentation import metrics
-from hepacs_export.segmentation.cases import Case, fingerprint
+from hepacs_export.segmentation.cases import LabelledScan, fingerprint
 from hepacs_export.segmentation.overlay import worst_slice_png
 from hepacs_export.segmentation.synthesis import reverse_contrast
-from hepacs_workers.segmentation import Concern, Segmenter, check
-from hepacs_workers.volume import LIVER, TUMOUR, Mask, Segmentation, Volume
+from hepacs_workers.stages.segment import Concern, Segmenter, check
 
 LESION_SIZES = {"under 1 cm": (0, 10), "1 to 2 cm": (10, 20), "over 2 cm": (20, np.inf)}
 
@@ -23,7 +23,7 @@ LESION_SIZES = {"under 1 cm": (0, 10), "1 to 2 cm": (10, 20), "over 2 cm": (20, 
 class ScanScore:
     """Tumour measures take in every lesion shown; lesion counts only those that are not doubtful."""
 
-    case: Case
+    case: LabelledScan
     modality: Modality
     liver: metrics.Agreement | None
     tumour: metrics.Agreement | None
@@ -56,7 +56,7 @@ class Figure:
         return {**self.estimate.as_json(), **bounds, "patients": self.patients}
 
 
-def score(segmenter: Segmenter, case: Case) -> ScanScore:
+def score(segmenter: Segmenter, case: LabelledScan) -> ScanScore:
     volume, reference = case.load()
     if fingerprint(volume) in segmenter.settings.trained_on:
         raise InputError(

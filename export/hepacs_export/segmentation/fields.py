@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from hepacs_workers.segmentation.grids import gaussian_weights
+from hepacs.imaging.resampling import gaussian_weights
 
 Slab = NDArray[np.floating]
 """Three neighbouring slices of a square crop."""

@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from hepacs.errors import HepacsError
+from hepacs.domain.errors import HepacsError
+from hepacs.imaging.volume import LIVER, TUMOUR
+from hepacs_export.segmentation.config import TrainingConfig
 from hepacs_export.segmentation.onnx_export import WithProbabilities
-from hepacs_export.segmentation.recipe import Recipe
-from hepacs_workers.volume import LIVER, TUMOUR
 
 _AVERAGE_DECAY = 0.997
 _WEIGHT_DECAY = 0.05
@@ -47,7 +47,7 @@ def _without_denormals() -> Iterator[None]:
 
 
 class Learner:
-    def __init__(self, network: nn.Module, recipe: Recipe, device: torch.device) -> None:
+    def __init__(self, network: nn.Module, recipe: TrainingConfig, device: torch.device) -> None:
         self.network = network.to(device, memory_format=torch.channels_last).train()
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self.step = 0

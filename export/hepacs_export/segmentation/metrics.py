@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from hepacs_workers.boxes import bounding_box
-from hepacs_workers.segmentation.lesions import number_lesions, sphere_diameter_mm
-from hepacs_workers.volume import Geometry
+from hepacs.imaging.boxes import bounding_box
+from hepacs.imaging.volume import Geometry
+from hepacs_workers.stages.segment.lesions import number_lesions, sphere_diameter_mm
 
 Region = NDArray[np.bool_]
 

@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from pydicom.dataset import Dataset
 
-from hepacs.bundle import TrainingData
-from hepacs.errors import InputError
-from hepacs.result import Modality
-from hepacs_export.segmentation.cases import Case
-from hepacs_workers.dicom.seg import label_of
-from hepacs_workers.images import is_nifti, read_image, read_labels
-from hepacs_workers.volume import LIVER, TUMOUR, Mask, Volume
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Modality
+from hepacs.imaging.dicom.seg import label_of
+from hepacs.imaging.files import is_nifti, read_image, read_labels
+from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Volume
+from hepacs.models.bundle import TrainingData
+from hepacs_export.segmentation.cases import LabelledScan
 
 DESCRIPTION = "dataset.json"
 
@@ -33,7 +33,7 @@ class _Description(BaseModel):
     training: list[_Pair] = []
 
 
-def nifti_cases(folder: Path) -> list[Case]:
+def nifti_cases(folder: Path) -> list[LabelledScan]:
     try:
         description = _Description.model_validate_json((folder / DESCRIPTION).read_text("utf-8-sig"))
     except (ValidationError, UnicodeError) as error:
@@ -58,7 +58,9 @@ def nifti_cases(folder: Path) -> list[Case]:
                 f"The mask {mask} has no image: neither {image.name} nor {numbered.name} is there."
             )
         cases.append(
-            Case(name, name.partition("--")[0], source, partial(_read, image, mask, modality, meanings))
+            LabelledScan(
+                name, name.partition("--")[0], source, partial(_read, image, mask, modality, meanings)
+            )
         )
     return cases
 

@@ -9,11 +9,11 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from hepacs.errors import HepacsError
+from hepacs.domain.errors import HepacsError
+from hepacs.imaging.volume import TUMOUR
 from hepacs_workers.phantom import liver_phantom
-from hepacs_workers.segmentation.engines import OnnxRuntime
-from hepacs_workers.segmentation.preprocessing import Preprocessing, channel_slices, prepare
-from hepacs_workers.volume import TUMOUR
+from hepacs_workers.stages.segment.engines import OnnxRuntime
+from hepacs_workers.stages.segment.preprocessing import Preprocessing, channel_slices, prepare
 
 PARITY = 0.02
 """The most that any probability may differ. Storing the weights in 16 bits accounts for nearly all of it."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from hepacs_workers.volume import LIVER, TUMOUR, Volume
+from hepacs.imaging.volume import LIVER, TUMOUR, Volume
 
 _WIDTH = 420
 _COLOURS = {LIVER: (60, 170, 255), TUMOUR: (255, 150, 0)}

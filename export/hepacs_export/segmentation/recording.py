@@ -4,14 +4,14 @@ import json
 from pathlib import Path
 from typing import cast
 
-from hepacs.bundle import Bundle
-from hepacs.errors import InputError
-from hepacs.evidence import Evidence
-from hepacs.result import Modality
+from hepacs.domain.errors import InputError
+from hepacs.domain.evidence import Evidence
+from hepacs.domain.result import Modality
+from hepacs.models.bundle import Bundle
 from hepacs_export.segmentation.bundling import make_room, new_version
 from hepacs_export.segmentation.evaluation import Figure
 from hepacs_export.segmentation.report import Summary, summary_as_json
-from hepacs_workers.segmentation.settings import SegmenterSettings
+from hepacs_workers.stages.segment.settings import SegmenterSettings
 
 LEAST_PATIENTS = {Evidence.SITE: 20, Evidence.PUBLIC_DATA: 3}
 """With a tumour, for each modality."""

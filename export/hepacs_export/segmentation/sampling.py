@@ -7,10 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
+from hepacs.imaging.volume import LIVER, TUMOUR
 from hepacs_export.segmentation.appearance import vary_appearance
 from hepacs_export.segmentation.cases import PreparedCase
+from hepacs_export.segmentation.config import TrainingConfig
 from hepacs_export.segmentation.fields import Chance, Slab
-from hepacs_export.segmentation.recipe import Recipe
 from hepacs_export.segmentation.synthesis import (
     Crop,
     add_gallbladder,
@@ -21,8 +22,7 @@ from hepacs_export.segmentation.synthesis import (
     reverse_contrast,
     transplant,
 )
-from hepacs_workers.segmentation.preprocessing import channel_slices
-from hepacs_workers.volume import LIVER, TUMOUR
+from hepacs_workers.stages.segment.preprocessing import channel_slices
 
 _OBJECT_SHARE = 0.015
 _TUMOUR_SHARE = 0.3
@@ -35,7 +35,7 @@ _POLE_PIXELS = 400
 class Batches(torch.utils.data.Dataset):
     """The batch of each step. It depends on the seed and the step alone, so a resumed run sees the same."""
 
-    def __init__(self, cases: list[PreparedCase], recipe: Recipe) -> None:
+    def __init__(self, cases: list[PreparedCase], recipe: TrainingConfig) -> None:
         self._cases = cases
         self._recipe = recipe
         self._liver_areas = [np.count_nonzero(case.labels, axis=(1, 2)) for case in cases]

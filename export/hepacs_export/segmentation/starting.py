@@ -5,14 +5,14 @@ from pathlib import Path
 
 from torch import nn
 
-from hepacs.bundle import MANIFEST, Bundle
-from hepacs.errors import InputError
-from hepacs.registry import Registry
+from hepacs.domain.errors import InputError
+from hepacs.models.bundle import MANIFEST, Bundle
+from hepacs.models.registry import Registry
 from hepacs_export.segmentation.bundling import network_of
 from hepacs_export.segmentation.checkpoint import Checkpoint, Lineage, checkpoint_in
+from hepacs_export.segmentation.config import TrainingConfig
 from hepacs_export.segmentation.networks import build_network, load_encoder
-from hepacs_export.segmentation.recipe import Recipe
-from hepacs_workers.segmentation.settings import FAMILY, SegmenterSettings
+from hepacs_workers.stages.segment.settings import FAMILY, SegmenterSettings
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def trained_segmenter(start: str | None) -> Trained | None:
     return None
 
 
-def first_weights(recipe: Recipe, start: str | None) -> tuple[nn.Module, Lineage]:
+def first_weights(recipe: TrainingConfig, start: str | None) -> tuple[nn.Module, Lineage]:
     if trained := trained_segmenter(start):
         require_same_network(recipe, trained.settings, f"The model {start}")
         return trained.network, trained.lineage
@@ -50,7 +50,7 @@ def first_weights(recipe: Recipe, start: str | None) -> tuple[nn.Module, Lineage
     return network, Lineage(sources=[], fingerprints=[])
 
 
-def require_same_network(recipe: Recipe, settings: SegmenterSettings, holder: str) -> None:
+def require_same_network(recipe: TrainingConfig, settings: SegmenterSettings, holder: str) -> None:
     if (recipe.architecture, recipe.decoder_width) != (settings.architecture, settings.decoder_width):
         raise InputError(
             f"{holder} is {settings.architecture} with a decoder {settings.decoder_width} wide,"

@@ -11,27 +11,29 @@ import torch
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from hepacs.bundle import Bundle
-from hepacs.errors import HepacsError, InputError
-from hepacs.terminal import print_note, progress
-from hepacs_export.segmentation.cases import Case, PreparedCase, Split, prepare_case
+from hepacs.cli.terminal import print_note, progress
+from hepacs.domain.errors import HepacsError, InputError
+from hepacs.imaging.volume import LIVER, TUMOUR
+from hepacs.models.bundle import Bundle
+from hepacs_export.segmentation.cases import LabelledScan, PreparedCase, Split, prepare_case
 from hepacs_export.segmentation.checkpoint import CHECKPOINT_FILE, Checkpoint, Lineage
+from hepacs_export.segmentation.config import TrainingConfig
 from hepacs_export.segmentation.learner import Learner
 from hepacs_export.segmentation.metrics import dice
-from hepacs_export.segmentation.recipe import Recipe
 from hepacs_export.segmentation.sampling import Batches
 from hepacs_export.segmentation.starting import first_weights, require_same_network
-from hepacs_workers.segmentation.drawing import draw
-from hepacs_workers.segmentation.engines import Device
-from hepacs_workers.segmentation.search import find_liver
-from hepacs_workers.volume import LIVER, TUMOUR
+from hepacs_workers.stages.segment.engines import Device
+from hepacs_workers.stages.segment.postprocessing import draw
+from hepacs_workers.stages.segment.search import find_liver
 
 CHECKPOINT_SECONDS = 60
 _VALIDATIONS = 12
 _LEAST_STEPS_BETWEEN_VALIDATIONS = 500
 
 
-def train(cases: list[Case], recipe: Recipe, folder: Path, start: str | None, device: Device) -> Bundle:
+def train(
+    cases: list[LabelledScan], recipe: TrainingConfig, folder: Path, start: str | None, device: Device
+) -> Bundle:
     """Train into `folder`, going on from its checkpoint if it has one. Test cases are never opened."""
     if not any(case.split is Split.TRAIN for case in cases):
         raise InputError("No case is in the training split. Add patients, or assign them with --splits.")
@@ -65,7 +67,7 @@ def _torch_device(device: Device) -> torch.device:
 
 
 def _resume_or_start(
-    recipe: Recipe, path: Path, start: str | None, device: torch.device
+    recipe: TrainingConfig, path: Path, start: str | None, device: torch.device
 ) -> tuple[Learner, Lineage]:
     torch.manual_seed(recipe.seed)
     if not path.exists():
@@ -85,7 +87,9 @@ def _resume_or_start(
     return learner, checkpoint.lineage
 
 
-def _prepare(cases: list[Case], split: Split, recipe: Recipe, scratch: Path) -> list[PreparedCase]:
+def _prepare(
+    cases: list[LabelledScan], split: Split, recipe: TrainingConfig, scratch: Path
+) -> list[PreparedCase]:
     chosen = [case for case in cases if case.split is split]
     return [
         prepare_case(case, recipe.preprocessing, scratch / f"{split}-{number}")
@@ -93,7 +97,7 @@ def _prepare(cases: list[Case], split: Split, recipe: Recipe, scratch: Path) -> 
     ]
 
 
-def _lineage_of(cases: list[Case], training: list[PreparedCase]) -> Lineage:
+def _lineage_of(cases: list[LabelledScan], training: list[PreparedCase]) -> Lineage:
     pairs = dict.fromkeys((case.source, case.patient) for case in cases if case.split is Split.TRAIN)
     patients = Counter(source for source, _ in pairs)
     sources = [source.model_copy(update={"patients": count}) for source, count in patients.items()]

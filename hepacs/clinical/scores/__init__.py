@@ -9,7 +9,7 @@ from hepacs.clinical.scores.formulas import FORMULAS, Formula
 from hepacs.clinical.span import Span
 from hepacs.clinical.variable import Comparator, Kind
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.result import ClinicalInput
+from hepacs.domain.result import ClinicalInput
 
 COMPUTED = "computed"
 """The source of every value made here."""

@@ -11,7 +11,7 @@ from hepacs.clinical.observation import ClinicalRow, Observation, Standing
 from hepacs.clinical.values import observations_of, read_sent_value
 from hepacs.clinical.variable import Timing, Variable
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.errors import FieldErrors, InputError
+from hepacs.domain.errors import FieldErrors, InputError
 from hepacs.store.clinical.writing import store_rows
 
 

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from hepacs.clinical.header import identity_from_text
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.store import jobs
 from hepacs.store.base import batches
 from hepacs.store.clinical.tables import Patient, StoredObservation

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from hepacs.clinical.observation import ClinicalRow, Observation, Versions
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.store.base import batches, now
 from hepacs.store.clinical import patients
 from hepacs.store.clinical.reading import current_versions

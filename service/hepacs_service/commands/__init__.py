@@ -1,1 +1,1 @@
-"""Commands of this package, found by `hepacs.shell`."""
+"""Commands of this package, found by `hepacs.cli.main`."""

@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from hepacs.options import writable
+from hepacs.cli.options import writable
+from hepacs.cli.terminal import print_note, spinner
+from hepacs.imaging.dicom.instances import files_in
 from hepacs.store.tables import JobStatus
-from hepacs.terminal import print_note, spinner
 from hepacs_service.demo.showing import show_job
 from hepacs_service.demo.site import throwaway_site
-from hepacs_workers.dicom.instances import files_in
 from hepacs_workers.phantom import write_study
 
 app = typer.Typer()

@@ -2,9 +2,9 @@
 
 import typer
 
-from hepacs.options import ConfigOption, JsonOption
+from hepacs.cli.options import ConfigOption, JsonOption
+from hepacs.cli.terminal import print_json, printable
 from hepacs.settings import load_settings
-from hepacs.terminal import print_json, printable
 from hepacs_service.doctor import examine
 
 app = typer.Typer()

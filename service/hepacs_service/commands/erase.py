@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from hepacs.cli.options import ConfigOption, JsonOption, operator, site_settings
+from hepacs.cli.terminal import print_json, print_note
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.errors import InputError
-from hepacs.options import ConfigOption, JsonOption, operator, site_settings
+from hepacs.domain.errors import InputError
 from hepacs.store.database import Database
-from hepacs.terminal import print_json, print_note
 from hepacs_service.housekeeping import erasure
 
 app = typer.Typer()

@@ -6,17 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
-from hepacs.errors import HepacsError, InputError, Skipped
-from hepacs.options import ConfigOption, JsonOption, site_settings
+from hepacs.cli.options import ConfigOption, JsonOption, site_settings
+from hepacs.cli.terminal import print_json, print_table, progress
+from hepacs.domain.errors import HepacsError, InputError, Skipped
 from hepacs.settings import Peer, Settings
 from hepacs.store import jobs
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.tables.dates import read_moment
-from hepacs.terminal import print_json, print_table, progress
-from hepacs_service.delivery.parcel import BrokenOff, Unreachable
-from hepacs_service.fetching import archives
-from hepacs_service.fetching.fetcher import Fetcher, NoRoom, Way
-from hepacs_service.fetching.query import Match, Query
+from hepacs_service.delivery.destination import BrokenOff, Unreachable
+from hepacs_service.dicom.fetch import archives
+from hepacs_service.dicom.fetch.fetcher import Fetcher, NoRoom, Way
+from hepacs_service.dicom.fetch.query import Match, Query
 
 app = typer.Typer()
 _COLUMNS = {

@@ -2,9 +2,9 @@
 
 import typer
 
-from hepacs.logs import start_logging
-from hepacs.options import ConfigOption
+from hepacs.cli.options import ConfigOption
 from hepacs.settings import load_settings
+from hepacs.system.logs import start_logging
 from hepacs_service import serving
 
 app = typer.Typer()

@@ -12,7 +12,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.settings import Settings
 from hepacs.store import accounts, audit, jobs
 from hepacs.store.accounts import Credential, Kind, User, UserRole

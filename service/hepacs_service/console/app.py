@@ -16,12 +16,12 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from hepacs.errors import FieldErrors, HepacsError, InputError, NeedsReview
-from hepacs.identity import software_version
-from hepacs.logs import describe
+from hepacs.domain.errors import FieldErrors, HepacsError, InputError, NeedsReview
+from hepacs.domain.identity import software_version
+from hepacs.report.wording import sentence
 from hepacs.settings import Settings
 from hepacs.store.database import Database, DatabaseUnavailable
-from hepacs.wording import sentence
+from hepacs.system.logs import describe
 from hepacs_service.console import sections
 from hepacs_service.console.access import API, signed_in
 from hepacs_service.console.public import login, monitoring

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from hepacs.errors import FieldErrors, InputError
-from hepacs.result import Result
+from hepacs.domain.errors import FieldErrors, InputError
+from hepacs.domain.result import Result
 from hepacs_service.console.entries import Strict
 
 

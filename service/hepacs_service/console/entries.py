@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.variable import Timing
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.errors import FieldErrors
-from hepacs.result import Result
+from hepacs.domain.errors import FieldErrors
+from hepacs.domain.result import Result
 from hepacs.store.clinical import record_typed
 from hepacs.store.tables import Study
 

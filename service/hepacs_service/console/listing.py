@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from hepacs import narrative, wording
-from hepacs.result import Choice, Result, Status
+from hepacs.domain.result import Choice, Result, Status
+from hepacs.report import narrative, wording
 from hepacs.store import views
 from hepacs.store.clinical import patients
 from hepacs.store.search import Filter

@@ -1,4 +1,4 @@
-"""Pages from templates. All text is escaped, and results are worded by `hepacs.wording`."""
+"""Pages from templates. All text is escaped, and results are worded by `hepacs.report.wording`."""
 
 import datetime as dt
 import math
@@ -11,9 +11,10 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from hepacs import codes, narrative, rounding, wording
-from hepacs.identity import software_version
-from hepacs.result import DISCLAIMER
+from hepacs.domain import codes
+from hepacs.domain.identity import software_version
+from hepacs.domain.result import DISCLAIMER
+from hepacs.report import narrative, rounding, wording
 from hepacs.store.base import now
 from hepacs.store.tables import UPLOADED
 from hepacs_service.console.state import console_of

@@ -13,9 +13,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from hepacs.durable import make_folder, write_durably
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.settings import Settings
+from hepacs.system.durable import make_folder, write_durably
 
 _LONGEST_SECONDS = 3600
 _NICENESS = 10

@@ -10,11 +10,11 @@ from contextlib import closing, contextmanager
 import uvicorn
 from sqlalchemy import select
 
-from hepacs.errors import HepacsError, InputError
-from hepacs.logs import describe
+from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Settings
 from hepacs.store.accounts import User
 from hepacs.store.database import Database
+from hepacs.system.logs import describe
 from hepacs_service.background import repeating
 from hepacs_service.console.app import create_app
 from hepacs_service.console.guard import Guard

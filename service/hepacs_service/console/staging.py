@@ -11,8 +11,8 @@ from pathlib import Path
 
 from fastapi import HTTPException
 
-from hepacs.durable import make_folder
 from hepacs.settings import Settings
+from hepacs.system.durable import make_folder
 
 MOST_FILES = 20_000
 _MOST_OPEN = 5

@@ -10,7 +10,7 @@ from fastapi import Request
 from hepacs.settings import Settings
 from hepacs.store.accounts import UserRole
 from hepacs.store.database import Database
-from hepacs_service.console.helper import Helper
+from hepacs_service.console.imaging_process import ImagingProcess
 from hepacs_service.console.searches import Searches
 from hepacs_service.console.staging import Staging
 from hepacs_service.console.throttle import Throttle
@@ -33,7 +33,7 @@ class Console:
     def __init__(self, settings: Settings, database: Database, menu: list[Link]) -> None:
         self.settings, self.database, self.menu = settings, database, sorted(menu)
         # Two, so that scrolling through slices does not wait for somebody's upload.
-        self.pictures, self.chores = Helper(settings), Helper(settings)
+        self.pictures, self.chores = ImagingProcess(settings), ImagingProcess(settings)
         self.throttle, self.staging = Throttle(), Staging(settings)
         self.searches = Searches(settings)
         self._views: dict[Hashable, float] = {}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.result import Modality
+from hepacs.domain.result import Modality
 from hepacs.store.search import Day
 from hepacs_service.console.entries import Strict
 

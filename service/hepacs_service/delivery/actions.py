@@ -3,16 +3,15 @@
 import pydicom
 from sqlalchemy.orm import Session
 
-from hepacs import files
-from hepacs.durable import sync
-from hepacs.errors import InputError
-from hepacs.prose import prose
-from hepacs.result import Status
+from hepacs.domain.errors import InputError
+from hepacs.domain.header_text import header_text
+from hepacs.domain.result import Status
 from hepacs.settings import Settings
-from hepacs.store import jobs, outbox
+from hepacs.store import file_names, jobs, outbox
 from hepacs.store.base import now
 from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus, StoredResult
-from hepacs_workers.reports import write_verified_copy
+from hepacs.system.durable import sync
+from hepacs_workers.writers import write_verified_copy
 
 
 def sign_off(session: Session, job_id: int, result_id: int, person: str, settings: Settings) -> StoredResult:
@@ -26,11 +25,11 @@ def sign_off(session: Session, job_id: int, result_id: int, person: str, setting
     if result.signed_at:
         raise InputError("This version is already signed.")
     moment, folder = now(), settings.data_dir / result.folder
-    decision = folder / files.DECISION
-    institution = prose(pydicom.dcmread(decision), "InstitutionName")[:63]
+    decision = folder / file_names.DECISION
+    institution = header_text(pydicom.dcmread(decision), "InstitutionName")[:63]
     verified = write_verified_copy(
         decision,
-        folder / files.VERIFIED,
+        folder / file_names.VERIFIED,
         person=person,
         organization=settings.organization or institution or "Not stated",
         verified_at=moment.astimezone(),

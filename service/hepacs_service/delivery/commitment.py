@@ -12,7 +12,7 @@ from pynetdicom.presentation import PresentationContext
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from hepacs.errors import HepacsError
+from hepacs.domain.errors import HepacsError
 from hepacs.settings import Peer, Settings
 from hepacs.store.base import after, now
 from hepacs.store.database import Database, DatabaseUnavailable
@@ -25,8 +25,8 @@ from hepacs.store.tables import (
     JobStatus,
     StoredResult,
 )
-from hepacs_service.calling import accepts, associated
-from hepacs_service.delivery.parcel import Refusal, Unreachable, file_meta
+from hepacs_service.delivery.destination import Refusal, Unreachable, file_meta
+from hepacs_service.dicom.association import accepts, associated
 
 log = logging.getLogger(__name__)
 

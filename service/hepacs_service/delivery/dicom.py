@@ -13,9 +13,7 @@ from pynetdicom.association import Association
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
 from hepacs.settings import Peer, Settings
-from hepacs_service import dicomweb
-from hepacs_service.calling import associated
-from hepacs_service.delivery.parcel import (
+from hepacs_service.delivery.destination import (
     USUAL_TRIES,
     BrokenOff,
     Destination,
@@ -25,6 +23,8 @@ from hepacs_service.delivery.parcel import (
     Unreachable,
     file_meta,
 )
+from hepacs_service.dicom import dicomweb
+from hepacs_service.dicom.association import associated
 
 _ALREADY_THERE = 0x0111
 _CLASS_NOT_SUPPORTED = 0x0122

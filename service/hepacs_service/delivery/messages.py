@@ -3,15 +3,14 @@
 from contextlib import nullcontext
 from dataclasses import replace
 
-from hepacs import files
-from hepacs.errors import InputError
-from hepacs.result import Result
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Result
 from hepacs.settings import Settings
-from hepacs.store import outbox
+from hepacs.store import file_names, outbox
 from hepacs.store.clinical import patients
 from hepacs.store.database import Database
 from hepacs.store.tables import Delivery
-from hepacs_service.delivery.parcel import Destination, Item, Refusal
+from hepacs_service.delivery.destination import Destination, Item, Refusal
 from hepacs_service.fhir.report import send_report
 from hepacs_service.hl7.report import send_oru
 from hepacs_service.outgoing import Outgoing, short_id
@@ -30,7 +29,7 @@ def _message(database: Database, item: Item) -> Outgoing:
     with database.read() as session:
         delivery = session.get_one(Delivery, item.delivery_id)
         stored, study = delivery.result, delivery.result.job.study
-        pdf = item.file.with_name(files.PDF)
+        pdf = item.file.with_name(file_names.PDF)
         is_final = delivery.file == outbox.FINAL
         try:
             return Outgoing(

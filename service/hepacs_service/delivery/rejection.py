@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pydicom
 
-from hepacs.durable import sync
-from hepacs.logs import silence_libraries
+from hepacs.system.durable import sync
+from hepacs.system.logs import silence_libraries
 
 
 def write_note(rejected: list[Path], target: Path) -> None:
@@ -22,7 +22,7 @@ def write_note(rejected: list[Path], target: Path) -> None:
 
 
 def _write(rejected: list[Path], target: Path) -> None:
-    from hepacs_workers.reports import write_rejection_note
+    from hepacs_workers.writers import write_rejection_note
 
     silence_libraries()
     write_rejection_note([pydicom.dcmread(path, stop_before_pixels=True) for path in rejected], target)

@@ -7,10 +7,10 @@ from pydicom.uid import UID
 from pynetdicom import AllStoragePresentationContexts, build_context, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from hepacs.errors import HepacsError
+from hepacs.domain.errors import HepacsError
+from hepacs.imaging.dicom.instances import Instance, sop_class, transfer_syntax
 from hepacs_service.demo.ports import HOST
-from hepacs_service.wire import application_entity, tune_connection
-from hepacs_workers.dicom.instances import Instance, sop_class, transfer_syntax
+from hepacs_service.dicom.application_entity import application_entity, tune_connection
 
 AE_TITLE = "PACS"
 

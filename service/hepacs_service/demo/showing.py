@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pydicom
 
-from hepacs import narrative
-from hepacs.files import RESULT_FILES
-from hepacs.result import Result
+from hepacs.cli.terminal import print_series, printable
+from hepacs.domain.result import Result
+from hepacs.report import narrative
+from hepacs.store.file_names import RESULT_FILES
 from hepacs.store.tables import Job, JobStatus
-from hepacs.terminal import print_series, printable
 from hepacs_service.demo.site import Site
-from hepacs_workers.queue.stored_scan import stored_scan
-from hepacs_workers.reports import overlay_picture
+from hepacs_workers.jobs.stored_scan import stored_scan
+from hepacs_workers.writers import overlay_picture
 
 OVERLAY = "overlay.png"
 

@@ -13,15 +13,15 @@ from typing import TypeVar
 
 from sqlalchemy import select
 
-from hepacs.errors import HepacsError, InputError
+from hepacs.cli.terminal import spinner
+from hepacs.domain.errors import HepacsError, InputError
+from hepacs.imaging.dicom.instances import read_instances
 from hepacs.settings import Settings, load_settings
 from hepacs.store import accounts
 from hepacs.store.database import Database
 from hepacs.store.tables import DeliveryStatus, Job
-from hepacs.terminal import spinner
 from hepacs_service.demo.pacs import AE_TITLE, StandInPacs
 from hepacs_service.demo.ports import HOST, free_port, is_listening
-from hepacs_workers.dicom.instances import read_instances
 
 T = TypeVar("T")
 

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import httpx
 
-from hepacs.errors import HepacsError
+from hepacs.domain.errors import HepacsError
 from hepacs.settings import Fhir
 from hepacs_service.credentials import authorization, trust
-from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
+from hepacs_service.delivery.destination import BrokenOff, Refusal, Unreachable
 
 Resource = dict[str, Any]
 

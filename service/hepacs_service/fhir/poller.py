@@ -11,14 +11,14 @@ from sqlalchemy import func, select
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow
-from hepacs.errors import HepacsError
+from hepacs.domain.errors import HepacsError
 from hepacs.settings import Settings
 from hepacs.store.base import now
 from hepacs.store.clinical import patients, store_rows
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.tables import Job, JobStatus, Study
 from hepacs_service.background import repeating
-from hepacs_service.delivery.parcel import Unreachable
+from hepacs_service.delivery.destination import Unreachable
 from hepacs_service.fhir.client import Client
 from hepacs_service.fhir.results import SOURCE, fetch_results, find_patient
 

@@ -6,11 +6,12 @@ import uuid
 from collections.abc import Iterable
 from urllib.parse import urlencode
 
-from hepacs import codes, narrative, rounding, wording
-from hepacs.result import DISCLAIMER, Result, SurvivalEstimate
+from hepacs.domain import codes
+from hepacs.domain.result import DISCLAIMER, Result, SurvivalEstimate
+from hepacs.report import narrative, rounding, wording
 from hepacs.settings import Settings
 from hepacs_service import outgoing
-from hepacs_service.delivery.parcel import Refusal
+from hepacs_service.delivery.destination import Refusal
 from hepacs_service.fhir.client import Client, Resource, identifiers, token
 from hepacs_service.fhir.results import find_patient
 from hepacs_service.outgoing import Item, Outgoing, State

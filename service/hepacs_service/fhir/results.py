@@ -13,8 +13,8 @@ from hepacs.clinical.observation import ClinicalRow, Observation, Standing
 from hepacs.clinical.values import fitting_unit, read_sent_value
 from hepacs.clinical.variable import Kind, Variable
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.codes import Code
-from hepacs.errors import InputError, NeedsReview
+from hepacs.domain.codes import Code
+from hepacs.domain.errors import InputError, NeedsReview
 from hepacs.settings import Clinical
 from hepacs.tables.dates import read_moment
 from hepacs_service.fhir.client import Client, Resource, identifiers, objects, token

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from hepacs.errors import HepacsError
+from hepacs.domain.errors import HepacsError
 from hepacs.settings import Settings
 from hepacs.store.database import Database
 from hepacs_service.hl7.mllp import FrameReader, TooLarge, framed

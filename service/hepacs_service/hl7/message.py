@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.tables.dates import read_moment
 
 MAX_SEGMENTS = 20_000

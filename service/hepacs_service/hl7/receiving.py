@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
 from hepacs.store.database import Database, DatabaseUnavailable

@@ -4,14 +4,14 @@ import base64
 import socket
 from collections.abc import Iterator
 
-from hepacs import codes
-from hepacs.errors import HepacsError, InputError
-from hepacs.logs import describe
-from hepacs.result import DISCLAIMER
+from hepacs.domain import codes
+from hepacs.domain.errors import HepacsError, InputError
+from hepacs.domain.result import DISCLAIMER
 from hepacs.settings import Settings
 from hepacs.settings.clinical import Hl7Receiver
+from hepacs.system.logs import describe
 from hepacs_service import outgoing
-from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
+from hepacs_service.delivery.destination import BrokenOff, Refusal, Unreachable
 from hepacs_service.hl7.message import components, joined, segment, segments_of, time_stamp
 from hepacs_service.hl7.mllp import FrameReader, TooLarge, framed
 from hepacs_service.outgoing import Item, Outgoing, State

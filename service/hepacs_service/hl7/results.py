@@ -10,8 +10,8 @@ from hepacs.clinical.identity import MAX_LENGTH, PatientIdentity
 from hepacs.clinical.observation import ClinicalRow, Observation, Standing
 from hepacs.clinical.values import fitting_unit, observations_of, read_sent_value
 from hepacs.clinical.variable import Kind, Variable
-from hepacs.codes import Code
-from hepacs.errors import InputError
+from hepacs.domain.codes import Code
+from hepacs.domain.errors import InputError
 from hepacs.settings import Clinical
 from hepacs_service.hl7.message import Segment
 

@@ -9,16 +9,16 @@ from sqlalchemy.orm import Session
 
 from hepacs.clinical.header import identity_of
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.errors import HepacsError, InputError
+from hepacs.domain.errors import HepacsError, InputError
+from hepacs.imaging.dicom.instances import read_instances
 from hepacs.settings import Settings
-from hepacs.store import audit, jobs, leftovers
+from hepacs.store import audit, jobs, pending_deletions
 from hepacs.store.base import after
 from hepacs.store.clinical import patients
 from hepacs.store.database import Database
-from hepacs.store.leftovers import Leftover
+from hepacs.store.pending_deletions import PendingDeletion
 from hepacs.store.tables import DeliveryStatus, Instance, Job, Role, Series, Study
-from hepacs_service.housekeeping.debris import remove_debris
-from hepacs_workers.dicom.instances import read_instances
+from hepacs_service.housekeeping.orphans import remove_orphans
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,13 @@ def erase(settings: Settings, database: Database, target: Target, actor: str, *,
             _erase_job(session, job, settings, force=force)
         values = _erase_patient(session, names, settings) if names else 0
         audit.record(session, actor, "erase", job_ids, "patient" if names else "job")
-    remove_debris(settings, database)  # what a crash has left may be the patient's too
+    remove_orphans(settings, database)  # what a crash has left may be the patient's too
     return Erased(job_ids, values, was_running)
 
 
 def finish(settings: Settings, database: Database) -> None:
     """Delete the listed files, and empty SQLite's journal, which holds old copies of rows."""
-    leftovers.remove_listed(settings, database)
+    pending_deletions.remove_listed(settings, database)
     if database.file:
         with closing(database.engine.raw_connection()) as connection:
             cursor = connection.cursor()
@@ -106,7 +106,7 @@ def _erase_patient(session: Session, names: Sequence[PatientIdentity], settings:
     local = settings.clinical.local_issuer
     for instance, identity in _strays(session, settings):
         if any(name.matches(identity, local) for name in names):
-            leftovers.condemn(session, [instance.path])
+            pending_deletions.schedule(session, [instance.path])
             instance.path = None
     return sum(patients.erase_patient(session, name, local) for name in names)
 
@@ -120,13 +120,15 @@ def _erase_job(session: Session, job: Job, settings: Settings, *, force: bool) -
             f"The retraction of job {job.id} has not reached {owed[0].destination} yet, and would be erased "
             "with it. Wait for it, or give --force."
         )
-    leftovers.condemn(
+    pending_deletions.schedule(
         session, session.scalars(select(Instance.path).join(Series).filter_by(study_id=job.study_id)).all()
     )
     # A worker that is in the middle of the job can commit nothing, but may still write files.
     watch_until = after(settings.worker.time_limit_seconds + settings.worker.lease_seconds)
     for pattern in (settings.job_dir(job.id), settings.corrections_dir / "*" / "*" / f"*job_{job.id}.*"):
-        session.add(Leftover(pattern=str(pattern.relative_to(settings.data_dir)), watch_until=watch_until))
+        session.add(
+            PendingDeletion(pattern=str(pattern.relative_to(settings.data_dir)), watch_until=watch_until)
+        )
     session.flush()
     session.execute(delete(Study).filter_by(id=job.study_id))
 

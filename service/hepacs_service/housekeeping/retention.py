@@ -6,11 +6,11 @@ import logging
 from sqlalchemy import ColumnElement, Select, select, update
 from sqlalchemy.orm import Session
 
-from hepacs.files import STAGES_FOLDER
 from hepacs.settings import Retention, Settings
-from hepacs.store import leftovers
+from hepacs.store import pending_deletions
 from hepacs.store.base import now
 from hepacs.store.database import Database
+from hepacs.store.file_names import STAGES_FOLDER
 from hepacs.store.tables import DeliveryStatus, Instance, Job, JobStatus, Role, Series
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def _clear(session: Session, job: Job, settings: Settings) -> int:
     if chosen_is_due or (others_are_due and job.status is JobStatus.SKIPPED):
         job.chosen = None  # so that a lab value no longer wakes it
         stages = settings.job_dir(job.id) / STAGES_FOLDER
-        leftovers.condemn(session, [str(stages.relative_to(settings.data_dir))])
+        pending_deletions.schedule(session, [str(stages.relative_to(settings.data_dir))])
     elif others_are_due and job.status is JobStatus.DONE and job.chosen:
         series = series.where(Series.series_instance_uid != job.chosen["series_instance_uid"])
     else:
@@ -65,6 +65,6 @@ def _clear(session: Session, job: Job, settings: Settings) -> int:
     due = _IS_CLEARABLE & Instance.series_id.in_(series)
     paths = session.scalars(select(Instance.path).where(due)).all()
     if paths:
-        leftovers.condemn(session, paths)
+        pending_deletions.schedule(session, paths)
         session.execute(update(Instance).where(due).values(path=None))
     return len(paths)

@@ -5,15 +5,15 @@ from contextlib import contextmanager
 
 from hepacs.settings import Settings
 from hepacs.store.database import Database
-from hepacs.store.leftovers import remove_listed
+from hepacs.store.pending_deletions import remove_listed
 from hepacs_service.background import repeating
-from hepacs_service.housekeeping.debris import remove_dead_attempts, remove_debris
+from hepacs_service.housekeeping.orphans import remove_dead_attempts, remove_orphans
 from hepacs_service.housekeeping.retention import clear_expired
 
 
 def tidy(settings: Settings, database: Database) -> None:
     clear_expired(settings, database)
-    remove_debris(settings, database)
+    remove_orphans(settings, database)
     remove_dead_attempts(settings, database)
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import pydicom
 
 from hepacs.clinical.header import scan_date_of
-from hepacs.errors import InputError
-from hepacs.identity import is_own_output
-from hepacs.prose import prose
+from hepacs.domain.errors import InputError
+from hepacs.domain.header_text import header_text
+from hepacs.domain.identity import is_own_output
+from hepacs.imaging.dicom.elements import integer, string
+from hepacs.imaging.dicom.instances import Instance, read_instances, sop_class
+from hepacs.imaging.dicom.syntaxes import SEGMENTATION_CLASSES
 from hepacs.store.tables import Role, Series, Study
 from hepacs_service.intake.pixels import inflated
-from hepacs_workers.dicom.elements import integer, string
-from hepacs_workers.dicom.instances import Instance, read_instances, sop_class
-from hepacs_workers.dicom.syntaxes import SEGMENTATION_CLASSES
 
 _LONGEST_TEXT = 256
 _KINSHIP = (
@@ -120,4 +120,4 @@ class Arrival:
 
     def _text(self, keyword: str) -> str:
         # PostgreSQL stores no NUL, and indexes no long text.
-        return prose(self.instance.header, keyword).replace("\0", "")[:_LONGEST_TEXT]
+        return header_text(self.instance.header, keyword).replace("\0", "")[:_LONGEST_TEXT]

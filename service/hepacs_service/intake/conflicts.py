@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from hepacs.store import jobs
 from hepacs.store.tables import Instance, JobStatus, Role, Study
 from hepacs_service.intake.arrival import Arrival
-from hepacs_service.intake.following import SETTLE_SECONDS
+from hepacs_service.intake.open_series import SETTLE_SECONDS
 from hepacs_service.intake.pixels import has_pixels_of
 
 

@@ -9,24 +9,24 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from hepacs.durable import make_folder, sync
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.settings import Peer, Settings
 from hepacs.store import jobs, outbox
 from hepacs.store.base import now
 from hepacs.store.database import Database
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
+from hepacs.system.durable import make_folder, sync
 from hepacs_service.intake import moves
 from hepacs_service.intake.arrival import Arrival
 from hepacs_service.intake.conflicts import reconcile
-from hepacs_service.intake.following import SETTLE_SECONDS, Followers, OpenSeries
+from hepacs_service.intake.open_series import SETTLE_SECONDS, Followers, OpenSeries
 from hepacs_service.intake.space import Space
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Consignment:
+class OpenTransfer:
     """The objects that one association, or one fetch, brings."""
 
     peer: Peer
@@ -56,7 +56,7 @@ class Inbox:
         self.incoming_dir = settings.data_dir / "incoming"
         """For files on their way in. It is on the spool's file system, so they are linked and not copied."""
 
-    def admit(self, file: Path, consignment: Consignment) -> None:
+    def admit(self, file: Path, transfer: OpenTransfer) -> None:
         """Put a file into the spool as well, and record it. Raises InputError if it is damaged."""
         arrival = Arrival.read(file)
         if arrival.is_ours():
@@ -66,32 +66,32 @@ class Inbox:
         make_folder(kept.parent)
         kept.hardlink_to(file)
         sync(kept)
-        consignment.images[arrival.uid("Series")] += arrival.instance.frame_count
-        series = consignment.series_continued_by(arrival)
+        transfer.images[arrival.uid("Series")] += arrival.instance.frame_count
+        series = transfer.series_continued_by(arrival)
         if series and self._followers.add(series, arrival.uid("SOP"), kept, arrival.size):
             return
         sync(kept.parent)
         try:
-            self._record(arrival, kept, consignment)
+            self._record(arrival, kept, transfer)
         except IntegrityError:  # another association has just created the same study
-            self._record(arrival, kept, consignment)
+            self._record(arrival, kept, transfer)
         if arrival.damage:
             raise InputError(arrival.damage)
 
-    def _record(self, arrival: Arrival, kept: Path, consignment: Consignment) -> None:
+    def _record(self, arrival: Arrival, kept: Path, transfer: OpenTransfer) -> None:
         """Any object, with the study, job, series and transfer that it may be the first of."""
-        consignment.backfill |= moves.is_announced(self.incoming_dir, arrival.uid("Study"))
+        transfer.backfill |= moves.is_announced(self.incoming_dir, arrival.uid("Study"))
         with self.database.write() as session:
-            job = _locked_job(session, arrival, consignment)
+            job = _locked_job(session, arrival, transfer)
             # A live send lifts a fetched job, and a fetch never puts back a live one that is under way.
-            if job.backfill and not consignment.backfill:
+            if job.backfill and not transfer.backfill:
                 outbox.make_live(job)
-            job.backfill = consignment.backfill and (job.backfill or job.due_at is None)
+            job.backfill = transfer.backfill and (job.backfill or job.due_at is None)
             instance = Instance(
                 series_id=_series_id(session, arrival, job.study),
-                transfer_id=consignment.transfer_id or _open_transfer(session, consignment),
+                transfer_id=transfer.transfer_id or _open_transfer(session, transfer),
                 sop_instance_uid=arrival.uid("SOP"),
-                role=arrival.role(trusted_for_corrections=consignment.peer.trusted_for_corrections),
+                role=arrival.role(trusted_for_corrections=transfer.peer.trusted_for_corrections),
                 problem=arrival.damage,
                 path=str(kept.relative_to(self._settings.data_dir)),
                 size=arrival.size,
@@ -100,27 +100,27 @@ class Inbox:
             if is_new:
                 session.add(instance)
                 if instance.role is not Role.OTHER or not job.revision:
-                    lull = 0 if consignment.is_completed_by(arrival) else SETTLE_SECONDS
+                    lull = 0 if transfer.is_completed_by(arrival) else SETTLE_SECONDS
                     _schedule(job, instance.role, lull)
-        consignment.transfer_id, consignment.open_series = instance.transfer_id, None
-        consignment.job_ids.add(job.id)
+        transfer.transfer_id, transfer.open_series = instance.transfer_id, None
+        transfer.job_ids.add(job.id)
         if not is_new:
             kept.unlink()
         elif instance.role is Role.IMAGE:
-            consignment.open_series = OpenSeries(
+            transfer.open_series = OpenSeries(
                 arrival.kinship, job.id, instance.series_id, instance.transfer_id
             )
 
-    def close(self, consignment: Consignment, *, in_good_order: bool) -> None:
+    def close(self, transfer: OpenTransfer, *, in_good_order: bool) -> None:
         """Record how a transfer ended, and have its jobs looked at again. Later calls do nothing."""
-        transfer_id, consignment.transfer_id = consignment.transfer_id, None
+        transfer_id, transfer.transfer_id = transfer.transfer_id, None
         if transfer_id is None:
             return
         state = TransferState.RELEASED if in_good_order else TransferState.BROKEN
         # After a lone image the next association is probably on its way.
-        more_to_come = consignment.images.total() == 1
+        more_to_come = transfer.images.total() == 1
         with self.database.write() as session:
-            touched = select(Job).where(Job.id.in_(consignment.job_ids)).order_by(Job.id).with_for_update()
+            touched = select(Job).where(Job.id.in_(transfer.job_ids)).order_by(Job.id).with_for_update()
             for job in session.scalars(touched):
                 if job.due_at and in_good_order and not more_to_come:
                     job.due_at = now()
@@ -141,26 +141,26 @@ class Inbox:
             )
 
 
-def _locked_job(session: Session, arrival: Arrival, consignment: Consignment) -> Job:
+def _locked_job(session: Session, arrival: Arrival, transfer: OpenTransfer) -> Job:
     query = select(Job, Study).join(Study).where(Study.study_instance_uid == arrival.uid("Study"))
     if found := session.execute(query.with_for_update(of=Job)).first():
         found[0].study = found[1]
         return found[0]
-    sender = consignment.peer.ae_title
-    job = Job(study=arrival.study(sender), status=JobStatus.RECEIVING, backfill=consignment.backfill)
+    sender = transfer.peer.ae_title
+    job = Job(study=arrival.study(sender), status=JobStatus.RECEIVING, backfill=transfer.backfill)
     session.add(job)
     session.flush()
     log.info("Job %d: receiving from %s.", job.id, sender)
     return job
 
 
-def _open_transfer(session: Session, consignment: Consignment) -> int:
-    peer = consignment.peer
+def _open_transfer(session: Session, transfer: OpenTransfer) -> int:
+    peer = transfer.peer
     # A fetch brings the whole study, whatever the peer's routing would have chosen.
-    transfer = Transfer(sender=peer.ae_title, arterial_only=peer.arterial_only and not consignment.backfill)
-    session.add(transfer)
+    row = Transfer(sender=peer.ae_title, arterial_only=peer.arterial_only and not transfer.backfill)
+    session.add(row)
     session.flush()
-    return transfer.id
+    return row.id
 
 
 def _series_id(session: Session, arrival: Arrival, study: Study) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hepacs.durable import make_folder
+from hepacs.system.durable import make_folder
 
 LONGEST_MOVE_SECONDS = 3600
 """An archive need not say anything until the whole study has gone, perhaps from tape."""

@@ -13,13 +13,13 @@ import pydicom
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels import iter_pixels
 
-from hepacs_service.wire import IMPLEMENTATION_VERSION
-from hepacs_workers.dicom.elements import string
-from hepacs_workers.dicom.encoding import file_opening
-from hepacs_workers.dicom.frames import frames_of
-from hepacs_workers.dicom.instances import Instance, read_instances, sop_class, transfer_syntax
-from hepacs_workers.dicom.pixels import same_pixels
-from hepacs_workers.dicom.syntaxes import DEFLATED, EXPLICIT
+from hepacs.imaging.dicom.elements import string
+from hepacs.imaging.dicom.encoding import file_opening
+from hepacs.imaging.dicom.frames import frames_of
+from hepacs.imaging.dicom.instances import Instance, read_instances, sop_class, transfer_syntax
+from hepacs.imaging.dicom.pixels import same_pixels
+from hepacs.imaging.dicom.syntaxes import DEFLATED, EXPLICIT
+from hepacs_service.dicom.application_entity import IMPLEMENTATION_VERSION
 
 
 def has_pixels_of(new: Instance, earlier: Path) -> bool:

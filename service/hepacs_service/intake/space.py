@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import func, select
 
-from hepacs.errors import HepacsError
+from hepacs.domain.errors import HepacsError
 from hepacs.settings import Listener
 from hepacs.store.database import Database
 from hepacs.store.tables import Instance

@@ -7,7 +7,7 @@ from pydicom import Dataset
 from hepacs.clinical import header, selection
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.table import read_clinical_table, read_contents
-from hepacs.errors import InputError, NeedsReview
+from hepacs.domain.errors import InputError, NeedsReview
 
 SCAN = dt.date(2024, 3, 14)
 PATIENT = PatientIdentity("007")

@@ -10,7 +10,7 @@ from hepacs.clinical import catalogue
 from hepacs.clinical.headings import read_heading
 from hepacs.clinical.values import read_value
 from hepacs.clinical.vocabulary import GROUPS, RESECTION_BASELINE, VARIABLES, variables_called
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 
 
 def read(heading, text):

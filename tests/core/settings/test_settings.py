@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.settings import Listener, Worker, load_settings
 from hepacs.settings.catalogue import tables
 from tests.support import settings_page

@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import text
 
-from hepacs.errors import HepacsError, InputError
+from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Settings
 from hepacs.store.database import Database
 from scripts.new_migration import missing_migration

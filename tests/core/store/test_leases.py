@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.settings import Settings, Worker
 from hepacs.store import jobs, leases
 from hepacs.store.base import after

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.tables import dates, numbers, read_table, sheets, write_csv
 
 

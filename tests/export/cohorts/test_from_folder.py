@@ -6,12 +6,12 @@ import pydicom
 import pytest
 
 from hepacs.clinical.table import read_clinical_table
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
+from hepacs.imaging.dicom.instances import files_in
 from hepacs_export.cohorts.folder import FolderArchive, find_studies
 from hepacs_export.cohorts.history import Omissions
 from hepacs_export.cohorts.phantoms import write_past
 from hepacs_export.cohorts.table import read_cohort
-from hepacs_workers.dicom.instances import files_in
 from tests.support.shell import hepacs_here
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from hepacs.clinical.variable import Kind, Timing
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome, Patient, read_cohort, write_cohort
-from hepacs_export.learning.dataset import Dataset
+from hepacs_export.tabular.dataset import Dataset
 from tests.support.cases import RADIOMICS_SETTINGS, record
 from tests.support.cohorts import generated_patients
 

@@ -8,11 +8,11 @@ import pytest
 import SimpleITK as sitk
 from pydicom.sr.codedict import codes
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
+from hepacs.imaging.files import read_image
+from hepacs.imaging.volume import LIVER, TUMOUR
 from hepacs_export.segmentation.dataset import find_cases
-from hepacs_workers.images import read_image
 from hepacs_workers.phantom import write_study
-from hepacs_workers.volume import LIVER, TUMOUR
 from tests.support.segmenters import grid, scene, write_decathlon
 
 SCAN = scene(grid((8, 16, 20), (15.0, 15.0, 20.0)))

@@ -4,16 +4,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hepacs.bundle import TrainingData
-from hepacs.errors import InputError
-from hepacs.evidence import Evidence
-from hepacs.registry import Registry
+from hepacs.domain.errors import InputError
+from hepacs.domain.evidence import Evidence
+from hepacs.models.bundle import TrainingData
+from hepacs.models.registry import Registry
 from hepacs_export.segmentation import metrics
-from hepacs_export.segmentation.cases import Case, fingerprint
+from hepacs_export.segmentation.cases import LabelledScan, fingerprint
 from hepacs_export.segmentation.evaluation import score, summarise
 from hepacs_export.segmentation.recording import record
 from hepacs_export.segmentation.report import write_report
-from hepacs_workers.segmentation import Segmenter
+from hepacs_workers.stages.segment import Segmenter
 from tests.support.segmenters import grid, scene, thresholding_network
 
 FIRST, SECOND = ((-60, 0, 0), 20), ((10, 0, 0), 20)
@@ -21,7 +21,7 @@ FIRST, SECOND = ((-60, 0, 0), 20), ((10, 0, 0), 20)
 
 def case(name, patient, visible, labelled):
     pair = scene(tumours=visible)[0], scene(tumours=labelled)[1]
-    return Case(name, patient, TrainingData(name="", citation="", licence=""), lambda: pair)
+    return LabelledScan(name, patient, TrainingData(name="", citation="", licence=""), lambda: pair)
 
 
 @pytest.fixture(scope="module")

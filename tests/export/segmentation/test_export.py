@@ -4,16 +4,16 @@ import torch
 from transformers import SegformerConfig, SegformerForSemanticSegmentation
 from typer.testing import CliRunner
 
-from hepacs.bundle import Bundle
-from hepacs.errors import HepacsError, InputError
-from hepacs.registry import Registry
+from hepacs.domain.errors import HepacsError, InputError
+from hepacs.models.bundle import Bundle
+from hepacs.models.registry import Registry
 from hepacs_export.commands.models.export import app
 from hepacs_export.segmentation.bundling import make_room, network_of
+from hepacs_export.segmentation.config import Architecture
 from hepacs_export.segmentation.networks import build_network, load_encoder
 from hepacs_export.segmentation.onnx_export import WithProbabilities, check_parity
-from hepacs_export.segmentation.recipe import Architecture
-from hepacs_workers.segmentation.engines import OnnxRuntime
-from hepacs_workers.segmentation.settings import MODEL_FILE
+from hepacs_workers.stages.segment.engines import OnnxRuntime
+from hepacs_workers.stages.segment.settings import MODEL_FILE
 
 B5 = {"depths": [3, 6, 40, 3], "hidden_sizes": [64, 128, 320, 512], "decoder_hidden_size": 768}
 

@@ -5,25 +5,25 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from hepacs.bundle import Bundle
-from hepacs.errors import InputError
-from hepacs.evidence import Evidence
+from hepacs.domain.errors import InputError
+from hepacs.domain.evidence import Evidence
+from hepacs.models.bundle import Bundle
 from hepacs_export.commands.evaluate.segmenter import app as evaluate_command
 from hepacs_export.commands.train.segmenter import app as train_command
 from hepacs_export.segmentation import training
 from hepacs_export.segmentation.cases import prepare_case
 from hepacs_export.segmentation.checkpoint import Checkpoint
+from hepacs_export.segmentation.config import Architecture, TrainingConfig
 from hepacs_export.segmentation.dataset import find_cases
 from hepacs_export.segmentation.fields import Chance
 from hepacs_export.segmentation.learner import Learner
 from hepacs_export.segmentation.networks import build_network
-from hepacs_export.segmentation.recipe import Architecture, Recipe
 from hepacs_export.segmentation.sampling import Batches
 from hepacs_export.segmentation.synthesis import Crop, add_tumours
 from hepacs_workers.phantom import liver_phantom
 from tests.support.segmenters import write_decathlon
 
-TINY = Recipe(crop=64, batch=2, steps=4, optimiser="adamw")
+TINY = TrainingConfig(crop=64, batch=2, steps=4, optimiser="adamw")
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_a_run_that_was_stopped_ends_with_the_same_weights(data, tmp_path, monke
 )
 def test_each_architecture_learns(architecture, optimiser):
     torch.manual_seed(0)
-    recipe = Recipe(architecture=architecture, decoder_width=16, steps=6, optimiser=optimiser)
+    recipe = TrainingConfig(architecture=architecture, decoder_width=16, steps=6, optimiser=optimiser)
     labels = torch.zeros(2, 64, 64, dtype=torch.uint8)
     labels[:, 10:50, 10:40], labels[:, 20:30, 20:30] = 1, 2
     images = (labels[:, None] / 2).repeat(1, 3, 1, 1)

@@ -6,7 +6,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from sqlalchemy import select, update
 
-from hepacs.result import Result, Source, Status
+from hepacs.domain.result import Result, Source, Status
 from hepacs.store.accounts import Credential, Kind
 from hepacs.store.audit import AuditEvent
 from hepacs.store.base import after

@@ -4,8 +4,8 @@ import datetime as dt
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from hepacs.registry import Registry
-from hepacs.result import Result, Status
+from hepacs.domain.result import Result, Status
+from hepacs.models.registry import Registry
 from hepacs_service.console.searches import Search, Searches
 from tests.support.cases import record, scan
 from tests.support.console import add_job, add_user, client, console_site

@@ -15,19 +15,19 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from hepacs.bundle import Bundle
-from hepacs.registry import Registry
+from hepacs.imaging.files import write_mask, write_volume
+from hepacs.imaging.volume import LIVER, TUMOUR, Mask
+from hepacs.models.bundle import Bundle
+from hepacs.models.registry import Registry
 from hepacs.store import jobs
 from hepacs.store.accounts import Credential
 from hepacs.store.base import after
 from hepacs.store.heartbeats import Heartbeat
 from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus
 from hepacs_service.demo.pacs import StandInPacs
-from hepacs_workers.images import write_mask, write_volume
+from hepacs_workers.jobs.stage_cache import RESULT_MASK, StageCache
+from hepacs_workers.jobs.stored_scan import stored_scan
 from hepacs_workers.phantom import liver_phantom, write_study
-from hepacs_workers.queue.kept import RESULT_MASK, Kept
-from hepacs_workers.queue.stored_scan import stored_scan
-from hepacs_workers.volume import LIVER, TUMOUR, Mask
 from tests.support.console import PASSWORD, add_job, add_user, client
 from tests.support.servers import free_port, program, wait_for
 from tests.support.site import SMALL, Site, hepacs
@@ -338,7 +338,7 @@ def with_three_lesions(site, job):
     with site.database.write() as session:
         stored = jobs.get(session, job["id"]).current
         doubted = replace(stored_scan(session, stored, site.settings).segmentation, doubtful=frozenset({3}))
-        Kept(site.settings.data_dir / stored.folder).keep_segmentation(RESULT_MASK, doubted)
+        StageCache(site.settings.data_dir / stored.folder).keep_segmentation(RESULT_MASK, doubted)
         lesions = [each | {"doubtful": each["number"] == 3} for each in stored.document["lesions"]]
         stored.document = stored.document | {"lesions": lesions}
     return [each["volume_ml"] for each in lesions]

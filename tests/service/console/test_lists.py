@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.result import Diameter, Lesion, Result, SeriesVerdict, Status
+from hepacs.domain.result import Diameter, Lesion, Result, SeriesVerdict, Status
 from hepacs.store import heartbeats, search
 from hepacs.store.base import after, now
 from hepacs.store.tables import Job, JobStatus

@@ -6,7 +6,7 @@ import pytest
 from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
-from hepacs.errors import HepacsError, InputError
+from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Console
 from hepacs_service.console.guard import Guard
 from tests.support.console import add_user, client, console_site

@@ -8,17 +8,17 @@ import numpy as np
 import pydicom
 import pytest
 
-from hepacs.errors import HepacsError, InputError
+from hepacs.domain.errors import HepacsError, InputError
+from hepacs.imaging.dicom.instances import files_in, read_instances
+from hepacs.imaging.dicom.pixels import load_volume
+from hepacs.imaging.dicom.stacks import find_stacks
+from hepacs.imaging.files import write_volume
+from hepacs.imaging.volume import Geometry, Volume
 from hepacs.settings import Settings
-from hepacs_service.console.errands import unpacking, uploads
-from hepacs_service.console.helper import Helper, Site
+from hepacs_service.console.imaging_process import ImagingProcess, Site
+from hepacs_service.console.operations import unpacking, uploads
 from hepacs_service.console.uploading import ScanFacts
-from hepacs_workers.dicom.instances import files_in, read_instances
-from hepacs_workers.dicom.pixels import load_volume
-from hepacs_workers.dicom.stacks import find_stacks
-from hepacs_workers.images import write_volume
 from hepacs_workers.phantom import write_study
-from hepacs_workers.volume import Geometry, Volume
 from tests.support.console import add_user, client, console_site
 
 TINY = {"matrix": 32, "slices": 6}
@@ -150,7 +150,7 @@ class Crash:
 
 
 def test_a_helper_that_dies_costs_one_request(tmp_path):
-    helper = Helper(Settings(data_dir=tmp_path))
+    helper = ImagingProcess(Settings(data_dir=tmp_path))
     try:
         with pytest.raises(HepacsError, match="died or hung"):
             helper.call("actions.resend", Crash())

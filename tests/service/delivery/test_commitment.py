@@ -18,7 +18,7 @@ INSTANCE = f"{PUSH_MODEL}.1"
 
 @pytest.fixture(autouse=True)
 def no_lingering(monkeypatch):
-    monkeypatch.setattr("hepacs_service.delivery.ledger._INDEXING_SECONDS", 0)
+    monkeypatch.setattr("hepacs_service.delivery.outbox._INDEXING_SECONDS", 0)
 
 
 def report_on(association, request, failure=None):
@@ -63,7 +63,7 @@ def test_orthanc_commits_and_what_it_lost_is_sent_again(quiet_site, tmp_path, ve
         site = quiet_site(pacs_port=orthanc.dicom_port, peer={"commitment": True}, listener={"port": port})
         site.publish()
         with monkeypatch.context() as later:
-            later.setattr("hepacs_service.delivery.ledger._INDEXING_SECONDS", 600)
+            later.setattr("hepacs_service.delivery.outbox._INDEXING_SECONDS", 600)
             with site.running():
                 site.wait_for(5, commitment="wanted")
         (lost,) = versions.uids(1, ["report.dcm"])

@@ -6,7 +6,7 @@ import hl7
 import pytest
 from pydicom.uid import KeyObjectSelectionDocumentStorage, SegmentationStorage
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.store import jobs
 from hepacs.store.retraction import retract
 from hepacs_service.delivery.actions import resend

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from hepacs.errors import HepacsError, InputError
+from hepacs.domain.errors import HepacsError, InputError
 from hepacs.store.retraction import retract
-from hepacs_service.calling import echo
-from hepacs_service.delivery.courier import Courier
 from hepacs_service.delivery.dicom import dicom_peer
+from hepacs_service.delivery.sender import Sender
+from hepacs_service.dicom.association import echo
 from tests.support.published import FIVE, web_server
 from tests.support.servers import Orthanc
 
@@ -62,9 +62,7 @@ def test_only_a_confirmation_counts_as_delivered(quiet_site, reply, status, erro
     with web_server(lambda _: reply) as url:
         site = quiet_site(peers=[{"ae_title": "WEB", "dicomweb": {"url": url}, "outputs": ["decision"]}])
         site.publish()
-        Courier(
-            site.settings, site.database, dicom_peer(site.settings, site.settings.peers[0])
-        ).deliver_next()
+        Sender(site.settings, site.database, dicom_peer(site.settings, site.settings.peers[0])).deliver_next()
     (delivery,) = site.deliveries(status=status, attempts=1)
     assert error in (delivery["error"] or "")
 

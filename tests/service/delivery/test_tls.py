@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from hepacs.errors import HepacsError, InputError
-from hepacs_service.calling import echo
+from hepacs.domain.errors import HepacsError, InputError
+from hepacs_service.dicom.association import echo
 from tests.support.servers import Server, free_port, is_listening, program, wait_for
 
 

@@ -6,12 +6,12 @@ import pytest
 from fhir.resources.R4B.bundle import Bundle
 from pydantic import ValidationError
 
-from hepacs.errors import HepacsError, NeedsReview
-from hepacs.result import Result
+from hepacs.domain.errors import HepacsError, NeedsReview
+from hepacs.domain.result import Result
 from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
 from hepacs.store.database import Database
-from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
+from hepacs_service.delivery.destination import BrokenOff, Refusal, Unreachable
 from hepacs_service.fhir import client
 from hepacs_service.fhir.client import Client
 from hepacs_service.fhir.poller import Poller, polling

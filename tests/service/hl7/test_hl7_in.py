@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.errors import HepacsError, NeedsReview
+from hepacs.domain.errors import HepacsError, NeedsReview
 from hepacs.settings import Settings
 from hepacs.store import clinical
 from hepacs.store.database import Database, DatabaseUnavailable

@@ -5,9 +5,9 @@ import hl7
 import pytest
 from hl7apy.parser import parse_message
 
-from hepacs.errors import HepacsError, InputError
+from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Clinical, Settings
-from hepacs_service.delivery.parcel import BrokenOff, Refusal, Unreachable
+from hepacs_service.delivery.destination import BrokenOff, Refusal, Unreachable
 from hepacs_service.hl7.message import segments_of
 from hepacs_service.hl7.report import send_oru
 from hepacs_service.hl7.results import results_in

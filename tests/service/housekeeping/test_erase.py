@@ -7,18 +7,18 @@ from sqlalchemy import func, select
 from typer.testing import CliRunner
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.errors import HepacsError, InputError
-from hepacs.store import jobs, leftovers
+from hepacs.domain.errors import HepacsError, InputError
+from hepacs.imaging.files import write_mask
+from hepacs.store import jobs, pending_deletions
 from hepacs.store.base import Base
 from hepacs.store.clinical.patients import merge_patients
 from hepacs.store.clinical.tables import Patient, StoredObservation
 from hepacs.store.retraction import retract
 from hepacs_service.commands.erase import app
 from hepacs_service.housekeeping.routine import housekeeping
-from hepacs_workers.images import write_mask
+from hepacs_workers.jobs import attempt
+from hepacs_workers.jobs.worker import work_on_next_job
 from hepacs_workers.phantom import liver_phantom
-from hepacs_workers.queue import attempt
-from hepacs_workers.queue.worker import work_on_next_job
 from tests.support.servers import wait_for
 from tests.support.site import SMALL
 
@@ -97,7 +97,7 @@ def test_an_erasure_that_stopped_halfway_is_finished_by_the_next(quiet_site, mon
         raise PermissionError(13, "Permission denied")
 
     with monkeypatch.context() as broken, pytest.raises(HepacsError, match="Permission denied"):
-        broken.setattr(leftovers, "remove", fail)
+        broken.setattr(pending_deletions, "remove", fail)
         erase(site, "--job", 1, "--yes")
     assert site.jobs() == [] and traces_of(site, "PHANTOM-1")
     with pytest.raises(InputError, match="no job 1"):

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from hepacs.store import jobs, leases
 from hepacs.store.base import now
-from hepacs.store.leftovers import remove_listed
+from hepacs.store.pending_deletions import remove_listed
 from hepacs.store.tables import Instance, JobStatus, Role, Transfer
 from hepacs_service.housekeeping.routine import tidy
 

@@ -15,7 +15,7 @@ from pydicom.uid import (
 from sqlalchemy import select
 
 from hepacs.store.tables import Role, Study
-from hepacs_service.intake.inbox import Consignment, Inbox
+from hepacs_service.intake.inbox import Inbox, OpenTransfer
 from tests.support.site import Site
 from tests.support.spool import spooled, stored
 
@@ -69,7 +69,7 @@ def test_a_deflated_object_that_comes_again_is_compared_without_being_held(tmp_p
         dataset.SeriesDescription, dataset.PixelData = name, bytes(size - 2) + last_pixel
         dataset.save_as(tmp_path / f"{name}.dcm", enforce_file_format=True)
         tracemalloc.start()
-        inbox.admit(tmp_path / f"{name}.dcm", Consignment(site.settings.peers[0]))
+        inbox.admit(tmp_path / f"{name}.dcm", OpenTransfer(site.settings.peers[0]))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < size

@@ -8,11 +8,11 @@ import pydicom
 import pytest
 from typer.testing import CliRunner
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
+from hepacs.imaging.files import write_mask
+from hepacs.imaging.volume import TUMOUR, Mask
 from hepacs_workers.commands.run import app
-from hepacs_workers.images import write_mask
 from hepacs_workers.phantom import liver_phantom, write_study
-from hepacs_workers.volume import TUMOUR, Mask
 from tests.support.site import SMALL, hepacs
 
 REPORTS = {

@@ -7,8 +7,8 @@ import pytest
 from pydicom import uid
 from scipy import ndimage
 
-from hepacs.errors import InputError
-from hepacs_workers.dicom.pixels import load_volume
+from hepacs.domain.errors import InputError
+from hepacs.imaging.dicom.pixels import load_volume
 from hepacs_workers.phantom import Look, liver_phantom, write_study
 from tests.support.encodings import stacks_in, transcode
 from tests.support.reports import dciodvfy_errors

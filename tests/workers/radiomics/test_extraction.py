@@ -8,10 +8,10 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from hepacs.errors import InputError
-from hepacs.result import Features
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Features
+from hepacs.imaging.volume import Volume
 from hepacs_workers.radiomics import RadiomicsSettings, default_settings, extract_features, warm_up
-from hepacs_workers.volume import Volume
 from tests.support.radiomics import assert_same, blob, grid, textured
 
 SHAPE = (14, 24, 26)

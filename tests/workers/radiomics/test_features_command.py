@@ -10,9 +10,9 @@ import SimpleITK as sitk
 import yaml
 from typer.testing import CliRunner
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
+from hepacs.imaging.files import read_image
 from hepacs_workers.commands.features import app
-from hepacs_workers.images import read_image
 from hepacs_workers.radiomics import default_settings
 from tests.support.radiomics import assert_same, blob, grid, oracle, textured
 

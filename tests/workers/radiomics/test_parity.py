@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from hepacs_workers.images import read_image
+from hepacs.imaging.files import read_image
+from hepacs.imaging.volume import Geometry
 from hepacs_workers.radiomics import RadiomicsSettings, default_settings, extract_from_array
-from hepacs_workers.volume import Geometry
 from tests.support.radiomics import assert_same, blob, grid, oracle, textured
 
 pytest.importorskip("radiomics")

@@ -8,14 +8,14 @@ import numpy as np
 import typer
 from numpy.typing import NDArray
 
-from hepacs.errors import InputError
-from hepacs.options import JsonOption
-from hepacs.result import Modality
-from hepacs.terminal import print_note, spinner
-from hepacs_workers.boxes import bounding_box
-from hepacs_workers.images import is_nifti, read_image, read_labels, read_nifti
+from hepacs.cli.options import JsonOption
+from hepacs.cli.terminal import print_note, spinner
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Modality
+from hepacs.imaging.boxes import bounding_box
+from hepacs.imaging.files import is_nifti, read_image, read_labels, read_nifti
+from hepacs.imaging.volume import TUMOUR
 from hepacs_workers.radiomics import Engine, default_settings, extract_from_array, read_parameters
-from hepacs_workers.volume import TUMOUR
 
 app = typer.Typer()
 

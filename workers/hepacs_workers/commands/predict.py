@@ -7,18 +7,18 @@ from typing import Annotated
 
 import typer
 
-from hepacs import narrative, wording
+from hepacs.cli.options import ConfigOption, JsonOption
+from hepacs.cli.terminal import print_json, progress
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import record_of_row
 from hepacs.clinical.table import read_clinical_table
-from hepacs.errors import InputError
-from hepacs.identity import software_version
-from hepacs.options import ConfigOption, JsonOption
-from hepacs.registry import Registry
-from hepacs.result import Result, Status
+from hepacs.domain.errors import InputError
+from hepacs.domain.identity import software_version
+from hepacs.domain.result import Result, Status
+from hepacs.models.registry import Registry
+from hepacs.report import narrative, wording
 from hepacs.settings import load_settings
-from hepacs.terminal import print_json, progress
-from hepacs_workers.prediction import predict
+from hepacs_workers.stages.predict import predict
 
 app = typer.Typer()
 
@@ -58,7 +58,7 @@ def predict_table(
 
 
 def _print_probabilities(registry: Registry, model: str, path: Path, as_json: bool) -> None:
-    from hepacs_workers.prediction.any_table import AnyTableModel, read_any_table
+    from hepacs_workers.stages.predict.any_table import AnyTableModel, read_any_table
 
     bundle, *others = registry.resolve(model)
     if others:

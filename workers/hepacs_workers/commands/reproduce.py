@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from hepacs.options import ConfigOption, JobId, JsonOption, site_settings
+from hepacs.cli.options import ConfigOption, JobId, JsonOption, site_settings
+from hepacs.cli.terminal import print_json, print_table
 from hepacs.store.database import Database
-from hepacs.terminal import print_json, print_table
-from hepacs_workers.queue.reproduction import reproduce as make_again
+from hepacs_workers.jobs.reproduction import reproduce as make_again
 
 app = typer.Typer()
 _MOST_SHOWN = 30

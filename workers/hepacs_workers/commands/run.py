@@ -7,20 +7,20 @@ from typing import Annotated
 import typer
 from pydicom import Dataset
 
-from hepacs import narrative
+from hepacs.cli.options import ConfigOption, writable
+from hepacs.cli.terminal import print_note, print_series, printable
 from hepacs.clinical.header import identity_of, with_header
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import record_for_scan
 from hepacs.clinical.table import read_clinical_table
-from hepacs.errors import InputError
-from hepacs.options import ConfigOption, writable
-from hepacs.result import Status
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Status
+from hepacs.imaging.dicom.instances import files_in
+from hepacs.report import narrative
 from hepacs.settings import load_settings
-from hepacs.terminal import print_note, print_series, printable
-from hepacs_workers.analysis import Request, analyse
-from hepacs_workers.dicom.instances import files_in
-from hepacs_workers.outputs import replace_files
+from hepacs_workers.pipeline import Request, analyse
 from hepacs_workers.tools import Tools
+from hepacs_workers.writers.result_folder import replace_files
 
 app = typer.Typer()
 

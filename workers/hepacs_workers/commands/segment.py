@@ -6,13 +6,13 @@ from typing import Annotated, cast
 
 import typer
 
-from hepacs.errors import InputError, NeedsReview
-from hepacs.options import ConfigOption, writable
-from hepacs.result import Modality
-from hepacs_workers.images import is_nifti, read_image, write_mask
-from hepacs_workers.segmentation import Segmenter, check
-from hepacs_workers.segmentation.options import DeviceOption, ModelOption, find_segmenter
-from hepacs_workers.segmentation.settings import FAMILY
+from hepacs.cli.options import ConfigOption, writable
+from hepacs.domain.errors import InputError, NeedsReview
+from hepacs.domain.result import Modality
+from hepacs.imaging.files import is_nifti, read_image, write_mask
+from hepacs_workers.stages.segment import Segmenter, check
+from hepacs_workers.stages.segment.options import DeviceOption, ModelOption, find_segmenter
+from hepacs_workers.stages.segment.settings import FAMILY
 
 app = typer.Typer()
 

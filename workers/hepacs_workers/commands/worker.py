@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 from celery.platforms import set_pdeathsig
 
-from hepacs.logs import start_logging
-from hepacs.options import ConfigOption
+from hepacs.cli.options import ConfigOption
 from hepacs.settings import load_settings
-from hepacs_workers.queue.worker import run_worker
+from hepacs.system.logs import start_logging
+from hepacs_workers.jobs.worker import run_worker
 
 app = typer.Typer()
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hepacs.imaging.volume import Geometry
 from hepacs_workers.phantom.canvas import Canvas, oval
 from hepacs_workers.phantom.tissues import Tissue
-from hepacs_workers.volume import Geometry
 
 # fmt: off
 _LIVER: dict[int, ArrayLike] = {

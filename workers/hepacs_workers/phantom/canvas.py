@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw
 from scipy.interpolate import CubicSpline, PchipInterpolator
 
-from hepacs_workers.volume import Geometry
+from hepacs.imaging.volume import Geometry
 
 Points = NDArray[np.float64]
 _TURN = np.linspace(0, 2 * np.pi, 24, endpoint=False)

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from hepacs.errors import InputError
-from hepacs.result import Modality
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Modality
+from hepacs.imaging.volume import LIVER, TUMOUR, Geometry, Mask, Volume
 from hepacs_workers.phantom.anatomy import draw_abdomen
 from hepacs_workers.phantom.tissues import PHASES, Phase, Tissue, brightness
 from hepacs_workers.phantom.tumours import MAX_TUMOUR_MM, Look, add_tumours
-from hepacs_workers.volume import LIVER, TUMOUR, Geometry, Mask, Volume
 
 _FIELD_MM = np.array([384.0, 384.0, 224.0])
 

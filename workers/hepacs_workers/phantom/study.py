@@ -7,12 +7,12 @@ from pathlib import Path
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
-from hepacs.result import Modality
-from hepacs_workers.dicom.provenance import seal_as_generated
+from hepacs.domain.result import Modality
+from hepacs.imaging.dicom.provenance import seal_as_generated
+from hepacs.imaging.volume import Volume
 from hepacs_workers.phantom.scan import liver_phantom
 from hepacs_workers.phantom.tissues import PHASES, Phase
 from hepacs_workers.phantom.tumours import Look
-from hepacs_workers.volume import Volume
 
 _INJECTION = dt.time(10, 5)
 _SECONDS_AFTER_INJECTION = dict(zip(PHASES, (-90, 20, 33, 70, 180), strict=True))

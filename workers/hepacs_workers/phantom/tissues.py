@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from hepacs.result import Modality
+from hepacs.domain.result import Modality
 
 Phase = Literal["unenhanced", "early_arterial", "arterial", "portal", "delayed"]
 PHASES: tuple[Phase, ...] = get_args(Phase)

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from hepacs.imaging.volume import Geometry
 from hepacs_workers.phantom.tissues import Tissue
-from hepacs_workers.volume import Geometry
 
 Look = Literal["bright", "mosaic", "necrotic", "dark", "irregular"]
 MAX_TUMOUR_MM = 100

@@ -6,15 +6,15 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hepacs.errors import InputError
-from hepacs.result import Features
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Features
+from hepacs.imaging.volume import Geometry, Volume
 from hepacs_workers.radiomics import own_engine, pyradiomics_engine
 from hepacs_workers.radiomics.coverage import not_covered
 from hepacs_workers.radiomics.limits import check_size
 from hepacs_workers.radiomics.patch import Patch
 from hepacs_workers.radiomics.settings import RadiomicsSettings, default_settings
 from hepacs_workers.radiomics.shear import without_shear
-from hepacs_workers.volume import Geometry, Volume
 
 Engine = Literal["hepacs", "pyradiomics"]
 

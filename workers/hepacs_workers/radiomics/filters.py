@@ -7,8 +7,8 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
-from hepacs.errors import InputError
-from hepacs_workers.boxes import grown
+from hepacs.domain.errors import InputError
+from hepacs.imaging.boxes import grown
 from hepacs_workers.radiomics.patch import Patch
 from hepacs_workers.radiomics.settings import Options
 from hepacs_workers.radiomics.wavelets import wavelet_images

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs_workers.radiomics.patch import Patch
 from hepacs_workers.radiomics.settings import Options
 

@@ -4,7 +4,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs_workers.radiomics.compiled import kernel
 from hepacs_workers.radiomics.settings import Options
 

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs_workers.radiomics.classes import DEFAULT_NAMES, TEXTURES
 from hepacs_workers.radiomics.classes.first_order import first_order_features
 from hepacs_workers.radiomics.classes.shape import shape_features

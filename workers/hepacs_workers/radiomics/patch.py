@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from hepacs.errors import InputError
-from hepacs_workers.boxes import Box, bounding_box
-from hepacs_workers.volume import Geometry
+from hepacs.domain.errors import InputError
+from hepacs.imaging.boxes import Box, bounding_box
+from hepacs.imaging.volume import Geometry
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ import logging
 
 import numpy as np
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs_workers.radiomics.limits import check_grey_levels
 from hepacs_workers.radiomics.normalisation import mean_and_deviation, scaled
 from hepacs_workers.radiomics.patch import Patch

@@ -5,11 +5,11 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from hepacs_workers.boxes import bounding_box, corner, grown
+from hepacs.imaging.boxes import bounding_box, corner, grown
+from hepacs.imaging.volume import Geometry
 from hepacs_workers.radiomics.normalisation import mean_and_deviation, normalised_by_itk, scaled
 from hepacs_workers.radiomics.patch import Patch
 from hepacs_workers.radiomics.settings import Options
-from hepacs_workers.volume import Geometry
 
 INTERPOLATORS = {name: getattr(sitk, name) for name in ("sitkBSpline", "sitkLinear", "sitkNearestNeighbor")}
 

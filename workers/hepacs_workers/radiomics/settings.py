@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator
 
-from hepacs.errors import InputError
-from hepacs.result import Modality
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Modality
 
 MAX_FILE_BYTES = 100_000
 

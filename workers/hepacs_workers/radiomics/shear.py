@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 from scipy import ndimage
 
-from hepacs_workers.boxes import grown
+from hepacs.imaging.boxes import grown
+from hepacs.imaging.volume import Geometry
 from hepacs_workers.radiomics.patch import Patch
-from hepacs_workers.volume import Geometry
 
 _NEGLIGIBLE_COSINE = 1e-3
 _MARGIN_MM = 25

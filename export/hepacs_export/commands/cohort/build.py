@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from hepacs.errors import InputError
-from hepacs.options import ConfigOption, JsonOption, site_settings, writable
-from hepacs.result import Modality
+from hepacs.cli.options import ConfigOption, JsonOption, site_settings, writable
+from hepacs.cli.terminal import print_json
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Modality
 from hepacs.settings import load_settings
-from hepacs.terminal import print_json
 from hepacs_export.options import WITHIN_DAYS, WithinOption
 
 app = typer.Typer()

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from hepacs.errors import InputError
-from hepacs.options import writable
+from hepacs.cli.options import writable
+from hepacs.domain.errors import InputError
 
 app = typer.Typer()
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from hepacs.options import ConfigOption
+from hepacs.cli.options import ConfigOption
 from hepacs_export.options import ModelOption, ReportOption, TableArgument
 
 app = typer.Typer()
@@ -16,6 +16,6 @@ def automl(
 
     Example: hepacs evaluate automl later.csv --model trained --out later.html
     """
-    from hepacs_export.automl.running import evaluate_bundles
+    from hepacs_export.tabular.automl.running import evaluate_bundles
 
     evaluate_bundles(model, table, out, config)

@@ -2,7 +2,7 @@
 
 import typer
 
-from hepacs.options import ConfigOption
+from hepacs.cli.options import ConfigOption
 from hepacs_export.options import ModelOption, ReportOption, TableArgument
 
 app = typer.Typer()
@@ -16,7 +16,7 @@ def early_survival(
 
     Example: hepacs evaluate early-survival later.csv --model trained --out later.html
     """
-    from hepacs_export.families.early_survival import EarlySurvival
-    from hepacs_export.families.running import evaluate_bundles
+    from hepacs_export.tabular.families.early_survival import EarlySurvival
+    from hepacs_export.tabular.families.running import evaluate_bundles
 
     evaluate_bundles(EarlySurvival(), model, cohort, out, config)

@@ -2,8 +2,8 @@
 
 import typer
 
-from hepacs.options import ConfigOption, JsonOption, site_settings
-from hepacs.terminal import print_json
+from hepacs.cli.options import ConfigOption, JsonOption, site_settings
+from hepacs.cli.terminal import print_json
 from hepacs_export.options import WITHIN_DAYS, ReportOption, WithinOption
 
 app = typer.Typer()
@@ -23,8 +23,8 @@ def live(
     Example: hepacs evaluate live --out live.html
     """
     from hepacs_export.cohorts.stored import StoredArchive, existing_database
-    from hepacs_export.live.evaluation import evaluate_live
-    from hepacs_export.live.report import live_report
+    from hepacs_export.monitoring.evaluation import evaluate_live
+    from hepacs_export.monitoring.report import live_report
 
     settings = site_settings(config)
     with existing_database(settings).read() as session:

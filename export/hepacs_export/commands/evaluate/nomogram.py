@@ -2,7 +2,7 @@
 
 import typer
 
-from hepacs.options import ConfigOption
+from hepacs.cli.options import ConfigOption
 from hepacs_export.options import ModelOption, ReportOption, TableArgument
 
 app = typer.Typer()
@@ -16,7 +16,7 @@ def nomogram(
 
     Example: hepacs evaluate nomogram later.csv --model trained --out later.html
     """
-    from hepacs_export.families.nomogram import Nomogram
-    from hepacs_export.families.running import evaluate_bundles
+    from hepacs_export.tabular.families.nomogram import Nomogram
+    from hepacs_export.tabular.families.running import evaluate_bundles
 
     evaluate_bundles(Nomogram(), model, cohort, out, config)

@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from hepacs.errors import InputError
-from hepacs.evidence import Evidence
-from hepacs.options import ConfigOption, writable
-from hepacs.terminal import progress
+from hepacs.cli.options import ConfigOption, writable
+from hepacs.cli.terminal import progress
+from hepacs.domain.errors import InputError
+from hepacs.domain.evidence import Evidence
 from hepacs_export.segmentation.options import DataArgument, SplitsOption
-from hepacs_workers.segmentation.options import DeviceOption, ModelOption, find_segmenter
-from hepacs_workers.segmentation.settings import FAMILY
+from hepacs_workers.stages.segment.options import DeviceOption, ModelOption, find_segmenter
+from hepacs_workers.stages.segment.settings import FAMILY
 
 app = typer.Typer()
 
@@ -46,7 +46,7 @@ def segmenter(
     from hepacs_export.segmentation.dataset import find_cases
     from hepacs_export.segmentation.evaluation import score, summarise
     from hepacs_export.segmentation.report import write_report
-    from hepacs_workers.segmentation import Segmenter
+    from hepacs_workers.stages.segment import Segmenter
 
     cases = [case for case in find_cases(data, splits) if split in ("all", case.split)]
     if not cases:

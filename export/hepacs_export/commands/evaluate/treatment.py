@@ -2,7 +2,7 @@
 
 import typer
 
-from hepacs.options import ConfigOption
+from hepacs.cli.options import ConfigOption
 from hepacs_export.options import ModelOption, ReportOption, TableArgument
 
 app = typer.Typer()
@@ -16,7 +16,7 @@ def treatment(
 
     Example: hepacs evaluate treatment later.csv --model trained --out later.html
     """
-    from hepacs_export.families.running import evaluate_bundles
-    from hepacs_export.families.treatment import Treatment
+    from hepacs_export.tabular.families.running import evaluate_bundles
+    from hepacs_export.tabular.families.treatment import Treatment
 
     evaluate_bundles(Treatment(), model, cohort, out, config)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from hepacs.errors import InputError
-from hepacs.options import writable
+from hepacs.cli.options import writable
+from hepacs.domain.errors import InputError
 
 app = typer.Typer()
 
@@ -36,7 +36,7 @@ def export(
     """
     from hepacs_export.segmentation.bundling import export_hugging_face
     from hepacs_export.segmentation.checkpoint import Checkpoint, checkpoint_in
-    from hepacs_workers.segmentation.preprocessing import Preprocessing
+    from hepacs_workers.stages.segment.preprocessing import Preprocessing
 
     if path := checkpoint_in(checkpoint):
         bundle = Checkpoint.read(path).export(out)

@@ -43,7 +43,7 @@ def automl(
     Example: hepacs train automl markers.csv --label diagnosis --out trained
     """
     check_training(table, out)
-    from hepacs_export.automl.labelled import Wishes
-    from hepacs_export.automl.running import train_table
+    from hepacs_export.tabular.automl.labelled import Wishes
+    from hepacs_export.tabular.automl.running import train_table
 
     train_table(table, Wishes(label, positive, group, ignore or (), keep or ()), out, folds, progress_file)

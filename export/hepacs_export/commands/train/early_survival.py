@@ -35,8 +35,8 @@ def early_survival(
     check_training(cohort, out, public)
     from hepacs_export.cohorts.public import WITH_SIZE_AND_AFP
     from hepacs_export.cohorts.table import read_cohort
-    from hepacs_export.families.early_survival import EarlySurvival
-    from hepacs_export.families.running import train_public, train_site
+    from hepacs_export.tabular.families.early_survival import EarlySurvival
+    from hepacs_export.tabular.families.running import train_public, train_site
 
     if public:
         train_public([(EarlySurvival(select), WITH_SIZE_AND_AFP)], cohort, out, folds)

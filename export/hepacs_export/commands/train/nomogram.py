@@ -27,8 +27,8 @@ def nomogram(
     check_training(cohort, out, public)
     from hepacs_export.cohorts.public import WITH_EXACT_AFP_AND_RECURRENCE
     from hepacs_export.cohorts.table import read_cohort
-    from hepacs_export.families.nomogram import FINDINGS, Nomogram
-    from hepacs_export.families.running import train_public, train_site
+    from hepacs_export.tabular.families.nomogram import FINDINGS, Nomogram
+    from hepacs_export.tabular.families.running import train_public, train_site
 
     if public:
         train_public([(Nomogram(), WITH_EXACT_AFP_AND_RECURRENCE)], cohort, out, folds)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs_export.options import REPORT, FoldsOption, OutOption, check_training, conclude_training
 
 app = typer.Typer()
@@ -38,9 +38,9 @@ def resection(
         raise InputError("--public takes no --external: each public cohort is left out in turn.")
     # Imported here, so that --help does not wait for the training libraries.
     from hepacs_export.cohorts.table import read_cohort
-    from hepacs_export.outcomes.shipped import train_shipped
-    from hepacs_export.outcomes.site_report import write_report
-    from hepacs_export.outcomes.site_training import Study, train_site
+    from hepacs_export.tabular.resection.shipped import train_shipped
+    from hepacs_export.tabular.resection.site_report import write_report
+    from hepacs_export.tabular.resection.site_training import Study, train_site
 
     if public:
         bundles = train_shipped(cohort, out, processes or -1)

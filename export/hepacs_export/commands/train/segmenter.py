@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 import typer
 from pydantic import ValidationError
 
-from hepacs.errors import InputError
-from hepacs.options import writable
+from hepacs.cli.options import writable
+from hepacs.domain.errors import InputError
+from hepacs_export.segmentation.config import Architecture, Preset, TrainingConfig
 from hepacs_export.segmentation.options import DataArgument, SplitsOption
-from hepacs_export.segmentation.recipe import Architecture, Preset, Recipe
-from hepacs_workers.segmentation.options import DeviceOption
+from hepacs_workers.stages.segment.options import DeviceOption
 
 app = typer.Typer()
 
@@ -76,7 +76,7 @@ def segmenter(
         "seed": seed,
     }
     try:
-        recipe = Recipe.model_validate(
+        recipe = TrainingConfig.model_validate(
             values | {name: value for name, value in given.items() if value is not None}
         )
     except ValidationError as error:

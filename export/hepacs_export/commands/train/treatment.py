@@ -26,8 +26,8 @@ def treatment(
     check_training(cohort, out, public)
     from hepacs_export.cohorts.public import NEWCASTLE, SYSUCC
     from hepacs_export.cohorts.table import read_cohort
-    from hepacs_export.families.running import train_public, train_site
-    from hepacs_export.families.treatment import AllReferrals, IntermediateStage, Treatment
+    from hepacs_export.tabular.families.running import train_public, train_site
+    from hepacs_export.tabular.families.treatment import AllReferrals, IntermediateStage, Treatment
 
     if public:
         work = [(IntermediateStage(), [SYSUCC]), (AllReferrals(), [NEWCASTLE])]

@@ -6,10 +6,10 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
+from hepacs_export.segmentation.config import Architecture
 from hepacs_export.segmentation.networks.hybrid import HybridSegFormer
 from hepacs_export.segmentation.networks.unet import UNet
-from hepacs_export.segmentation.recipe import Architecture
 
 
 def build_network(architecture: Architecture, decoder_width: int) -> nn.Module:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import SegformerConfig, SegformerForSemanticSegmentation
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
+from hepacs_export.segmentation.config import Architecture
 from hepacs_export.segmentation.networks.layers import CLASSES, enlarge
 from hepacs_export.segmentation.nifti_folder import meaning_of
-from hepacs_export.segmentation.recipe import Architecture
 
 _DEPTHS = {
     Architecture.B0: [2, 2, 2, 2],

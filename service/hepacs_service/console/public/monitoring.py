@@ -15,8 +15,8 @@ from hepacs.settings import Settings
 from hepacs.store.base import after, now
 from hepacs.store.database import DatabaseUnavailable
 from hepacs.store.tables import Job, JobStatus
+from hepacs_service.console.service_status import Spread, latencies, stage_times, vitals
 from hepacs_service.console.state import Console, console_of
-from hepacs_service.console.vitals import Spread, latencies, stage_times, vitals
 
 router = APIRouter(tags=["Monitoring"])
 

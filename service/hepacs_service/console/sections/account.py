@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Response
 from pydantic import Field
 from sqlalchemy import delete
 
-from hepacs.errors import FieldErrors
+from hepacs.domain.errors import FieldErrors
 from hepacs.store import accounts
 from hepacs.store.accounts import Credential, Kind, User, UserRole
 from hepacs.store.search import Line

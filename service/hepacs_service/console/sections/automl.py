@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import HTMLResponse
 from pydantic import Field
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.store.accounts import UserRole
 from hepacs_service.console.access import API, Clinician, Visit
 from hepacs_service.console.entries import Strict
@@ -26,11 +26,11 @@ _SHOWN_ROWS = 20
 Text = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
 
 
-class Table(Strict):
+class UploadedTable(Strict):
     upload: str = Field(description="An upload with one file, CSV or xlsx.")
 
 
-class Order(Table):
+class Order(UploadedTable):
     label: Text = Field(description="The column to predict.")
     positive: Text | None = Field(default=None, description="The class whose probability is wanted.")
     group: Text | None = Field(default=None, description="The column that says whose each row is.")
@@ -64,7 +64,7 @@ def list_searches(visit: Clinician) -> list[Search]:
 
 
 @router.post(f"{API}/automl/columns")
-def list_columns(visit: Clinician, table: Table) -> dict[str, list[str]]:
+def list_columns(visit: Clinician, table: UploadedTable) -> dict[str, list[str]]:
     """The headings of an uploaded table."""
     return {"columns": visit.console.chores.call("families.headings", _file(visit, table))}
 
@@ -92,7 +92,7 @@ def get_search(visit: Clinician, key: str) -> Search:
 
 
 @router.post(f"{API}/automl/{{key}}/predictions")
-def predict_table(visit: Clinician, key: str, table: Table) -> dict[str, Any]:
+def predict_table(visit: Clinician, key: str, table: UploadedTable) -> dict[str, Any]:
     """The probability for each row of an uploaded table, as `rows` and as `csv`. The table is not kept."""
     if (search := get_search(visit, key)).status != "done":
         raise InputError("This search has no model.")
@@ -117,7 +117,7 @@ def _may_see(visit: Visit, search: Search) -> bool:
     return search.owner == visit.user.name or visit.may(UserRole.ADMIN)
 
 
-def _file(visit: Visit, table: Table) -> Path:
+def _file(visit: Visit, table: UploadedTable) -> Path:
     files = list(visit.console.staging.get(table.upload, visit.user.id).folder.iterdir())
     if len(files) != 1:
         raise InputError(f"A table is one file, and this upload has {len(files)}.")

@@ -11,13 +11,13 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from hepacs import narrative
 from hepacs.clinical.vocabulary import GROUPS, RESECTION_BASELINE, VARIABLES
-from hepacs.errors import NeedsReview
-from hepacs.files import STAGES_FOLDER
-from hepacs.result import ClinicalInput, Result
+from hepacs.domain.errors import NeedsReview
+from hepacs.domain.result import ClinicalInput, Result
+from hepacs.report import narrative
 from hepacs.settings import Clinical, Settings
 from hepacs.store.clinical import patients, stored_follow_up, stored_record
+from hepacs.store.file_names import STAGES_FOLDER
 from hepacs.store.tables import UPLOADED, Job, StoredResult, Study
 from hepacs_service.console.access import API, Viewer, Visit, job_or_404
 from hepacs_service.console.entries import scan_date_of

@@ -9,9 +9,9 @@ from hepacs.clinical.scores.formulas import FORMULAS
 from hepacs.clinical.values import read_sent_value
 from hepacs.clinical.variable import Kind, Timing, Variable
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.errors import InputError
-from hepacs.registry import Registry
-from hepacs.result import ClinicalInput, Result
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import ClinicalInput, Result
+from hepacs.models.registry import Registry
 from hepacs.store.accounts import UserRole
 from hepacs_service.console.access import API, Clinician, job_or_404
 from hepacs_service.console.entries import Strict, Values, refuse_values

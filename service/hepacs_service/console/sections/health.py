@@ -6,23 +6,23 @@ from functools import lru_cache
 from fastapi import APIRouter, HTTPException, Response
 from pydantic import BaseModel
 
-from hepacs.drift import ScannerDrift, drift_by_scanner
-from hepacs.errors import HepacsError
-from hepacs.registry import Registry
+from hepacs.domain.errors import HepacsError
+from hepacs.models.drift import ScannerDrift, drift_by_scanner
+from hepacs.models.registry import Registry
 from hepacs.store.accounts import UserRole
-from hepacs_service.calling import echo
-from hepacs_service.console import vitals
+from hepacs_service.console import service_status
 from hepacs_service.console.access import API, Admin
 from hepacs_service.console.entries import Strict
 from hepacs_service.console.state import Console, Link
+from hepacs_service.dicom.association import echo
 
 router = APIRouter(tags=["Health"])
 LINK = Link(100, "Service", "Health", "/health", UserRole.ADMIN)
 _DRIFT_SECONDS = 600
 
 
-class Health(vitals.Vitals):
-    activity: vitals.Activity
+class Health(service_status.ServiceStatus):
+    activity: service_status.Activity
     drift: list[ScannerDrift]
 
 
@@ -36,19 +36,19 @@ class Echo(BaseModel):
 
 
 @router.get(f"{API}/health")
-def get_health(visit: Admin, period: vitals.Period = "day") -> Health:
+def get_health(visit: Admin, period: service_status.Period = "day") -> Health:
     """The state of the service, and its work over the last day or month."""
     drift = _drift(visit.console, int(time.monotonic() // _DRIFT_SECONDS))
     with visit.database.read() as session:
         return Health(
-            **dict(vitals.vitals(session, visit.settings)),
-            activity=vitals.activity(session, period),
+            **dict(service_status.vitals(session, visit.settings)),
+            activity=service_status.activity(session, period),
             drift=drift,
         )
 
 
 @router.get("/health", include_in_schema=False)
-def health_page(visit: Admin, period: vitals.Period = "day") -> Response:
+def health_page(visit: Admin, period: service_status.Period = "day") -> Response:
     return visit.page("health.html", health=get_health(visit, period), period=period)
 
 
@@ -69,6 +69,6 @@ def echo_peer(visit: Admin, callee: Callee) -> Echo:
 
 @lru_cache(maxsize=1)
 def _drift(console: Console, _period: int) -> list[ScannerDrift]:
-    """Kept for a period: it reads up to a thousand results, and the page refreshes itself."""
+    """StageCache for a period: it reads up to a thousand results, and the page refreshes itself."""
     with console.database.read() as session:
         return drift_by_scanner(session, Registry(console.settings.models_dir))

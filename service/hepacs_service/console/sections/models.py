@@ -3,8 +3,8 @@
 from fastapi import APIRouter, HTTPException, Response
 from pydantic import BaseModel, Field
 
-from hepacs.bundle import Manifest
-from hepacs.registry import Registry, shipped_bundles
+from hepacs.models.bundle import Manifest
+from hepacs.models.registry import Registry, shipped_bundles
 from hepacs.store.accounts import UserRole
 from hepacs_service.console.access import API, Admin, Viewer
 from hepacs_service.console.state import Link

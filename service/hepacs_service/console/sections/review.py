@@ -6,11 +6,11 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from hepacs import narrative
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.errors import InputError
-from hepacs.result import Result
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Result
+from hepacs.report import narrative
 from hepacs.store import jobs, retraction
 from hepacs.store.clinical import patients, stored_follow_up, stored_record
 from hepacs.store.search import Day

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.vocabulary import RESECTION_BASELINE, VARIABLES
-from hepacs.errors import FieldErrors, HepacsError, InputError
+from hepacs.domain.errors import FieldErrors, HepacsError, InputError
 from hepacs.store.accounts import UserRole
 from hepacs.store.clinical import erase_patient
 from hepacs_service.console.access import API, Clinician, Visit

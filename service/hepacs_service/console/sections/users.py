@@ -4,7 +4,7 @@ from fastapi import APIRouter, HTTPException, Response
 from pydantic import Field
 from sqlalchemy.orm import Session
 
-from hepacs.errors import InputError
+from hepacs.domain.errors import InputError
 from hepacs.store import accounts
 from hepacs.store.accounts import User, UserRole
 from hepacs.store.search import Line

@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow, Observation, Standing, Versions
-from hepacs.errors import FieldErrors, InputError, NeedsReview
+from hepacs.domain.errors import FieldErrors, InputError, NeedsReview
 from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
 from hepacs.store.clinical.tables import Patient, StoredObservation

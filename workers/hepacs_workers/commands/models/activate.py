@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from hepacs.options import ConfigOption, site_settings
-from hepacs.registry import Registry
-from hepacs_workers.fitness import check_fitness
+from hepacs.cli.options import ConfigOption, site_settings
+from hepacs.models.registry import Registry
+from hepacs_workers.compatibility import check_compatibility
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def activate(
     registry = Registry(site_settings(config).models_dir)
     found = [bundle for text in bundles for bundle in registry.resolve(text)]
     for bundle in found:
-        check_fitness(bundle)
+        check_compatibility(bundle)
     registry.activate(found)
     for bundle in found:
         print(f"{bundle.label} is in use: {bundle.manifest.evidence.meaning}.")

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from hepacs.errors import InputError
-from hepacs.options import ConfigOption
-from hepacs.registry import Registry
+from hepacs.cli.options import ConfigOption
+from hepacs.domain.errors import InputError
+from hepacs.models.registry import Registry
 from hepacs.settings import load_settings
-from hepacs_workers.fitness import check_fitness
+from hepacs_workers.compatibility import check_compatibility
 
 app = typer.Typer()
 
@@ -28,7 +28,7 @@ def verify(
     problems = []
     for each in registry.resolve(bundle) if bundle else registry.active():
         try:
-            check_fitness(each)
+            check_compatibility(each)
             print(f"{each.label} is sound.")
         except InputError as error:
             problems.append(str(error))

@@ -1,0 +1,1 @@
+"""The `hepacs` command, and the commands that need only this package."""

@@ -1,0 +1,138 @@
+"""Import and look up clinical data."""
+
+import datetime as dt
+import gc
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hepacs.cli.options import ConfigOption, JsonOption, site_settings
+from hepacs.cli.terminal import print_json, print_note, print_table, spinner
+from hepacs.clinical import catalogue, scores
+from hepacs.clinical.observation import ClinicalRow
+from hepacs.clinical.selection import HEADER
+from hepacs.clinical.table import names_of, read_contents, summary_of
+from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.domain.errors import InputError
+from hepacs.report import wording
+from hepacs.store import clinical
+from hepacs.store.clinical import patients
+from hepacs.store.clinical.reading import ON_RECORD
+from hepacs.store.database import Database
+from hepacs.tables.dates import DateOrder
+
+app = typer.Typer(help=__doc__, no_args_is_help=True)
+
+
+@app.command("import")
+def import_table(
+    table: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="CSV or xlsx.")],
+    issuer: Annotated[str, typer.Option(help="The issuer of patient IDs in rows that name none.")] = "",
+    date: Annotated[
+        dt.datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The date of rows that have none.")
+    ] = None,
+    date_order: Annotated[DateOrder | None, typer.Option(help="For dates such as 01/02/2024.")] = None,
+    skip_bad_rows: Annotated[
+        bool, typer.Option("--skip-bad-rows", help="Store the other rows, and list these.")
+    ] = False,
+    correct_identity: Annotated[
+        bool, typer.Option("--correct-identity", help="The table's birth dates and sexes replace the stored.")
+    ] = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Store a table of clinical data, whole or not at all, and reissue the reports that it changes.
+
+    Example: hepacs clinical import labs.xlsx
+    """
+    database = Database(site_settings(config))
+    gc.disable()  # Rows hold no cycles, and searching them for some takes a fifth of a large import.
+    with spinner("Reading the table"):
+        contents = read_contents(table, date_order)
+        rows = [_completed(row, issuer, date) for row in contents.rows] if issuer or date else contents.rows
+    with spinner(f"Storing {len(rows):,} rows"), database.write() as session:
+        stored = clinical.store_rows(session, rows, correct_identity=correct_identity)
+        faults = contents.faults + stored.faults
+        if faults and not skip_bad_rows:
+            hint = "Mend these rows, or see --skip-bad-rows and the other options in --help."
+            raise InputError(f"Nothing was stored. {hint}\n{summary_of(faults)}")
+    taken = len(rows) - len(stored.faults)
+    if as_json:
+        counts = {"rows": taken, "values_changed": stored.values, "patients_changed": stored.patients}
+        print_json(counts | {"refused": faults, "ignored": list(contents.ignored)})
+        return
+    for fault in faults:
+        print_note(f"Skipped {fault}")
+    if contents.ignored:
+        print_note(f"Not read, as the names are unknown: {names_of(contents.ignored)}")
+    print(f"Rows read: {taken}. Values new or changed: {stored.values}. Patients changed: {stored.patients}.")
+
+
+@app.command()
+def show(
+    patient_id: Annotated[str, typer.Argument(metavar="PATIENT_ID")],
+    issuer: Annotated[str | None, typer.Option(help="Needed where several issuers have this ID.")] = None,
+    scan_date: Annotated[
+        dt.datetime | None,
+        typer.Option(formats=["%Y-%m-%d"], help="Show what holds for a scan on this day, with its scores."),
+    ] = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Show all that is stored of a patient, or what a scan on one day would use.
+
+    Example: hepacs clinical show 0012345 --scan-date 2026-03-14
+    """
+    settings = site_settings(config)
+    local_issuer = settings.clinical.local_issuer
+    with Database(settings).read() as session:
+        patient = patients.named(session, patient_id, issuer, local_issuer)
+        if scan_date:
+            record = clinical.stored_record(session, patient, scan_date.date(), settings.clinical)
+            record = scores.with_scores(record)
+            # There is no scan here: what stands in for its header is the patient's record.
+            values = [
+                each.model_copy(update={"source": ON_RECORD}) if each.source == HEADER else each
+                for each in record.values.values()
+            ]
+            unused = record.unused
+        else:
+            known = clinical.observations_of_patient(session, patient, local_issuer)
+            known.sort(key=lambda each: (each.variable, each.taken or dt.datetime.min))
+            values, unused = [each.as_input() for each in known if each.value is not None], {}
+    traits = {
+        "patient_id": patient_id,
+        "issuer": patient.issuer,
+        "birth_date": patient.birth_date,
+        "sex": patient.sex,
+    }
+    if as_json:
+        print_json(traits | {"values": values, "unused": dict(unused)})
+        return
+    print_table(("Patient", "Issuer", "Born", "Sex"), [list(traits.values())])
+    print()
+    rows = [(each.label, wording.input_value(each), each.date, each.source) for each in values]
+    print_table(("Variable", "Value", "Date", "Source"), rows)
+    if unused:
+        print()
+        print_table(("Not used", "Why"), unused.items())
+
+
+@app.command()
+def variables(as_json: JsonOption = False) -> None:
+    """List the variables, with their units, ranges, codes and spellings.
+
+    Example: hepacs clinical variables --json
+    """
+    if as_json:
+        print_json(catalogue.as_json())
+    else:
+        print_table(catalogue.HEADINGS, map(catalogue.cells, VARIABLES.values()))
+
+
+def _completed(row: ClinicalRow, issuer: str, date: dt.datetime | None) -> ClinicalRow:
+    patient = replace(row.patient, issuer=row.patient.issuer or issuer)
+    observations = [replace(each, taken=each.taken or date) for each in row.observations]
+    return replace(row, patient=patient, observations=observations)

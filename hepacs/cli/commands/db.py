@@ -1,0 +1,31 @@
+"""Look after the job database."""
+
+import typer
+
+from hepacs.cli.options import ConfigOption, site_settings
+from hepacs.store.database import Database
+
+app = typer.Typer(help=__doc__, no_args_is_help=True)
+
+
+@app.callback()
+def db() -> None:
+    """Makes this a group, although it has only one command."""
+
+
+@app.command()
+def upgrade(config: ConfigOption = None) -> None:
+    """Create the tables, or bring them up to this release, in one transaction.
+
+    Stop the service and the workers of the earlier release first, and make a backup: there is no way down.
+
+    Example: hepacs db upgrade --config hepacs.toml
+    """
+    settings = site_settings(config)
+    before, after = Database(settings, as_found=True).revision(), Database(settings).revision()
+    if before == after:
+        print(f"The database is up to date, at revision {after}.")
+    elif before:
+        print(f"The database went from revision {before} to {after}.")
+    else:
+        print(f"The database was created, at revision {after}.")

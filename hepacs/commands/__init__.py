@@ -1,1 +1,0 @@
-"""Commands of this package, found by `hepacs.shell`."""

@@ -1,0 +1,122 @@
+"""The private codes of DICOM, HL7 and FHIR reports. A code's value never changes once released."""
+
+from typing import NamedTuple
+
+from hepacs.domain.evidence import Evidence
+from hepacs.domain.result import Choice, Finding, Status
+
+SCHEME = "99HEPACS"
+SCHEME_NAME = "hepacs private codes"
+SCHEME_UID = "2.25.261885407336419025871143920067758214093"
+SCHEME_URI = f"urn:oid:{SCHEME_UID}"
+
+
+class Code(NamedTuple):
+    """DICOM allows 16 characters for a value (more go in Long Code Value) and 64 for a meaning."""
+
+    value: str
+    meaning: str
+    scheme: str = SCHEME
+
+
+REPORT = Code("report", "Liver resection decision support")
+SUMMARY = Code("summary", "Summary")
+STATUS = Code("status", "Status of the analysis")
+REASON = Code("reason", "Reason")
+VERSION = Code("version", "Result version")
+DISCLAIMER = Code("disclaimer", "Disclaimer")
+EVIDENCE = Code("evidence", "Evidence")
+
+MASK = Code("mask", "Origin of the outlines")
+LIVER_VOLUME = Code("liver_volume", "Liver volume, lesions included")
+TUMOUR_FREE_VOLUME = Code("tumour_free_vol", "Tumour-free liver volume")
+LESION_COUNT = Code("lesion_count", "Number of lesions counted")
+LESION_VOLUME = Code("lesion_volume", "Lesion volume")
+LESION_LONG_AXIS = Code("lesion_axis", "Lesion long axis")
+LESION_ROLE = Code("lesion_role", "Role of the lesion")
+INDEX_LESION = Code("index_lesion", "Index lesion")
+FURTHER_LESION = Code("further_lesion", "Further lesion")
+DOUBTFUL_LESION = Code("doubtful_lesion", "Doubtful lesion, not counted")
+
+HCC_RECORDED = Code("hcc_recorded", "HCC is recorded for this patient")
+RECOMMENDATION = Code("recommendation", "Recommended resection")
+GROUNDS = Code("grounds", "Grounds")
+WOULD_SETTLE = Code("would_settle", "Finding that would settle the choice")
+ANSWERED_BY = Code("answered_by", "Answered by")
+PROBABILITY_AR = Code("probability_AR", "DeepDMLR probability of anatomical resection")
+CONTRIBUTION = Code("contribution", "Contribution to the probability")
+SURVIVAL = Code("survival", "Survival estimate")
+LOWER = Code("lower", "Lower end of the interval")
+UPPER = Code("upper", "Upper end of the interval")
+WITHHELD = Code("withheld", "Withheld figure")
+UNCHECKED = Code("unchecked", "Condition not checked")
+INPUT = Code("input", "Clinical input")
+MODEL = Code("model", "Model")
+
+CHOICES = {
+    choice: Code(choice.value, meaning)
+    for choice, meaning in {
+        Choice.AR: "Anatomical resection (AR)",
+        Choice.NAR: "Non-anatomical resection (NAR)",
+        Choice.PROVISIONAL_AR: "Provisional anatomical resection (AR)",
+        Choice.PROVISIONAL_NAR: "Provisional non-anatomical resection (NAR)",
+        Choice.INDETERMINATE: "Indeterminate between AR and NAR",
+    }.items()
+}
+CRITERIA = {
+    "unclear_border": Code("unclear_border", "Unclear border with no capsule"),
+    "satellites": Code("satellites", "Satellite foci"),
+    "narrow_margin": Code("narrow_margin", "Expected margin under 1 cm"),
+}
+ANSWERS = {
+    "yes": Code("yes", "Yes"),
+    "no": Code("no", "No"),
+    "unknown": Code("unknown", "Unknown"),
+}
+ANSWER_SOURCES = {
+    "reader": Code("by_reader", "Entered by a reader"),
+    "image": Code("by_image", "Estimated from the image"),
+    "none": Code("by_nobody", "Not entered"),
+}
+ENDPOINTS = {
+    "OS": Code("OS", "Overall survival"),
+    "RFS": Code("RFS", "Recurrence-free survival"),
+}
+# Apart from CHOICES, so that a search for the code AR finds only a final recommendation.
+OPERATIONS = {
+    "any": Code("after_any", "After either operation"),
+    "AR": Code("after_AR", "Among patients who had AR"),
+    "NAR": Code("after_NAR", "Among patients who had NAR"),
+}
+EVIDENCE_LEVELS = {
+    level: Code(level.value, meaning)
+    for level, meaning in {
+        Evidence.SITE: "Trained and evaluated at this site",
+        Evidence.PUBLISHED: "Published rule",
+        Evidence.PUBLIC_DATA: "Public data, not validated at this site",
+        Evidence.UNVALIDATED: "Unvalidated, provisional until a reader confirms",
+        Evidence.SIMULATED: "Simulated, never for patients",
+    }.items()
+}
+STATUSES = {
+    status: Code(status.value, meaning)
+    for status, meaning in {
+        Status.DONE: "Done",
+        Status.NEEDS_REVIEW: "Needs review",
+        Status.SKIPPED: "Skipped",
+        Status.FAILED: "Failed",
+    }.items()
+}
+
+
+def of_finding(finding: Finding) -> Code:
+    """Findings are an open set, so their codes are made from their names."""
+    return Code(f"{finding.family}.{finding.name}", finding.label[:64])
+
+
+def interval_of(figure: Code) -> tuple[Code, Code]:
+    """The two ends of a figure's interval, such as OS_36m_lower and OS_36m_upper."""
+    lower, upper = (
+        Code(f"{figure.value}_{end.value}", f"{end.meaning}, {figure.value}"[:64]) for end in (LOWER, UPPER)
+    )
+    return lower, upper

@@ -1,0 +1,220 @@
+"""The one result of an analysis, from which every report is drawn."""
+
+import datetime as dt
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hepacs.domain.evidence import Evidence
+
+DISCLAIMER = "Unverified machine output, for research use. Not a certified medical device."
+
+Modality = Literal["CT", "MR"]
+ContrastKind = Literal["extracellular", "hepatobiliary", "iodinated", "unknown"]
+Answer = Literal["yes", "no", "unknown"]
+Operation = Literal["AR", "NAR", "any"]
+
+
+class Value(BaseModel):
+    """Base of the immutable values in a result."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Status(StrEnum):
+    DONE = "done"
+    NEEDS_REVIEW = "needs_review"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+class Choice(StrEnum):
+    AR = "AR"
+    NAR = "NAR"
+    PROVISIONAL_AR = "provisional_AR"
+    PROVISIONAL_NAR = "provisional_NAR"
+    INDETERMINATE = "indeterminate"
+
+
+class ModelUse(Value):
+    """A bundle that a result rests on, with its evidence for this kind of input."""
+
+    family: str
+    name: str
+    version: str
+    evidence: Evidence
+    note: str | None = None
+
+
+class Source(Value):
+    """The images that were analysed."""
+
+    study_instance_uid: str
+    series_instance_uid: str
+    sop_instance_uids: list[str]
+    modality: Modality
+    description: str = ""
+    date: dt.date | None = None
+    scanner: str = ""
+    contrast: ContrastKind = "unknown"
+    generated: bool = Field(default=False, description="The images are hepacs's own phantom.")
+
+
+class SeriesVerdict(Value):
+    """Why a series, or one phase within it, was or was not chosen."""
+
+    series_instance_uid: str
+    part: str = Field(default="", description="Tells apart the phases that share a series UID.")
+    description: str = ""
+    images: int
+    chosen: bool
+    reason: str
+
+
+class Diameter(Value):
+    """A line on one source slice. Points are (column, row), with (0, 0) the first pixel's centre."""
+
+    slice_index: int
+    start: tuple[float, float]
+    end: tuple[float, float]
+    axial: bool = Field(
+        default=True,
+        description="False on slices that are not axial: the line then only marks the lesion, "
+        "and its length is not the axial long axis.",
+    )
+
+
+class Lesion(Value):
+    number: int = Field(description="From 1, as in the lesion map and the order of the SEG's segments.")
+    volume_ml: float
+    long_axis_mm: float
+    long_axis: Diameter
+    confidence: float | None = Field(default=None, description="None where a person drew the lesion.")
+    doubtful: bool = Field(default=False, description="Shown, but counted nowhere until confirmed.")
+    is_index: bool = Field(default=False, description="The lesion that radiomics and criteria describe.")
+
+
+class Criterion(Value):
+    """One of the surgeons' three criteria for anatomical resection."""
+
+    name: Literal["unclear_border", "satellites", "narrow_margin"]
+    answer: Answer
+    source: Literal["reader", "image", "none"]
+    detail: str = ""
+
+
+class Measurements(Value):
+    """What the mask and the image say, before any clinical data."""
+
+    liver_volume_ml: float = Field(description="The whole liver, lesions included.")
+    tumour_free_volume_ml: float
+    lesions: list[Lesion]
+    criteria: list[Criterion] = Field(description="The image's estimates of border and satellites.")
+
+
+class Features(Value):
+    """Radiomics of the index lesion, under PyRadiomics's names. None marks an undefined value."""
+
+    values: dict[str, float | None]
+    settings: dict[str, object]
+    engine: str
+    degenerate: list[str] = Field(
+        default=[],
+        description="Image types (a feature name's first part) in which the lesion is of one grey level, "
+        "so that their textures are PyRadiomics's conventions and say nothing of the lesion.",
+    )
+
+
+class ClinicalInput(Value):
+    """A clinical value that a result used."""
+
+    name: str
+    label: str
+    value: float | bool | str
+    unit: str = ""
+    comparator: Literal["", "<", "<=", ">", ">="] = ""
+    date: dt.date | None = None
+    source: str
+
+
+class Contribution(Value):
+    """How far one input moved a model's probability."""
+
+    name: str
+    effect: float
+
+
+class Recommendation(Value):
+    choice: Choice
+    evidence: Evidence
+    grounds: str
+    criteria: list[Criterion]
+    would_settle: list[str] = Field(default=[], description="The findings that would make it final.")
+    probability_ar: float | None = Field(default=None, description="DeepDMLR's, where one is active.")
+    contributions: list[Contribution] = []
+
+
+class SurvivalEstimate(Value):
+    endpoint: Literal["OS", "RFS"]
+    months: int
+    operation: Operation
+    probability: float
+    lower: float
+    upper: float
+    evidence: Evidence
+
+
+class Withheld(Value):
+    """A figure that is left out, and why."""
+
+    what: str
+    reason: str
+
+
+class Finding(Value):
+    """A further figure or statement, such as a liver score or another model family's output."""
+
+    family: str
+    name: str
+    label: str
+    value: float | str
+    unit: str = Field(default="", description="UCUM; '1' for a probability or a ratio.")
+    lower: float | None = None
+    upper: float | None = None
+    evidence: Evidence
+
+
+class Prediction(Value):
+    """What follows from the measurements and the clinical data."""
+
+    hcc_recorded: bool = False
+    recommendation: Recommendation | None = None
+    survival: list[SurvivalEstimate] = []
+    findings: list[Finding] = []
+    withheld: list[Withheld] = []
+    unchecked: list[str] = Field(default=[], description="Conditions of paper 1 that nobody has recorded.")
+    inputs: list[ClinicalInput] = []
+    models: list[ModelUse] = []
+
+
+class Result(Prediction):
+    """Everything that hepacs says of one study, in one version."""
+
+    format_version: Literal[1] = 1
+    status: Status
+    reason: str | None = None
+    version: int = 1
+    created_at: dt.datetime = Field(default_factory=lambda: dt.datetime.now().astimezone())
+    software_version: str = ""
+    disclaimer: str = DISCLAIMER
+    patient_id: str | None = None
+    source: Source | None = None
+    series: list[SeriesVerdict] = []
+    mask_source: Literal["model", "person"] | None = None
+    mask_evidence: Evidence | None = None
+    mask_confidence: float | None = None
+    liver_volume_ml: float | None = None
+    tumour_free_volume_ml: float | None = None
+    lesions: list[Lesion] = []
+    radiomics: Features | None = None

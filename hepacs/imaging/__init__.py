@@ -1,0 +1,1 @@
+"""Reading DICOM and NIfTI, and the geometry of volumes."""

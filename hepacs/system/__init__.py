@@ -1,0 +1,1 @@
+"""Durable files, logging and named pipes."""

@@ -1,0 +1,126 @@
+"""From uploaded files to a job.
+
+The scan gets a patient ID and UIDs of its own. It may be from another hospital, whose IDs mean other people
+here, or a copy of a study in PACS, whose job it must not change.
+"""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.uid import UID, CTImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
+from pydicom.valuerep import DSfloat
+
+from hepacs.clinical.header import identity_of, scan_date_of
+from hepacs.domain.errors import InputError
+from hepacs.imaging.dicom.elements import string
+from hepacs.imaging.dicom.instances import read_instances, sop_class, transfer_syntax
+from hepacs.imaging.files import is_nifti, read_image
+from hepacs.imaging.volume import Volume
+from hepacs.settings import Peer
+from hepacs.store.tables import UPLOADED
+from hepacs_service.console.imaging_process import Site
+from hepacs_service.console.operations.unpacking import unpack
+from hepacs_service.console.uploading import ScanFacts, Unpacked
+from hepacs_service.intake.inbox import Inbox, OpenTransfer
+
+
+def prepare(site: Site, folder: Path, facts: ScanFacts) -> Unpacked:
+    """Make the upload one DICOM study, in files beside the uploaded ones."""
+    files = unpack(folder, site.settings)
+    volumes = [path for path in files if is_nifti(path)]
+    instances, problems = read_instances(path for path in files if path not in volumes)
+    images = [instance for instance in instances if instance.is_image]
+    if len(volumes) + bool(images) > 1:
+        raise InputError("there is more than one scan here; give one DICOM study or one NIfTI file")
+    if not (volumes or images):
+        raise InputError("there is no CT or MR image here, in DICOM or NIfTI")
+    defects = [image.defect for image in images if image.defect]
+    if broken := defects + [problem for problem in problems if "damaged" in problem]:
+        raise InputError(broken[0])
+    owners = {(string(each.header, "StudyInstanceUID"), string(each.header, "PatientID")) for each in images}
+    if len(owners) > 1:
+        raise InputError(f"the images are of {len(owners)} studies or patients; give one study at a time")
+
+    patient_id, paths = f"UPLOAD-{uuid.uuid4().hex[:12].upper()}", []
+    uids: dict[tuple[str, str], str] = defaultdict(lambda: generate_uid(None))
+    read = (pydicom.dcmread(image.path, force=True) for image in images)
+    for image in _slices(read_image(volumes[0], facts.modality)) if volumes else read:
+        _disown(image, patient_id, uids, facts)
+        paths.append(folder / f"{uuid.uuid4().hex}.dcm")
+        image.save_as(paths[-1], enforce_file_format=True)
+    return Unpacked(paths, identity_of(image), scan_date_of(image), facts.arterial or bool(volumes))
+
+
+def admit(site: Site, unpacked: Unpacked) -> int:
+    """Hand the study to the queue the way the listener does. Gives its job."""
+    inbox = Inbox(site.settings, site.database)
+    transfer = OpenTransfer(Peer.model_construct(ae_title=UPLOADED, arterial_only=unpacked.arterial))
+    complete = False
+    try:
+        for path in unpacked.files:
+            inbox.admit(path, transfer)
+        complete = True
+    finally:
+        inbox.close(transfer, in_good_order=complete)
+    if not transfer.job_ids:
+        raise InputError("these files are results of hepacs, not a scan")
+    return min(transfer.job_ids)
+
+
+def _disown(image: Dataset, patient_id: str, uids: dict[tuple[str, str], str], facts: ScanFacts) -> None:
+    syntax, kind = transfer_syntax(image), sop_class(image)
+    for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
+        setattr(image, keyword, uids[keyword, string(image, keyword)])
+    image.PatientID, image.SOPClassUID = patient_id, kind
+    image.pop("IssuerOfPatientID", None)
+    image.StudyDate = f"{scan_date_of(image) or facts.date:%Y%m%d}"
+    if facts.name:
+        image.decode()
+        image.SpecificCharacterSet, image.PatientName = "ISO_IR 192", facts.name
+    if facts.contrast_agent and not string(image, "ContrastBolusAgent"):
+        image.ContrastBolusAgent = facts.contrast_agent
+    image.file_meta = FileMetaDataset()
+    image.file_meta.TransferSyntaxUID = UID(syntax)
+
+
+def _slices(volume: Volume) -> Iterator[Dataset]:
+    """A NIfTI volume as single-frame images. Whole numbers that fit in 16 bits stay exact."""
+    geometry, voxels = volume.geometry, volume.voxels
+    low, span = float(voxels.min()), float(voxels.max()) - float(voxels.min())
+    is_exact = span < 2**16 and all((plane == np.rint(plane)).all() for plane in voxels)
+    slope, intercept = _decimals([1 if is_exact or not span else span / (2**16 - 1), low])
+    shared: dict[Any, Any] = {
+        "SOPClassUID": CTImageStorage if volume.modality == "CT" else MRImageStorage,
+        "Modality": volume.modality,
+        "ImageType": ["ORIGINAL", "SECONDARY", "AXIAL" if volume.modality == "CT" else "OTHER"],
+        "SeriesDescription": "Uploaded NIfTI",
+        "SeriesNumber": 1,
+        "FrameOfReferenceUID": generate_uid(None),
+        "ImagesInAcquisition": geometry.shape[0],
+        "ImageOrientationPatient": _decimals((geometry.affine[:3, :2] / geometry.spacing[:2]).T.ravel()),
+        "PixelSpacing": _decimals(geometry.spacing[1::-1]),
+        "SliceThickness": _decimals(geometry.spacing)[2],
+        "RescaleSlope": slope,
+        "RescaleIntercept": intercept,
+    }
+    for index, plane in enumerate(voxels):
+        image = Dataset()
+        image.file_meta = FileMetaDataset()
+        image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        image.update(shared)
+        image.InstanceNumber = index + 1
+        image.ImagePositionPatient = _decimals((geometry.affine @ (0, 0, index, 1))[:3])
+        stored = np.rint((plane - float(intercept)) / float(slope)).clip(0, 2**16 - 1).astype(np.uint16)
+        image.set_pixel_data(stored, "MONOCHROME2", 16)  # also gives it a SOP Instance UID
+        yield image
+
+
+def _decimals(numbers: Iterable[float]) -> list[DSfloat]:
+    """Within DICOM's sixteen characters."""
+    return [DSfloat(float(number), auto_format=True) for number in numbers]

@@ -1,0 +1,139 @@
+"""One destination's rows of the outbox: what is due, and what became of it."""
+
+from pathlib import Path
+
+from sqlalchemy import bindparam, func, select, update
+from sqlalchemy.orm import Session, aliased
+
+from hepacs.store.base import after, now
+from hepacs.store.retraction import withdrawn_with
+from hepacs.store.tables import Commitment, Delivery, DeliveryStatus, Job, Lane, StoredResult
+from hepacs.system.logs import describe
+from hepacs_service.delivery.destination import (
+    USUAL_TRIES,
+    BrokenOff,
+    Destination,
+    Item,
+    Refusal,
+    Unreachable,
+)
+
+_LONGEST_BACKOFF_SECONDS = 300
+_INDEXING_SECONDS = 1
+"""Before commitment is asked for, so that one request covers a result and the archive has filed it."""
+
+# What goes out about a job keeps its order, so that a withdrawal never follows the next version.
+_earlier, _its_result = aliased(Delivery), aliased(StoredResult)
+_EARLIER_RESULTS = (
+    select(_its_result.id)
+    .where(_its_result.job_id == StoredResult.job_id, _its_result.id < StoredResult.id)
+    .correlate(StoredResult)
+)
+# As a count, since with these in its WHERE a planner may read the whole backlog for each row.
+_IS_AHEAD = (_earlier.destination == Delivery.destination) & (_earlier.status == DeliveryStatus.PENDING)
+_AHEAD = (
+    select(func.count().filter(_IS_AHEAD))
+    .where(_earlier.result_id.in_(_EARLIER_RESULTS))
+    .correlate(Delivery, StoredResult)
+)
+_DUE = (
+    select(Delivery.id, Delivery.file, Delivery.retracts, Delivery.unanswered)
+    .add_columns(StoredResult.folder, StoredResult.job_id)
+    .join_from(Delivery, StoredResult)
+    .where(Delivery.lane == bindparam("lane"), Delivery.due_at <= bindparam("now"))
+    .where(_AHEAD.scalar_subquery() < 1)  # PostgreSQL takes "= 0" to be rare, and would then sort all
+    .order_by(Delivery.due_at, Delivery.id)
+    .limit(16)  # more than a result has files
+)
+_LOCK_JOB = select(Job.id).where(Job.id == bindparam("job")).with_for_update()
+
+
+class Outbox:
+    def __init__(self, destination: Destination, data_dir: Path) -> None:
+        self._destination, self._data_dir = destination, data_dir
+        self._lanes = list(Lane) if destination.gets_results else [Lane.RETRACTION]
+        self._waiting = (Delivery.status == DeliveryStatus.PENDING) & (
+            Delivery.destination == destination.name
+        )
+        self._due = _DUE.where(self._waiting)
+        self._waiting &= Delivery.lane.in_(self._lanes)
+        self._was_away = False
+
+    def next_items(self, session: Session) -> list[Item]:
+        """What is due of one result. Each lane is read off an index, however long it is."""
+        for lane in self._lanes:
+            if rows := session.execute(self._due, {"lane": lane, "now": now()}).all():
+                return [
+                    Item(
+                        row.id,
+                        row.job_id,
+                        self._data_dir / row.folder / row.file,
+                        row.retracts,
+                        row.unanswered,
+                    )
+                    for row in rows
+                    if row.folder == rows[0].folder
+                ]
+        return []
+
+    def rejected_by(self, session: Session, item: Item) -> list[Path]:
+        """The files that a retraction has to name. If there are none, it is cancelled."""
+        if (note := _locked(session, item)) is None:
+            return []
+        got = [each for each in withdrawn_with(note.result) if each.destination == note.destination]
+        if not got:  # all that was on its way at the retraction was then refused
+            note.status = DeliveryStatus.CANCELLED
+        return sorted({self._data_dir / each.result.folder / each.file for each in got})
+
+    def note_departure(self, session: Session, item: Item) -> bool:
+        """Said before it goes, so that a retraction finds it even after a crash. False if it is not to go."""
+        delivery = _locked(session, item)
+        if delivery is None or delivery.status is not DeliveryStatus.PENDING:
+            return False
+        delivery.unanswered = True
+        return True
+
+    def note_success(self, session: Session, item: Item) -> None:
+        if (delivery := _locked(session, item)) is None:
+            return
+        # Even if it was cancelled meanwhile: the record must say what the destination holds.
+        delivery.status, delivery.sent_at, delivery.error = DeliveryStatus.SENT, now(), None
+        delivery.attempts, delivery.unanswered = delivery.attempts + 1, False
+        if self._destination.commits and not delivery.result.retracted_at:
+            delivery.commitment, delivery.commitment_requests = Commitment.WANTED, 0
+            delivery.due_at = after(_INDEXING_SECONDS)
+        if self._was_away:
+            self._was_away = False
+            held_up = select(Delivery.id).where(self._waiting, Delivery.refusals == 0)
+            unlocked = Delivery.id.in_(held_up.with_for_update(skip_locked=True))
+            session.execute(update(Delivery).where(unlocked).values(due_at=now()))
+
+    def note_failure(self, session: Session, item: Item, error: Exception) -> None:
+        if (delivery := _locked(session, item)) is None:
+            return
+        _put_off(delivery, describe(error))
+        if isinstance(error, Refusal | Unreachable) and not isinstance(error, BrokenOff):
+            delivery.unanswered = item.was_unanswered  # the destination did not get it this time
+        if isinstance(error, Unreachable):
+            return
+        delivery.refusals += 1
+        tries = error.tries if isinstance(error, Refusal) else USUAL_TRIES
+        if tries and delivery.refusals >= tries and delivery.status is DeliveryStatus.PENDING:
+            delivery.status = DeliveryStatus.REFUSED
+
+    def note_outage(self, session: Session, cause: str) -> None:
+        self._was_away = True
+        due = select(Delivery).where(self._waiting, Delivery.due_at <= now())
+        for delivery in session.scalars(due.with_for_update(skip_locked=True)):
+            _put_off(delivery, cause)
+
+
+def _locked(session: Session, item: Item) -> Delivery | None:
+    """Under its job's lock, as people's decisions are. None if the job was erased."""
+    is_there = session.scalar(_LOCK_JOB, {"job": item.job_id})
+    return session.get(Delivery, item.delivery_id) if is_there else None
+
+
+def _put_off(delivery: Delivery, cause: str) -> None:
+    backoff = min(2 ** min(delivery.attempts, 10), _LONGEST_BACKOFF_SECONDS)
+    delivery.attempts, delivery.error, delivery.due_at = delivery.attempts + 1, cause, after(backoff)

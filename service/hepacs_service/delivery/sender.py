@@ -1,0 +1,109 @@
+"""Works off the outbox. Each destination has its own courier, so that a dead one delays no other."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from hepacs.domain.errors import HepacsError
+from hepacs.settings import Settings
+from hepacs.store import outbox
+from hepacs.store.database import Database, DatabaseUnavailable
+from hepacs.store.notifications import Work
+from hepacs.system.logs import describe
+from hepacs_service.delivery.commitment import Committer
+from hepacs_service.delivery.destination import BrokenOff, Destination, Item, Send, Unreachable, file_meta
+from hepacs_service.delivery.dicom import dicom_peer
+from hepacs_service.delivery.messages import message_receiver
+from hepacs_service.delivery.outbox import Outbox
+from hepacs_service.delivery.rejection import write_note
+from hepacs_service.notifications import waking
+
+log = logging.getLogger(__name__)
+
+
+def delivering(settings: Settings, database: Database) -> AbstractContextManager[None]:
+    # A peer that no longer gets results may still be owed a retraction.
+    destinations = [dicom_peer(settings, peer) for peer in settings.peers]
+    destinations += [
+        message_receiver(settings, database, name) for name in outbox.message_destinations(settings)
+    ]
+    steps = {
+        f"Delivery to {each.name}": Sender(settings, database, each).deliver_next for each in destinations
+    }
+    for peer in (peer for peer in settings.peers if peer.commitment):
+        steps[f"Commitment by {peer.ae_title}"] = Committer(settings, database, peer).request_next
+    return nullcontext() if settings.shadow else waking(database, Work.OUTBOX, steps)
+
+
+class Sender:
+    def __init__(self, settings: Settings, database: Database, destination: Destination) -> None:
+        self._database, self._destination = database, destination
+        self._outbox = Outbox(destination, settings.data_dir)
+
+    def deliver_next(self) -> bool:
+        """Send what is due of one result. Says whether there was any."""
+        with self._database.read() as session:
+            items = self._outbox.next_items(session)
+        if ready := [item for item in items if self._prepare(item)]:
+            try:
+                with self._destination.connected(ready) as send:
+                    self._send_all(ready, send)
+            except BrokenOff:
+                pass  # recorded with its item; the others go on a new connection
+            except DatabaseUnavailable:
+                raise
+            except HepacsError as error:
+                log.warning("%s", error)
+                with self._database.write() as session:
+                    self._outbox.note_outage(session, str(error))
+        return bool(items)
+
+    def _prepare(self, item: Item) -> bool:
+        """Says whether the item's file is fit to send."""
+        with self._noting_failure(item):
+            if item.file.suffix != ".dcm":
+                return True
+            if item.retracts and not item.file.exists():
+                with self._database.write() as session:
+                    rejected = self._outbox.rejected_by(session, item)
+                if not rejected:
+                    return False
+                write_note(rejected, item.file)
+            return bool(file_meta(item.file))
+        return False
+
+    def _send_all(self, items: list[Item], send: Send) -> None:
+        """One commit records an item's arrival and the next one's departure."""
+        arrived = None
+        for item in [*items, None]:
+            with self._database.write() as session:
+                if arrived:
+                    self._outbox.note_success(session, arrived)
+                is_to_go = item and self._outbox.note_departure(session, item)
+            arrived = None
+            if item and is_to_go:
+                with self._noting_failure(item):
+                    send(item)
+                    arrived = item
+                    log.info("Job %d: %s went to %s.", item.job_id, item.file.name, self._destination.name)
+
+    @contextmanager
+    def _noting_failure(self, item: Item) -> Iterator[None]:
+        """One item that cannot be sent must not hold up those behind it."""
+        try:
+            yield
+        except DatabaseUnavailable:
+            raise
+        except Exception as error:
+            is_unforeseen = not isinstance(error, HepacsError | OSError)
+            log.warning(
+                "Job %d: %s was not delivered. %s",
+                item.job_id,
+                item.file.name,
+                describe(error),
+                exc_info=is_unforeseen,
+            )
+            with self._database.write() as session:
+                self._outbox.note_failure(session, item, error)
+            if isinstance(error, Unreachable):
+                raise

@@ -1,0 +1,1 @@
+"""The DICOM network: listening, calling, DICOMweb and fetching."""

@@ -1,0 +1,169 @@
+"""The C-ECHO and C-STORE provider."""
+
+import logging
+import socketserver
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pynetdicom import evt
+from pynetdicom.association import Association
+from pynetdicom.pdu_primitives import A_RELEASE
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+
+from hepacs.domain.errors import HepacsError, InputError
+from hepacs.imaging.dicom.elements import string
+from hepacs.settings import Listener, Peer, Settings
+from hepacs.store.database import DatabaseUnavailable
+from hepacs.system.logs import describe
+from hepacs_service.delivery import commitment
+from hepacs_service.dicom.application_entity import application_entity, tune_connection
+from hepacs_service.dicom.listener.access import objection, storage_contexts
+from hepacs_service.dicom.listener.incoming import Incoming
+from hepacs_service.dicom.listener.pacing import stay_on_one_core, wait_instead_of_polling
+from hepacs_service.dicom.listener.storing import (
+    CANNOT_UNDERSTAND,
+    DOES_NOT_MATCH_SOP_CLASS,
+    OUT_OF_RESOURCES,
+    STORED,
+    Answer,
+    Storing,
+)
+from hepacs_service.dicom.tls import listening_context
+from hepacs_service.intake.arrival import ContradictsRequest
+from hepacs_service.intake.inbox import Inbox, OpenTransfer
+
+log = logging.getLogger(__name__)
+
+# PS3.8 9.3.4: rejected for good, by the service user, as the calling AE title is not recognised
+_UNKNOWN_CALLER = (0x01, 0x01, 0x03)
+_DRAIN_SECONDS = 15
+
+
+def _requested(event: evt.Event, settings: Settings, inbox: Inbox) -> None:
+    association = event.assoc
+    request = association.requestor.primitive
+    title, address = request.calling_ae_title.strip(), association.requestor.address  # type: ignore[union-attr]
+    peer = settings.peer(title)
+    why = objection(peer, address, uses_tls=isinstance(association.dul.socket.socket, ssl.SSLSocket))  # type: ignore[union-attr]
+    if peer is None or why:
+        log.warning("Rejected %r at %s: %s.", title, address, why)
+        association.acse.send_reject(*_UNKNOWN_CALLER)
+        association.kill()
+        return
+    storage = storage_contexts(association.requestor.requested_contexts)
+    if peer.commitment:
+        storage.append(commitment.report_context())
+        association.bind(evt.EVT_N_EVENT_REPORT, commitment.take_report, [settings, inbox.database, peer])
+    association.acceptor.supported_contexts = association.acceptor.supported_contexts + storage
+    wait_instead_of_polling(association)
+    _Sender(association, peer, settings.listener, inbox)
+
+
+def _rejected(event: evt.Event) -> None:
+    answer = event.assoc.acceptor.primitive
+    log.warning("Rejected %r: %s.", event.assoc.requestor.ae_title, answer.reason_str)  # type: ignore[union-attr]
+
+
+def _closed(event: evt.Event) -> None:
+    if event.assoc.requestor.primitive is None:
+        # A load balancer's probe. Its thread would hold a place for 30 s, waiting for a request.
+        event.assoc.dul.to_user_queue.put(None)  # type: ignore[arg-type]
+
+
+class _Sender:
+    """Takes one association's objects to the inbox, and tells that how the association ended."""
+
+    def __init__(self, association: Association, peer: Peer, listener: Listener, inbox: Inbox) -> None:
+        self._own_title, self._inbox, self._transfer = listener.ae_title, inbox, OpenTransfer(peer)
+        self._storing = Storing(association, inbox.incoming_dir, listener.max_object_mb, self._store)
+        association.bind(evt.EVT_ACSE_SENT, self._answered)
+        association.bind(evt.EVT_CONN_CLOSE, lambda _: self._end(in_good_order=False))
+
+    def _store(self, incoming: Incoming) -> Answer:
+        transfer = self._transfer
+        # The images of a C-MOVE name who asked for them.
+        mover = string(incoming.command, "MoveOriginatorApplicationEntityTitle")
+        transfer.backfill = mover == self._own_title
+        try:
+            self._inbox.admit(incoming.finish(), transfer)
+        except (HepacsError, OSError) as error:
+            log.warning("Refused an object from %s: %s", transfer.peer.ae_title, describe(error))
+            return Answer(_status_of(error), describe(error))
+        except Exception:
+            log.exception("Could not store an object from %s.", transfer.peer.ae_title)
+            return Answer(CANNOT_UNDERSTAND)
+        finally:
+            incoming.discard()
+        return Answer(STORED)
+
+    def _answered(self, event: evt.Event) -> None:
+        # EVT_RELEASED comes after the answer has gone out, and so races with the connection's close.
+        if isinstance(event.primitive, A_RELEASE):  # type: ignore[attr-defined]
+            self._end(in_good_order=True)
+
+    def _end(self, *, in_good_order: bool) -> None:
+        self._storing.discard()
+        try:
+            self._inbox.close(self._transfer, in_good_order=in_good_order)
+        except DatabaseUnavailable as error:
+            log.warning("The end of a transfer was not recorded, so its jobs wait longer. %s", error)
+
+
+def _status_of(error: Exception) -> int:
+    if isinstance(error, ContradictsRequest):
+        return DOES_NOT_MATCH_SOP_CLASS
+    return CANNOT_UNDERSTAND if isinstance(error, InputError) else OUT_OF_RESOURCES
+
+
+def _accept(server: socketserver.BaseServer) -> None:
+    stay_on_one_core()
+    server.serve_forever(poll_interval=0.1)
+
+
+@contextmanager
+def listening(settings: Settings, inbox: Inbox) -> Iterator[None]:
+    """Receive until the block ends."""
+    listener = settings.listener
+    entity = application_entity(listener.ae_title)
+    entity.require_called_aet = True
+    entity.maximum_associations = listener.max_associations
+    entity.add_supported_context(Verification)
+    events: list = [
+        (evt.EVT_CONN_OPEN, tune_connection),
+        (evt.EVT_REQUESTED, _requested, [settings, inbox]),
+        (evt.EVT_REJECTED, _rejected),
+        (evt.EVT_CONN_CLOSE, _closed),
+    ]
+    ports: list[tuple[int, ssl.SSLContext | None]] = [(listener.port, None)]
+    if settings.tls:
+        ports.append((settings.tls.port, listening_context(settings.tls)))
+    servers = []
+    for port, tls in ports:
+        try:
+            servers.append(entity.make_server((listener.host, port), ssl_context=tls, evt_handlers=events))
+        except OSError as error:
+            raise HepacsError(f"Cannot listen on {listener.host}:{port}: {error.strerror}.") from error
+    # Only now is it certain that no other listener is at work here.
+    inbox.clear_up()
+    for server, (port, tls) in zip(servers, ports, strict=True):
+        server.socket.listen(128)  # type: ignore[union-attr]
+        threading.Thread(target=_accept, args=(server,), name="listener", daemon=True).start()
+        log.info(
+            "Listening as %s on %s:%d%s.", listener.ae_title, listener.host, port, " with TLS" * bool(tls)
+        )
+    try:
+        yield
+    finally:
+        for server in servers:
+            socketserver.BaseServer.shutdown(server)
+            server.server_close()
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        for association in entity.active_associations:
+            association.join(max(deadline - time.monotonic(), 0))
+        for association in entity.active_associations:
+            # An abort would wait for a sender that has stalled in the middle of a PDU.
+            association.dul.socket.close()  # type: ignore[union-attr]
+            association.join(1)

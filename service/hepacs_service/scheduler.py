@@ -1,0 +1,41 @@
+"""Frees the leases of dead workers, and rings for the jobs that wait."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from celery import Celery
+
+from hepacs.settings import Settings
+from hepacs.store import leases
+from hepacs.store.database import Database
+from hepacs.store.notifications import Work
+from hepacs_service.background import repeating
+from hepacs_service.notifications import SAFETY_NET_SECONDS, waking
+from hepacs_workers.jobs.broker import celery_app, ring
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def sweeping(settings: Settings, database: Database) -> Iterator[None]:
+    app = celery_app(settings)
+    with (
+        repeating("Leases", lambda: _free_lapsed(settings, database), SAFETY_NET_SECONDS),
+        # A ring may be lost with the broker, or with the worker that took it.
+        waking(database, Work.JOBS, {"Sweeper": lambda: _call_workers(app, database)}),
+    ):
+        yield
+
+
+def _free_lapsed(settings: Settings, database: Database) -> None:
+    with database.write() as session:
+        for job in leases.free_lapsed(session, settings.worker):
+            log.warning("Job %d: its worker fell silent, and it is now %s.", job.id, job.status)
+
+
+def _call_workers(app: Celery, database: Database) -> None:
+    with database.read() as session:
+        due = leases.due(session)
+    for queue, jobs in due.items():
+        ring(app, queue, until_waiting=jobs)

@@ -1,0 +1,5 @@
+from hepacs_export.tabular.card import markdown_table
+
+
+def test_a_heading_from_somebodys_table_stays_in_its_cell():
+    assert markdown_table(["Input"], [["T|N\nstage"]]).splitlines()[2:] == [r"| T\|N stage |"]

@@ -1,0 +1,268 @@
+"""What happens to a job after its images are in: versions, conflicts, corrections and faults."""
+
+import errno
+import io
+import json
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom.uid import generate_uid
+
+from hepacs.imaging.files import write_mask
+from hepacs.store import jobs, leases
+from hepacs.store.base import now
+from hepacs_workers import pipeline, tools
+from hepacs_workers.jobs import attempt
+from hepacs_workers.jobs.stage_cache import StageCache
+from hepacs_workers.jobs.worker import work_on_next_job
+from hepacs_workers.phantom import liver_phantom, write_study
+from tests.support.site import SMALL, hepacs
+
+SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.4"
+
+
+@pytest.fixture
+def done(site, study):
+    site.send(study)
+    assert site.work()["status"] == "done"
+    site.delivered()
+    return site
+
+
+def received(site):
+    return [pydicom.dcmread(io.BytesIO(content)) for content in site.pacs.received.values()]
+
+
+def retry(site, **decisions):
+    with site.database.write() as session:
+        jobs.retry(session, 1, **decisions)
+    return site.work()
+
+
+def work_with(site, queues):
+    worker = site.settings.worker.model_copy(update={"queues": queues})
+    return work_on_next_job(site.settings.model_copy(update={"worker": worker}), site.database)
+
+
+def forbid(monkeypatch, *stages):
+    for stage in stages:
+        monkeypatch.setattr(tools.Tools, stage, lambda *_, stage=stage: pytest.fail(f"{stage} ran again"))
+
+
+def with_half_the_lesion(site):
+    """Our SEG as a reader's tool would save it."""
+    seg = next(each for each in received(site) if each.SOPClassUID == SEGMENTATION)
+    frames = seg.pixel_array.copy()
+    numbers = [
+        each.SegmentIdentificationSequence[0].ReferencedSegmentNumber
+        for each in seg.PerFrameFunctionalGroupsSequence
+    ]
+    lesion = np.flatnonzero((np.array(numbers) == 2) & frames.any(axis=(1, 2)))
+    frames[lesion[len(lesion) // 2 :]] = 0
+    seg.PixelData = pydicom.pixels.pack_bits(frames)
+    seg.SOPInstanceUID, seg.SeriesInstanceUID = generate_uid(), generate_uid()
+    return seg
+
+
+def test_each_stage_is_timed_and_the_features_are_stored_with_their_settings(done):
+    job, result = done.job(), done.result()
+    names = [stage["name"] for stage in job["stages"]]
+    assert names[-6:] == ["choose", "segment", "measure", "radiomics", "predict", "write"]
+    assert len(result.radiomics.values) == 980 and result.radiomics.settings
+    assert sorted(each.Modality for each in received(done)) == ["DOC", "OT", "SEG", "SR", "SR"]
+
+
+def test_our_own_output_is_never_analysed_when_pacs_routes_it_back(done):
+    before = done.job()
+    done.send(received(done))
+    assert done.jobs() == [before]
+
+
+def test_a_rerun_that_changes_nothing_issues_nothing(done, study, monkeypatch):
+    forbid(monkeypatch, "segment", "features")
+    done.send(study)
+    job = retry(done)
+    assert (job["status"], len(job["versions"]), len(job["versions"][0]["deliveries"])) == ("done", 1, 5)
+    assert len(list(done.settings.job_dir(1).glob("*/result.json"))) == 1
+
+
+def test_new_lab_values_rerun_prediction_alone_and_give_one_new_version(done, tmp_path, monkeypatch):
+    forbid(monkeypatch, "segment", "features")
+    table = f"patient_id,date,hcc,satellites,afp [ng/mL]\nPHANTOM-1,{done.result().source.date},yes,yes,800\n"
+    (tmp_path / "labs.csv").write_text(table)
+    hepacs("clinical", "import", tmp_path / "labs.csv", "--config", done.config)
+    done.work()
+    assert [each["is_current"] for each in done.delivered()["versions"]] == [False, True]
+    assert (done.result().version, done.result().recommendation.choice) == (2, "AR")
+    assert len({each.SeriesDescription for each in received(done)}) == 10
+
+
+@pytest.mark.parametrize("change", ["pixels", "patient"])
+def test_a_known_uid_with_other_content_overwrites_nothing_and_needs_review(done, study, change):
+    volume, other = done.result().liver_volume_ml, pydicom.dcmread(study[20])
+    if change == "pixels":
+        other.PixelData = bytes(len(other.PixelData))
+    else:
+        other.PatientID = "SOMEONE-ELSE"
+    done.send([other])
+    job = done.work()
+    assert job["status"] == "needs_review" and change in job["reason"]
+    assert done.result().recommendation is None
+    assert retry(done)["status"] == "needs_review"
+    assert retry(done, keep_first=True)["status"] == "done"
+    assert done.result().liver_volume_ml == volume
+
+
+def test_an_image_claimed_by_two_patients_puts_both_studies_in_doubt(done, study):
+    other = pydicom.dcmread(study[20])
+    other.PatientID, other.StudyInstanceUID = "SOMEONE-ELSE", generate_uid()
+    done.send([other])
+    done.work()
+    assert [job["status"] for job in done.jobs()] == ["needs_review", "needs_review"]
+
+
+def test_a_trusted_correction_wins_and_is_kept_for_training(new_site, study, monkeypatch):
+    site = new_site(peer={"trusted_for_corrections": True})
+    site.send(study)
+    site.work()
+    site.delivered()
+    before = site.result().lesions[0].volume_ml
+    forbid(monkeypatch, "segment")
+    site.send([with_half_the_lesion(site)])
+    assert site.work()["status"] == "done"
+    result = site.result()
+    assert (result.version, result.mask_source) == (2, "person")
+    assert 0.2 < result.lesions[0].volume_ml / before < 0.8
+    assert (site.settings.corrections_dir / "ct/labelsTr/patient_1--job_1.nii.gz").exists()
+    assert retry(site, offered_mask="dismiss")["result"]["mask_source"] == "model"
+    assert not list(site.settings.corrections_dir.rglob("*.nii.gz"))
+
+
+@pytest.mark.parametrize(("decision", "source"), [("accept", "person"), ("dismiss", "model")])
+def test_any_other_segmentation_waits_for_review(done, decision, source):
+    done.send([with_half_the_lesion(done)])
+    job = done.work()
+    assert (job["status"], len(job["versions"])) == ("needs_review", 1)
+    assert retry(done, offered_mask=decision)["status"] == "done"
+    assert done.result().mask_source == source
+
+
+def test_a_mask_of_another_series_replaces_nothing(done):
+    seg = with_half_the_lesion(done)
+    seg.ReferencedSeriesSequence[0].SeriesInstanceUID = generate_uid()
+    done.send([seg])
+    job = retry(done, offered_mask="accept")
+    assert job["status"] == "needs_review" and "series" in job["reason"]
+    assert (done.result().version, done.result().mask_source) == (1, "model")
+    assert retry(done, offered_mask="dismiss")["status"] == "done"
+
+
+def test_only_a_person_replaces_a_signed_report(done):
+    with done.database.write() as session:
+        jobs.get(session, 1).current.signed_at = now()
+    done.send([with_half_the_lesion(done)])
+    with done.database.write() as session:
+        jobs.retry(session, 1, offered_mask="accept").review = {}
+    job = done.work()
+    assert (job["status"], len(job["versions"])) == ("needs_review", 1) and "signed" in job["reason"]
+    assert len(retry(done)["versions"]) == 2
+
+
+def test_the_gpu_queue_segments_and_the_cpu_queue_does_the_rest(site, study):
+    site.send(study)
+    assert not work_with(site, ["cpu"])
+    assert work_with(site, ["gpu"]) and site.job()["status"] == "queued"
+    assert not work_with(site, ["gpu"])
+    assert work_with(site, ["cpu"]) and site.job()["status"] == "done"
+
+
+def test_no_job_is_handed_over_or_published_before_its_mask_is_kept(site, study, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(StageCache, "keep_segmentation", fail)
+    site.send(study)
+    for queues in (["gpu"], ["gpu", "cpu"]):
+        assert work_with(site, queues)
+        job = site.job()
+        assert (job["status"], job["versions"]) == ("queued", []) and "No space left" in job["reason"]
+        with site.database.write() as session:
+            jobs.retry(session, 1)
+    assert not list(site.settings.job_dir(1).glob("*/result.json"))
+
+
+def test_a_worker_that_loses_its_lease_while_writing_leaves_nothing(site, study, monkeypatch):
+    write_files = attempt.write_files
+
+    def stall(*arguments):
+        monkeypatch.undo()
+        with site.database.write() as session:
+            jobs.get(session, 1).lease_ends_at = now()
+            leases.free_lapsed(session, site.settings.worker)
+        assert site.step()["status"] == "done"
+        write_files(*arguments)
+
+    monkeypatch.setattr(attempt, "write_files", stall)
+    site.send(study)
+    assert len(site.step()["versions"]) == 1
+    assert len(list(site.settings.job_dir(1).glob("*/result.json"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "reason"),
+    [
+        (MemoryError("Phantom^Generated"), "failed", "MemoryError"),
+        (OSError(errno.ENOSPC, "No space left on device"), "queued", "No space left"),
+    ],
+)
+def test_a_fault_in_one_job_is_recorded_and_the_next_job_runs(
+    site, study, tmp_path, monkeypatch, error, status, reason
+):
+    def fail(*_):
+        monkeypatch.undo()
+        raise error
+
+    monkeypatch.setattr(pipeline, "measure", fail)
+    site.send(study)
+    job = site.step()
+    assert job["status"] == status and reason in job["reason"] and reason in job["stages"][-1]["error"]
+    assert "Phantom" not in job["reason"]
+    site.send(write_study(tmp_path / "next", patient_id="NEXT", **SMALL))
+    assert site.step()["status"] == "done"
+
+
+def test_the_jobs_commands(done, tmp_path):
+    def command(*arguments, status=0):
+        return hepacs("jobs", *arguments, "--config", done.config, status=status)
+
+    assert [(job["id"], job["status"]) for job in json.loads(command("list", "--json").stdout)] == [
+        (1, "done")
+    ]
+    assert json.loads(command("list", "--json", "--status", "failed").stdout) == []
+    shown = command("show", 1).stdout
+    assert all(part in shown for part in ("PHANTOM-1", "radiomics", "seg.dcm", "If this lesion is HCC"))
+    assert "nothing to cancel" in command("cancel", 1, status=2).stderr
+    assert "no job 2" in command("retry", 2, status=2).stderr
+
+    write_mask(liver_phantom(**SMALL)[1], tmp_path / "mask.nii.gz")
+    assert (
+        json.loads(command("retry", 1, "--mask", tmp_path / "mask.nii.gz", "--json").stdout)["status"]
+        == "queued"
+    )
+    assert "cancelled" in command("cancel", 1).stdout and done.is_idle()
+    retry(done)
+    assert json.loads(command("show", 1, "--json").stdout)["result"]["mask_source"] == "person"
+
+
+def test_a_person_s_mask_never_moves_to_another_phase(site, tmp_path):
+    site.send(write_study(tmp_path / "early", phases=["early_arterial"], **SMALL))
+    site.work()
+    write_mask(liver_phantom(**SMALL)[1], tmp_path / "mask.nii.gz")
+    with site.database.write() as session:
+        jobs.add_mask(session, jobs.retry(session, 1), tmp_path / "mask.nii.gz", site.settings)
+    early, later = site.work()["result"]["source"], write_study(tmp_path / "later", **SMALL)
+    site.send(later)
+    assert (site.work()["result"]["source"], site.result().mask_source) == (early, "person")
+    retry(site, series=pydicom.dcmread(later[0]).SeriesInstanceUID)
+    assert site.result().mask_source == "model"

@@ -1,0 +1,34 @@
+import re
+
+import pydicom
+
+from hepacs.domain import codes
+from hepacs.imaging.dicom import syntaxes
+from hepacs_service.dicom.listener.access import STORAGE_CLASSES
+from hepacs_workers.writers.kinds import KINDS
+from tests.support.conformance import PAGE, filled
+
+
+def test_the_tables_are_current():
+    page = PAGE.read_text(encoding="utf-8")
+    assert page == filled(page), "Run: python -m tests.support.conformance"
+
+
+def test_the_listener_takes_each_class_that_the_page_says_it_does():
+    listed = {*syntaxes.IMAGE_CLASSES, *syntaxes.SEGMENTATION_CLASSES, *(kind.sop_class for kind in KINDS)}
+    assert listed <= STORAGE_CLASSES
+
+
+def test_every_code_in_the_files_is_on_the_page(everything):
+    page = PAGE.read_text(encoding="utf-8")
+    used = {
+        (item.CodingSchemeDesignator, item.get("CodeValue") or item.LongCodeValue)
+        for path in everything.dicom_files
+        for element in pydicom.dcmread(path).iterall()
+        if element.keyword.endswith(("CodeSequence", "RegionSequence"))
+        for item in element.value
+    }
+    by_pattern = re.compile(r"(OS|RFS)_\d+m.*|\w+\.\w+")
+    fixed = {value for scheme, value in used if not (scheme == codes.SCHEME and by_pattern.fullmatch(value))}
+    assert len(fixed) > 50
+    assert {value for value in fixed if f"| `{value}` |" not in page} == set()

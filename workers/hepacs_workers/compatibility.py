@@ -1,0 +1,26 @@
+"""Whether this installation can run a bundle the way it was trained."""
+
+from hepacs.domain.errors import InputError
+from hepacs.models.bundle import Bundle
+from hepacs_workers.radiomics import default_settings
+from hepacs_workers.stages.predict.table_model import open_session
+from hepacs_workers.stages.segment import Segmenter
+from hepacs_workers.stages.segment.settings import FAMILY as SEGMENTER
+
+
+def check_compatibility(bundle: Bundle) -> None:
+    """Raises InputError with the reason if it cannot."""
+    bundle.verify()
+    trained = bundle.manifest.radiomics_settings
+    if trained is not None and trained not in (default_settings(each).model_dump() for each in ("CT", "MR")):
+        raise InputError(
+            f"Bundle {bundle.label} was trained with other radiomics settings than the workers use."
+        )
+    if bundle.manifest.family == SEGMENTER:
+        Segmenter(bundle, "cpu")
+        return
+    for name in (name for name in bundle.manifest.checksums if name.endswith(".onnx")):
+        try:
+            open_session(bundle.read(name))
+        except Exception as error:  # ONNX Runtime's errors share no class of their own
+            raise InputError(f"Bundle {bundle.label}: {name} does not load: {error}") from error

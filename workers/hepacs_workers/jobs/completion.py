@@ -1,0 +1,45 @@
+"""Whether a study's images are all there. C-STORE never says, so the answer rests on evidence."""
+
+from collections import defaultdict
+
+from hepacs.domain.result import Status
+from hepacs.settings import Intake
+from hepacs.store.received import Received, in_role
+from hepacs.store.tables import Role, TransferState
+from hepacs_workers.pipeline import Analysis
+
+
+def silence_needed(analysis: Analysis, objects: list[Received], intake: Intake) -> float:
+    """How many seconds must pass after the study's last image before `analysis` is final."""
+    images = _that_matter(analysis, in_role(objects, Role.IMAGE, Role.REFUSED))
+    count_is_met = analysis.scan.stack.count_is_met if analysis.scan else None
+    closed_in_good_order = count_is_met is None and _each_series_came_in_one_piece(images)
+    if not count_is_met and (not closed_in_good_order or analysis.liver_is_cut):
+        return max(intake.patience_seconds, intake.quiet_seconds)
+    if analysis.result.status is Status.DONE and all(image.arterial_only for image in images):
+        return 0
+    return intake.quiet_seconds
+
+
+def broke_off(analysis: Analysis, objects: list[Received]) -> bool:
+    """Whether the last word on the analysed series was an abort, with nothing to show it complete."""
+    if analysis.scan is None or analysis.scan.stack.count_is_met:
+        return False
+    images = _that_matter(analysis, in_role(objects, Role.IMAGE))
+    return max(images, key=lambda image: image.transfer_id).transfer_state is TransferState.BROKEN
+
+
+def _that_matter(analysis: Analysis, images: list[Received]) -> list[Received]:
+    if analysis.result.source is None:
+        return images
+    analysed = set(analysis.result.source.sop_instance_uids)
+    return [image for image in images if image.sop_instance_uid in analysed]
+
+
+def _each_series_came_in_one_piece(images: list[Received]) -> bool:
+    # A sender that opens an association for each image closes them all in good order, which proves nothing.
+    transfers = defaultdict(set)
+    for image in images:
+        transfers[image.series_instance_uid].add(image.transfer_id)
+    are_released = all(image.transfer_state is TransferState.RELEASED for image in images)
+    return are_released and all(len(each) == 1 for each in transfers.values())

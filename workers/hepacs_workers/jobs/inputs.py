@@ -1,0 +1,104 @@
+"""A job's inputs as they stood at its claim. Any change to them voids the claim."""
+
+import datetime as dt
+from dataclasses import dataclass
+
+from pydicom import Dataset
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from hepacs.clinical.header import identity_of, with_header
+from hepacs.clinical.record import ClinicalRecord
+from hepacs.domain.errors import InputError
+from hepacs.domain.result import Result
+from hepacs.settings import Settings
+from hepacs.store import results
+from hepacs.store.clinical import stored_record
+from hepacs.store.database import Database
+from hepacs.store.received import Received, in_role, paths_of, received
+from hepacs.store.review import ChosenSeries, Review
+from hepacs.store.tables import Job, Role, Study
+from hepacs_workers.pipeline import Request
+
+
+@dataclass(frozen=True)
+class Inputs:
+    request: Request
+    review: Review
+    chosen: ChosenSeries | None
+    """Set once a series was chosen and found complete."""
+    conflict: str | None
+    has_offered_mask: bool
+    version: int
+    """The number that a new result would get."""
+    fingerprint: str | None
+    """A result with this one would say nothing new."""
+    training_case: str | None
+    """The name under which a person's mask is kept, if there is or was one."""
+
+
+def read_inputs(session: Session, job: Job, settings: Settings, database: Database) -> Inputs:
+    review = Review.model_validate(job.review)
+    chosen = ChosenSeries.model_validate(job.chosen) if job.chosen else None
+    objects = received(session, job)
+    study = in_role(objects, Role.IMAGE, Role.REFUSED, Role.OTHER)
+    wanted = [each for each in study if not chosen or each.series_instance_uid == chosen.series_instance_uid]
+    images, masks = in_role(wanted, Role.IMAGE), paths_of(in_role(objects, Role.MASK), settings)
+    _check_not_cleared(job, review, images)
+
+    def clinical(header: Dataset, scan_date: dt.date | None) -> ClinicalRecord:
+        with database.read() as reading:
+            record = stored_record(reading, identity_of(header), scan_date, settings.clinical)
+        return with_header(record, header)
+
+    series, part = (chosen.series_instance_uid, chosen.part) if chosen else _named(job, review, bool(masks))
+    request = Request(
+        paths_of(wanted, settings),
+        clinical,
+        series=series,
+        part=part,
+        arterial_only=bool(images) and all(image.arterial_only for image in images),
+        mask=masks[-1] if masks else None,
+        index_point=review.index_point,
+        study_files=paths_of(study, settings) if chosen else (),
+    )
+    return Inputs(
+        request,
+        review,
+        chosen,
+        conflict=next((each.problem for each in in_role(objects, Role.CONFLICT)), None),
+        has_offered_mask=bool(in_role(objects, Role.OFFERED_MASK)),
+        version=results.next_version(job),
+        fingerprint=results.standing_fingerprint(job),
+        training_case=_training_case(session, job) if in_role(objects, Role.MASK, Role.DISMISSED) else None,
+    )
+
+
+def _named(job: Job, review: Review, has_mask: bool) -> tuple[str | None, str | None]:
+    """The series, and the part of it, that a person has named or has drawn on."""
+    if has_mask and job.current and not review.series_instance_uid:
+        # A mask stays on its series, even if a better phase with the same grid comes later.
+        for verdict in Result.model_validate(job.current.document).series:
+            if verdict.chosen:
+                return verdict.series_instance_uid, verdict.part
+    return review.series_instance_uid, review.part
+
+
+def _check_not_cleared(job: Job, review: Review, images: list[Received]) -> None:
+    """What is left of a study must not be taken for the study, and replace its report."""
+    reported = (job.current.document["source"] or {}) if job.current else {}
+    series = review.series_instance_uid or reported.get("series_instance_uid")
+    needed = [each for each in images if each.series_instance_uid == series] or images
+    present = {each.sop_instance_uid for each in needed if each.path}
+    if needed and (not present or (series and any(each.sop_instance_uid not in present for each in needed))):
+        raise InputError(
+            "The images were cleared at the end of their retention period. "
+            f"Send the study again, or run `hepacs fetch --job {job.id}`."
+        )
+
+
+def _training_case(session: Session, job: Job) -> str:
+    """It names the patient by their first study, so that training keeps their scans in one split."""
+    study = job.study
+    same_patient = select(func.min(Study.id)).filter_by(patient_id=study.patient_id, issuer=study.issuer)
+    return f"patient_{session.scalar(same_patient) if study.patient_id else study.id}--job_{job.id}"

@@ -1,7 +1,0 @@
-"""Finding the liver and its tumours in a volume, and knowing when the result cannot be trusted."""
-
-from hepacs_workers.segmentation.checks import Concern, check
-from hepacs_workers.segmentation.lesions import from_person
-from hepacs_workers.segmentation.segmenter import Segmenter
-
-__all__ = ["Concern", "Segmenter", "check", "from_person"]

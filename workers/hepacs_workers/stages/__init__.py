@@ -1,0 +1,1 @@
+"""The stages of the analysis, a folder each. `pipeline.py` lists them in order."""

@@ -1,0 +1,59 @@
+"""Volumes, diameters and the image's estimates of the surgeons' criteria."""
+
+import numpy as np
+
+from hepacs.domain.result import Criterion, Lesion, Measurements
+from hepacs.imaging.volume import LIVER, Segmentation, Volume
+from hepacs_workers.stages.measure.border import estimate_border
+from hepacs_workers.stages.measure.edge import read_edge
+from hepacs_workers.stages.measure.long_axis import long_axis
+from hepacs_workers.stages.measure.region import lesion_regions
+from hepacs_workers.stages.measure.satellites import estimate_satellites
+
+__all__ = ["measure"]
+
+
+def measure(volume: Volume, segmentation: Segmentation, index_lesion: int | None = None) -> Measurements:
+    """Measures the liver and each lesion, and judges the index lesion's border and satellites.
+
+    The index lesion is the one numbered `index_lesion` if that counts, and else the largest that does.
+    """
+    labels, geometry = segmentation.mask.labels, volume.geometry
+    regions = lesion_regions(segmentation.lesion_map, geometry)
+    counted = [number for number in regions if number not in segmentation.doubtful]
+    if index_lesion not in counted:
+        index_lesion = max(counted, key=lambda number: regions[number].volume_ml, default=None)
+
+    lesions = []
+    for number, region in regions.items():
+        length, line = long_axis(region)
+        lesions.append(
+            Lesion(
+                number=number,
+                volume_ml=region.volume_ml,
+                long_axis_mm=length,
+                long_axis=line,
+                confidence=segmentation.lesion_confidence[number - 1],
+                doubtful=number in segmentation.doubtful,
+                is_index=number == index_lesion,
+            )
+        )
+
+    if index_lesion is None:
+        criteria = [
+            Criterion(name=name, answer="unknown", source="none", detail="No lesion was found to judge.")
+            for name in ("unclear_border", "satellites")
+        ]
+    else:
+        index = regions[index_lesion]
+        edge = read_edge(volume, segmentation, index)
+        others = [(lesion, regions[lesion.number]) for lesion in lesions if not lesion.is_index]
+        criteria = [estimate_border(index, edge), estimate_satellites(index, others, labels, edge)]
+
+    parenchyma_ml = sum(np.count_nonzero(plane == LIVER) for plane in labels) * geometry.voxel_ml
+    return Measurements(
+        liver_volume_ml=np.count_nonzero(labels) * geometry.voxel_ml,
+        tumour_free_volume_ml=parenchyma_ml + sum(lesion.volume_ml for lesion in lesions if lesion.doubtful),
+        lesions=lesions,
+        criteria=criteria,
+    )

@@ -1,0 +1,201 @@
+"""The choice among a study's stacks, with a reason for each."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pydicom.uid import UID
+
+from hepacs.domain.errors import InputError
+from hepacs.domain.header_text import header_text
+from hepacs.domain.result import SeriesVerdict, Status
+from hepacs.imaging.dicom.elements import string
+from hepacs.imaging.dicom.instances import Instance, name_of, sop_class
+from hepacs.imaging.dicom.limits import MAX_CANDIDATES
+from hepacs.imaging.dicom.pixels import load_volume
+from hepacs.imaging.dicom.splitting import grouped
+from hepacs.imaging.dicom.stacks import Stack, find_stacks, mixed_owners
+from hepacs.imaging.volume import Segmentation, Volume
+from hepacs.report.wording import capitalised
+from hepacs_workers.stages.phases import headers, ranking
+from hepacs_workers.stages.phases.candidates import Candidate, Examiner, candidates_from
+
+_NAME_IT = "Name the arterial series to have it analysed."
+
+
+@dataclass(frozen=True, eq=False)
+class PhaseChoice:
+    """There is a stack, and its volume, only if the status is DONE."""
+
+    status: Status
+    reason: str
+    verdicts: list[SeriesVerdict] = field(default_factory=list)
+    stack: Stack | None = None
+    volume: Volume | None = None
+    segmentation: Segmentation | None = None
+    """The chosen volume's, if it was needed for the choice."""
+
+
+def choose_arterial(
+    instances: Iterable[Instance],
+    *,
+    segment: Callable[[Volume], Segmentation],
+    named_series: str | None = None,
+    named_part: str | None = None,
+    arterial_only: bool = False,
+    lost: Sequence[Path] = (),
+) -> PhaseChoice:
+    """Finds the late arterial volume among the files of one study.
+
+    `named_series` (a UID), `named_part` and `arterial_only` say that a person or a router has chosen. Their
+    word is taken where it leaves one phase; where it leaves several, the pixels choose among them.
+    `lost` are the files that may be images, but are too damaged to say of which series.
+    """
+    instances = list(instances)
+    stacks = find_stacks(instances)
+    wanted = [s for s in stacks if named_series in (None, s.series_uid) and named_part in (None, s.part)]
+    named = named_series is not None or named_part is not None
+    is_settled = named and len(wanted) == 1
+    excluded = {} if is_settled else _exclusions(wanted)
+    candidates = candidates_from([stack for stack in wanted if stack not in excluded])
+
+    if named and not wanted:
+        choice = PhaseChoice(Status.FAILED, "The series that was named is not among the CT and MR images.")
+    elif owners := mixed_owners(list({frame.instance for stack in wanted for frame in stack.frames})):
+        choice = PhaseChoice(
+            Status.NEEDS_REVIEW, f"The images belong to {owners}. Give one study, or name the series."
+        )
+    elif not candidates:
+        choice = _nothing_to_choose(excluded)
+    else:
+        word = "It was named as the arterial series." if named else "Its sender sends only arterial series."
+        choice = _choose(candidates, Examiner(segment), word if named or arterial_only else None)
+    if lost and stacks and not is_settled and choice.status in (Status.DONE, Status.SKIPPED):
+        choice = _may_be_lost(lost)
+
+    reasons = excluded | {candidate.stack: _passed_over(candidate, choice) for candidate in candidates}
+    verdicts = [_verdict(stack, choice, reasons.get(stack, "Another series was named.")) for stack in stacks]
+    return replace(choice, verdicts=verdicts + _other_objects(instances))
+
+
+def _exclusions(stacks: Sequence[Stack]) -> dict[Stack, str]:
+    return {
+        stack: why for stack in stacks if (why := headers.exclusion(stack)) and not headers.is_fragment(stack)
+    }
+
+
+def _may_be_lost(lost: Sequence[Path]) -> PhaseChoice:
+    files = name_of(lost[0]) + (f" and {len(lost) - 1} more" if len(lost) > 1 else "")
+    return _uncertain(f"the arterial phase may be in {files}, which cannot be read")
+
+
+def _uncertain(finding: str) -> PhaseChoice:
+    return PhaseChoice(Status.NEEDS_REVIEW, f"The phase is uncertain: {finding}. {_NAME_IT}")
+
+
+def _nothing_to_choose(excluded: dict[Stack, str]) -> PhaseChoice:
+    if not excluded:
+        return PhaseChoice(Status.SKIPPED, "There is no CT or MR image.")
+    kinds = " ".join(f"{capitalised(stack.label)}: {why}" for stack, why in list(excluded.items())[:3])
+    more = f" The other {len(excluded) - 3} are no better." if len(excluded) > 3 else ""
+    return PhaseChoice(Status.SKIPPED, f"No series can be the arterial volume of a liver. {kinds}{more}")
+
+
+def _choose(candidates: list[Candidate], examiner: Examiner, word: str | None) -> PhaseChoice:
+    """`word` is the reason to give if somebody vouches for the phase."""
+    one_moment = all(candidate.moment.is_same(candidates[0].moment) for candidate in candidates)
+    if word and len(candidates) == 1:
+        return _on_trust(candidates[0], word)
+    if len(candidates) > MAX_CANDIDATES:
+        count = f"{len(candidates)} volumes could be arterial, over the limit of {MAX_CANDIDATES}"
+        return PhaseChoice(Status.NEEDS_REVIEW, f"{count}. {_NAME_IT}")
+    examiner.examine(candidates)
+    # Most were measured through another phase's liver. The one that is taken must pass with its own.
+    while (best := ranking.best_of(candidates)) and not (best.defect or best.has_own_liver):
+        examiner.measure_again(best)
+    if word and one_moment and not best:
+        return _on_trust(ranking.best_reconstruction(candidates), word)
+    if not best:
+        return _none_is_arterial(candidates, vouched=bool(word))
+    for candidate in (best, *candidates):
+        if candidate.defect and (candidate is best or ranking.may_be_the_arterial(candidate, best)):
+            return _failure(candidate)
+    if not word and (doubt := ranking.objection(best, candidates)):
+        return _uncertain(f"{best.stack.label} {_look(best)}, but {doubt}")
+    volume, segmentation = examiner.segmented(best.stack)
+    reason = "; ".join([f"It {_look(best)}", *ranking.support(best, candidates)])
+    return PhaseChoice(Status.DONE, f"{reason}.", [], best.stack, volume, segmentation)
+
+
+def _on_trust(candidate: Candidate, word: str) -> PhaseChoice:
+    try:
+        if not candidate.defect:
+            volume = load_volume(candidate.stack)
+            return PhaseChoice(Status.DONE, f"{word} Its phase was not checked.", [], candidate.stack, volume)
+    except InputError as error:
+        candidate.defect = str(error)
+    return _failure(candidate)
+
+
+def _none_is_arterial(candidates: list[Candidate], *, vouched: bool) -> PhaseChoice:
+    described = [c for c in candidates if headers.named_phase(c.stack) == "arterial"]
+    for candidate in (*described, *candidates):
+        if candidate.defect:
+            return _failure(candidate)
+    measured = [candidate for candidate in (*described, *candidates) if candidate.enhancement]
+    if not measured:
+        return PhaseChoice(Status.SKIPPED, "No liver was found in any series.")
+    if described and described[0].enhancement:
+        return _uncertain(f"{described[0].stack.label} is described as arterial, but {_look(described[0])}")
+    nearest = max(measured, key=lambda candidate: candidate.enhancement.aorta if candidate.enhancement else 0)
+    reason = f"No arterial phase was found. The nearest, {nearest.stack.label}, {_look(nearest)}. {_NAME_IT}"
+    return PhaseChoice(Status.NEEDS_REVIEW if vouched else Status.SKIPPED, reason)
+
+
+def _failure(candidate: Candidate) -> PhaseChoice:
+    return PhaseChoice(
+        Status.FAILED, f"{capitalised(candidate.stack.label)} cannot be used: {candidate.defect}."
+    )
+
+
+def _look(candidate: Candidate) -> str:
+    if not candidate.enhancement:
+        return "shows no liver, or too little of it"
+    return f"looks {candidate.enhancement.stage.value} ({candidate.enhancement})"
+
+
+def _passed_over(candidate: Candidate, choice: PhaseChoice) -> str:
+    if candidate.defect:
+        return f"It cannot be used: {candidate.defect}."
+    if not candidate.view:
+        return choice.reason
+    if choice.stack and candidate.stage and candidate.stage.is_arterial:
+        return f"It {_look(candidate)}, but {choice.stack.label} suits better."
+    return f"It {_look(candidate)}."
+
+
+def _verdict(stack: Stack, choice: PhaseChoice, reason: str) -> SeriesVerdict:
+    return SeriesVerdict(
+        series_instance_uid=stack.series_uid,
+        part=stack.part,
+        description=stack.description,
+        images=len(stack.frames),
+        chosen=stack is choice.stack,
+        reason=choice.reason if stack is choice.stack else reason,
+    )
+
+
+def _other_objects(instances: Sequence[Instance]) -> list[SeriesVerdict]:
+    """A verdict for each series that holds no CT or MR image."""
+    series = grouped(instances, lambda instance: string(instance.header, "SeriesInstanceUID"))
+    return [
+        SeriesVerdict(
+            series_instance_uid=uid,
+            description=header_text(members[0].header, "SeriesDescription"),
+            images=len(members),
+            chosen=False,
+            reason=f"It is not a CT or MR image, but {UID(sop_class(members[0].header)).name}.",
+        )
+        for uid, members in series.items()
+        if uid and not any(member.is_image for member in members)
+    ]

@@ -1,0 +1,133 @@
+"""What a stack's headers say of it. Descriptions are free text, so only whole words count."""
+
+import re
+from typing import Literal
+
+import numpy as np
+
+from hepacs.imaging.dicom.frames import Frame
+from hepacs.imaging.dicom.geometry import SAME_POSITION_MM, heights, missing_geometry
+from hepacs.imaging.dicom.stacks import Stack
+
+T2_WEIGHTED = "T2-weighted"
+_MIN_EXTENT_MM = 50
+_LONGEST_T1_ECHO_MS = 12
+_LONGEST_T1_REPETITION_MS = 400
+
+# Each kind of image that is never analysed: the values of Image Type, and the description, that betray it.
+_OTHER_KINDS: tuple[tuple[str, str, str], ...] = (
+    ("a localizer", "LOCALIZER", r"\b(locali[sz]er|scout|topogram|surview|scanogram)\b"),
+    ("a subtraction", "SUB|SUBTRACTION|SUBTRACTED|COMBINED", r"\b(sub|subs|subt|subtra[ck]t\w*)\b"),
+    (
+        "a reformat or projection",
+        r"REFORMATTED|(.* )?(MPR|MIP)([ _].*)?|PROJECTION IMAGE|M(AX|IN)_IP|VRT|SCREEN SAVE",
+        r"\b(mip|minip|vrt|reformat\w*)\b",
+    ),
+    ("diffusion-weighted", "DIFFUSION|ADC|TRACEW", r"\b(dwi|adc|diff|diffusion)\b"),
+    (
+        "a map, not a magnitude image",
+        r"P|R|I|PHASE|REAL|IMAGINARY|.*[ _]MAP|FF|FAT_FRAC\w*|MAT_\w+|EFF_ATOMIC_NUM",
+        r"\b(fat ?frac\w*|pdff|iodine (map|density|overlay))\b",
+    ),
+)
+_DIXON_KINDS: tuple[tuple[str, str, str], ...] = (
+    ("a Dixon fat image", "FAT|F", r"^fat\b(?! ?(sat|sup))| (f|fat)$"),
+    ("an in-phase image", "IN_PHASE|IP", r"\bin ?phase\b| (in|ip)$"),
+    (
+        "an opposed-phase image",
+        "OPP_PHASE|OUT_PHASE|OUT_OF_PHASE|OP",
+        r"\b(out|out of|opp|opposed) ?phase\b| (opp|op|out)$",
+    ),
+)
+_BALANCED = re.compile(r"\b(tfi|trufi|true ?fisp|fiesta|btfe|bffe|b?ssfp)\b")
+_SHARP_KERNEL = re.compile(r"LUNG|BONE|EDGE|SHARP|^[BIH][A-Z]?[5-9]\d|^FC[358]\d|^Y[A-D]$")
+_ARTERIAL = re.compile(r"\b(art|art[eé]ri\w*|hap)\b|动脉|動脈|동맥")
+UNENHANCED = re.compile(r"\b(pre|pre ?con\w*|non ?con\w*|native?|unenhanced|plain)\b|平扫")
+PORTAL = re.compile(r"\b(portal\w*|pvp?|ven|ven[oöe]\w+)\b|门脉|静脉|門脈")
+_LATER = re.compile(r"\b(delay\w*|equilibrium|transitional|hbp|hepatobiliary|min)\b|延迟|平衡|肝胆")
+_WHOLE_DYNAMIC = re.compile(r"\bpre\b.*\b(post|dyn\w*)\b|\b(post|dyn\w*)\b.*\bpre\b")
+
+
+def words_of(text: str) -> str:
+    return " ".join(re.findall(r"[^\W\d_]+|\d+", text.lower()))
+
+
+def named_phase(stack: Stack) -> Literal["arterial", "other"] | None:
+    """The phase that the description names, if it names just one and is this stack's own."""
+    words = words_of(stack.description)
+    arterial = bool(_ARTERIAL.search(words))
+    other = any(pattern.search(words) for pattern in (UNENHANCED, PORTAL, _LATER))
+    if stack.turn or arterial == other or _WHOLE_DYNAMIC.search(words):
+        return None
+    return "arterial" if arterial else "other"
+
+
+def exclusion(stack: Stack) -> str | None:
+    """Why this stack cannot be the arterial volume, as a sentence, whatever its pixels show."""
+    return f"It is {kind}." if (kind := other_kind(stack)) else _too_short(stack)
+
+
+def other_kind(stack: Stack) -> str | None:
+    """What kind of image it is, such as "a localizer", unless it is of a kind that could be arterial."""
+    frame = stack.middle
+    types = (*frame.image_type[2:], *frame.private("SIEMENS MR SDI 02", 0x0021, 0x75, "CS")[2:])
+    words = words_of(stack.description)
+    may_be_dixon = stack.modality == "MR" and not {"WATER", "W"} & set(types)
+    for kind, type_pattern, word_pattern in _OTHER_KINDS + (_DIXON_KINDS if may_be_dixon else ()):
+        if any(re.fullmatch(type_pattern, value) for value in types) or re.search(word_pattern, words):
+            return kind
+    return _other_mr_kind(frame, stack.description, words) if stack.modality == "MR" else None
+
+
+def _other_mr_kind(frame: Frame, description: str, words: str) -> str | None:
+    maker = frame.string("Manufacturer").upper()
+    # Philips puts an "s" before the source's name; GE writes the two sources with a minus between them.
+    prefixed = re.match("s[A-Z]", description) or description == f"s{frame.header_text('ProtocolName')}"
+    if ("PHILIPS" in maker and prefixed) or re.search(r"\([\d/.]+\) ?- ?\([\d/.]+\)", description):
+        return "a subtraction"
+    if frame.component in ("PHASE", "REAL", "IMAGINARY", "1", "2", "3"):
+        return "a map, not a magnitude image"
+    sequence = set(frame.strings("ScanningSequence"))
+    if (
+        frame.number("DiffusionBValue")
+        or "EP" in sequence
+        or frame.string("EchoPlanarPulseSequence") == "YES"
+    ):
+        return "diffusion-weighted or echo-planar"
+    echo, repetition = frame.number("EffectiveEchoTime", "EchoTime"), frame.number("RepetitionTime") or 0
+    if echo > _LONGEST_T1_ECHO_MS if echo else re.search(r"\b(t 2|haste|ssfse|mrcp|stir)\b", words):
+        return T2_WEIGHTED
+    if ("SE" in sequence and "GR" not in sequence) or frame.string("EchoPulseSequence") == "SPIN":
+        return "a spin echo, which is too slow for an arterial phase"
+    if repetition > _LONGEST_T1_REPETITION_MS and frame.string("MRAcquisitionType") != "3D":
+        return "not a fast T1-weighted sequence"
+    steep = 0 < repetition < 8 and (frame.number("FlipAngle") or 0) >= 45
+    if steep or _BALANCED.search(f"{words} {words_of(frame.string('SequenceName', 'PulseSequenceName'))}"):
+        return "a balanced sequence, in which blood is bright without contrast"
+    return None
+
+
+def _too_short(stack: Stack) -> str | None:
+    if any(map(missing_geometry, stack.frames)):
+        return None
+    extent = float(np.ptp(heights(stack.frames)))
+    if extent <= SAME_POSITION_MM:
+        return (
+            "It is a single image."
+            if len(stack.frames) == 1
+            else "It repeats one position, as a bolus tracker does."
+        )
+    return f"It covers only {extent:.0f} mm." if extent < _MIN_EXTENT_MM else None
+
+
+def is_fragment(stack: Stack) -> bool:
+    """Whether it is too short only because most of its images are missing or unreadable."""
+    is_tracker = len(stack.frames) > 1 and stack.defect and not stack.damage
+    if is_tracker or not _too_short(stack) or other_kind(stack):
+        return False
+    return stack.count_is_met is False or bool(stack.damage and len(stack.frames) == 1)
+
+
+def has_sharp_kernel(stack: Stack) -> bool:
+    """A CT reconstruction for lung or bone, whose noise spoils the liver's texture."""
+    return bool(_SHARP_KERNEL.search(stack.middle.string("ConvolutionKernel").upper()))

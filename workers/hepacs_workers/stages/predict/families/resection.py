@@ -1,0 +1,27 @@
+"""The choice of resection, and survival after it, for the patients whom the models describe."""
+
+from hepacs.domain.result import Prediction, Withheld
+from hepacs.models.registry import Registry
+from hepacs_workers.stages.predict.decision import decide
+from hepacs_workers.stages.predict.eligibility import check_eligibility, why_not_covered
+from hepacs_workers.stages.predict.patient_inputs import PatientInputs
+from hepacs_workers.stages.predict.selection import Selector
+from hepacs_workers.stages.predict.survival import estimate_survival
+from hepacs_workers.stages.predict.targets import FAMILY
+
+
+def contribute(case: PatientInputs, registry: Registry) -> Prediction:
+    if reason := why_not_covered(case):
+        return Prediction(withheld=[Withheld(what="recommendation and survival", reason=reason)])
+    selector = Selector(case)
+    models = selector.models(registry.active(FAMILY))
+    decision = decide(selector, models)
+    survival, survival_models = estimate_survival(selector, models)
+    return Prediction(
+        recommendation=decision.recommendation,
+        survival=survival,
+        findings=decision.findings,
+        withheld=selector.withheld,
+        unchecked=check_eligibility(case).unchecked,
+        models=decision.models + survival_models,
+    )

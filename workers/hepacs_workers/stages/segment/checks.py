@@ -1,0 +1,104 @@
+"""Reasons not to believe a mask."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from hepacs.imaging.boxes import Box, areas_along, bounding_box, grown
+from hepacs.imaging.resampling import within
+from hepacs.imaging.volume import LIVER, Geometry, Segmentation, Volume
+
+LEAST_LIVER_ML = 100
+PLAUSIBLE_LIVER_ML = (500, 7000)
+PLAUSIBLE_LIVER_HU = (-40, 250)
+MOST_TUMOUR_SHARE = 0.85
+CUT_SHARE = 0.3
+"""Of the organ's largest cross-section. A clipped dome or tip leaves less than this on the scan's edge."""
+LEAST_CONFIDENCE = 0.7
+LEAST_LESION_SLICES = 4
+"""In fewer, most of a lesion is its two end slices, which it fills only in part."""
+
+
+@dataclass(frozen=True)
+class Concern:
+    kind: Literal["no_liver", "cut_liver", "implausible", "low_confidence"]
+    reason: str
+
+
+def check(volume: Volume, segmentation: Segmentation) -> list[Concern]:
+    """Everything that should keep a result from resting on this mask, gravest first."""
+    shape = volume.geometry.shape
+    box = bounding_box(segmentation.mask.labels) or (slice(0, 0),) * 3
+    labels = segmentation.mask.labels[box]
+    liver_ml = np.count_nonzero(labels) * volume.geometry.voxel_ml
+    parenchyma = labels == LIVER
+    if liver_ml < LEAST_LIVER_ML or not parenchyma.any():
+        return [Concern("no_liver", "No liver was found in the images.")]
+
+    lesions = _counted_lesions(segmentation, box)
+    concerns = []
+    if _is_cut(labels > 0, box, shape):
+        concerns.append(Concern("cut_liver", "The liver is cut through by the edge of the images."))
+    elif any(_is_cut(lesion, around, shape) for around, lesion in lesions):
+        concerns.append(Concern("cut_liver", "A lesion is cut through by the edge of the images."))
+    elif not PLAUSIBLE_LIVER_ML[0] <= liver_ml <= PLAUSIBLE_LIVER_ML[1]:
+        low, high = PLAUSIBLE_LIVER_ML
+        reason = f"The liver measures {liver_ml:,.0f} mL, outside the plausible {low:,} to {high:,} mL."
+        concerns.append(Concern("implausible", reason))
+
+    if np.count_nonzero(parenchyma) < (1 - MOST_TUMOUR_SHARE) * np.count_nonzero(labels):
+        concerns.append(Concern("implausible", "Nearly all of the liver is marked as lesion."))
+    if any(not _touches_liver(lesion, segmentation.mask.labels[around]) for around, lesion in lesions):
+        concerns.append(Concern("implausible", "A lesion lies outside the liver."))
+    if volume.modality == "CT":
+        level = float(np.median(volume.voxels[box][parenchyma][::17]))
+        if not PLAUSIBLE_LIVER_HU[0] <= level <= PLAUSIBLE_LIVER_HU[1]:
+            reason = f"What is marked as liver measures {level:.0f} HU, which liver does not."
+            concerns.append(Concern("implausible", reason))
+    if segmentation.confidence is not None:
+        concerns += _doubts(segmentation.confidence, [lesion for _, lesion in lesions], volume.geometry)
+    return concerns
+
+
+def _doubts(confidence: float, lesions: list[NDArray[np.bool_]], geometry: Geometry) -> list[Concern]:
+    """Of a model's mask. A person's is taken as it is drawn."""
+    reasons = []
+    if confidence < LEAST_CONFIDENCE:
+        reasons.append(
+            f"The segmenter is unsure of its outlines: its confidence is {confidence:.2f},"
+            f" and {LEAST_CONFIDENCE:.2f} is needed."
+        )
+    axis = int(geometry.spacing[::-1].argmax())
+    if lesions and max(np.count_nonzero(areas_along(each, axis)) for each in lesions) < LEAST_LESION_SLICES:
+        reasons.append(
+            f"The largest lesion shows in under {LEAST_LESION_SLICES} slices, too few to outline it."
+        )
+    return [Concern("low_confidence", reason) for reason in reasons]
+
+
+def _counted_lesions(segmentation: Segmentation, liver: Box) -> list[tuple[Box, NDArray[np.bool_]]]:
+    """Each lesion that is not doubtful, in a box one voxel wider than itself."""
+    lesion_map = segmentation.lesion_map
+    lesions = []
+    for number, inner in enumerate(ndimage.find_objects(lesion_map[liver]), start=1):
+        if inner and number not in segmentation.doubtful:
+            box = grown(within(liver, inner), 1, lesion_map.shape)
+            lesions.append((box, lesion_map[box] == number))
+    return lesions
+
+
+def _is_cut(region: NDArray[np.bool_], box: Box, shape: tuple[int, ...]) -> bool:
+    for axis, (side, size) in enumerate(zip(box, shape, strict=True)):
+        ends = [end for end, at_edge in ((0, side.start == 0), (-1, side.stop == size)) if at_edge]
+        if ends:
+            areas = areas_along(region, axis)
+            if areas[ends].max() > CUT_SHARE * areas.max():
+                return True
+    return False
+
+
+def _touches_liver(lesion: NDArray[np.bool_], labels: NDArray[np.uint8]) -> bool:
+    return bool((ndimage.maximum_filter(lesion, 3) & (labels == LIVER)).any())

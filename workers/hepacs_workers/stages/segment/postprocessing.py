@@ -1,0 +1,106 @@
+"""From probabilities to a mask on the scan's own grid, with confidences for lesions and scan."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from hepacs.imaging.boxes import Box, areas_along, bounding_box, grown
+from hepacs.imaging.resampling import corners, long_axis, resample, within
+from hepacs.imaging.volume import LIVER, TUMOUR, Geometry
+from hepacs_workers.stages.segment.lesions import MAX_LESIONS, number_lesions, sphere_diameter_mm
+from hepacs_workers.stages.segment.search import Probabilities
+from hepacs_workers.stages.segment.settings import Postprocessing
+
+_NEGLIGIBLE_TUMOUR_ML = 4.0
+_POLE_MM = 20.0
+
+
+@dataclass
+class Drawing:
+    labels: NDArray[np.uint8]
+    lesion_map: NDArray[np.uint8]
+    lesion_confidence: list[float] = field(default_factory=list)
+    doubtful: set[int] = field(default_factory=set)
+    confidence: float = 0.0
+
+
+def draw(found: Probabilities | None, geometry: Geometry, settings: Postprocessing) -> Drawing:
+    drawing = Drawing(np.zeros(geometry.shape, np.uint8), np.zeros(geometry.shape, np.uint8))
+    if found is None:
+        return drawing
+    # Whatever lies apart from the liver is some other organ, however much it looks like a tumour.
+    stray = (found.liver > 0.5) & ~found.organ
+    if liver := _onto(geometry, np.where(stray, 0, found.liver), found.grid, 0.5):
+        box, probability = liver
+        drawing.labels[box] = (probability > 0.5) * np.uint8(LIVER)
+    if tumour := _onto(geometry, np.where(stray, 0, found.tumour), found.grid, settings.tumour_threshold):
+        _add_lesions(drawing, *tumour, geometry, settings)
+    drawing.confidence = _expected_dice(found, settings)
+    if len(drawing.lesion_confidence) > len(drawing.doubtful):  # Doubtful lesions decide nothing.
+        drawing.confidence = min(drawing.confidence, found.steadiness)
+    return drawing
+
+
+def _onto(
+    geometry: Geometry, probability: NDArray[np.float32], grid: Geometry, threshold: float
+) -> tuple[Box, NDArray[np.float32]] | None:
+    """The part of `geometry` in which `probability` can pass `threshold`, and its values there."""
+    source = bounding_box(probability > threshold)
+    if source is None:
+        return None
+    source = grown(source, 1, grid.shape)
+    part = grid.cut(source)
+    indices = (np.linalg.inv(geometry.affine) @ corners(part, margin=0.5))[2::-1]
+    starts = np.clip(np.ceil(indices.min(axis=1)), 0, geometry.shape).astype(int)
+    stops = np.clip(np.floor(indices.max(axis=1)) + 1, 0, geometry.shape).astype(int)
+    if (starts >= stops).any():
+        return None
+    box = tuple(map(slice, starts.tolist(), stops.tolist()))
+    return box, resample(probability[source], part, geometry.cut(box))
+
+
+def _add_lesions(
+    drawing: Drawing, box: Box, probability: NDArray[np.float32], geometry: Geometry, settings: Postprocessing
+) -> None:
+    labels, lesion_map = drawing.labels[box], drawing.lesion_map[box]
+    numbers, sizes = number_lesions((probability > settings.tumour_threshold) & (labels > 0))
+    diameters = sphere_diameter_mm(sizes * geometry.voxel_ml)
+    count = min(MAX_LESIONS, int((diameters >= settings.smallest_lesion_mm).sum()))
+    for number, around in enumerate(ndimage.find_objects(numbers, count) if count else [], start=1):
+        lesion = numbers[around] == number
+        labels[around][lesion] = TUMOUR
+        lesion_map[around][lesion] = number
+        confidence = float(probability[around][lesion].mean())
+        drawing.lesion_confidence.append(min(confidence, 1.0))
+        diameter = diameters[number - 1]
+        if (
+            confidence < settings.counted_confidence
+            or diameter < settings.counted_lesion_mm
+            or (diameter < _POLE_MM and _is_pole(drawing, number, within(box, around), geometry))
+        ):
+            drawing.doubtful.add(number)
+
+
+def _is_pole(drawing: Drawing, number: int, box: Box, geometry: Geometry) -> bool:
+    """Whether a lesion is most of the liver at its level. Cut across, the dome or tip looks like a nodule."""
+    axis = 2 - long_axis(geometry)
+    levels = tuple(side if each == axis else slice(None) for each, side in enumerate(box))
+    lesion = areas_along(drawing.lesion_map[box] == number, axis)
+    liver = areas_along(drawing.labels[levels], axis)
+    return bool((lesion > liver / 2).any())
+
+
+def _expected_dice(found: Probabilities, settings: Postprocessing) -> float:
+    """The Dice that the mask would have if the probabilities were true: the liver's times the tumour's."""
+
+    def dice(probability: NDArray[np.float32], region: NDArray[np.bool_], slack: float) -> float:
+        overlap = 2 * float(probability[region].sum())
+        return (overlap + slack) / (float(probability.sum()) + np.count_nonzero(region) + slack)
+
+    tumour = found.tumour * found.organ
+    # The slack keeps a speck in a healthy liver from condemning the scan.
+    slack = 2 * _NEGLIGIBLE_TUMOUR_ML / found.grid.voxel_ml
+    liver_dice = dice(found.liver, found.organ, 0)
+    return min(1.0, liver_dice * dice(tumour, tumour > settings.tumour_threshold, slack))

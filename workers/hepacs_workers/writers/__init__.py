@@ -1,0 +1,15 @@
+"""The files that people and viewers get, all drawn from one Result."""
+
+from hepacs_workers.writers.outputs import warm_up, write_notice, write_outputs
+from hepacs_workers.writers.pictures import overlay_picture
+from hepacs_workers.writers.rejection import write_rejection_note
+from hepacs_workers.writers.verification import write_verified_copy
+
+__all__ = [
+    "overlay_picture",
+    "warm_up",
+    "write_notice",
+    "write_outputs",
+    "write_rejection_note",
+    "write_verified_copy",
+]

@@ -1,0 +1,62 @@
+"""The files that an analysis leaves behind, whichever way it ended."""
+
+import json
+from pathlib import Path
+
+from hepacs.domain.result import Status
+from hepacs.imaging.files import write_mask, write_volume
+from hepacs.store.file_names import DRAFT_MASK, RESULT_FILES
+from hepacs_workers.pipeline import Analysis
+from hepacs_workers.writers import write_notice, write_outputs
+from hepacs_workers.writers.outputs import write_json
+
+
+def write_files(analysis: Analysis, folder: Path) -> None:
+    """The reports; or else a notice and, for a reader to correct, the mask that raised the doubt."""
+    folder.mkdir(parents=True, exist_ok=True)
+    scan, result = analysis.scan, analysis.result
+    if scan and result.status is Status.DONE:
+        write_outputs(result, scan, folder)
+        return
+    if analysis.header is not None and result.status is not Status.SKIPPED:
+        write_notice(result, analysis.header, folder)
+    else:
+        write_json(result, folder)
+    if scan:
+        write_mask(scan.segmentation.mask, folder / DRAFT_MASK)
+
+
+def replace_files(analysis: Analysis, folder: Path, keep: Path | None) -> None:
+    """Write into a person's folder, where no report of an earlier run may be left beside the new result.
+
+    `keep` is the mask that was given, which may lie in that very folder.
+    """
+    for path in (folder / name for name in RESULT_FILES):
+        if keep and path.exists() and path.samefile(keep):
+            path.rename(path.with_name(f"given-{path.name}"))
+        path.unlink(missing_ok=True)
+    write_files(analysis, folder)
+    keep_for_training(analysis, folder / "training", "corrected")
+
+
+def keep_for_training(analysis: Analysis, root: Path, case: str) -> None:
+    """File a person's mask with its image, in the Decathlon layout that `hepacs train segmenter` reads."""
+    scan, result = analysis.scan, analysis.result
+    if not (scan and result.mask_source == "person" and result.status is Status.DONE):
+        return
+    dataset = root / scan.volume.modality.lower()
+    write_volume(scan.volume, dataset / "imagesTr" / f"{case}.nii.gz")
+    write_mask(scan.segmentation.mask, dataset / "labelsTr" / f"{case}.nii.gz")
+    modality = "CT" if scan.volume.modality == "CT" else "MRI"
+    description = {
+        "name": "Corrected masks",
+        "modality": {"0": modality},
+        "labels": {"0": "background", "1": "liver", "2": "tumour"},
+    }
+    (dataset / "dataset.json").write_text(json.dumps(description), encoding="utf-8")
+
+
+def forget_for_training(root: Path, case: str) -> None:
+    """A mask that was taken back must not teach the next segmenter."""
+    for path in list(root.glob(f"*/*/{case}.nii.gz")):
+        path.unlink(missing_ok=True)
