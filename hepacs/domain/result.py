@@ -1,4 +1,7 @@
-"""The one result of an analysis, from which every report is drawn."""
+"""The one result of an analysis, from which every report is drawn.
+
+A new field needs a default, which stored results that lack the field then get.
+"""
 
 import datetime as dt
 from enum import StrEnum
@@ -37,6 +40,32 @@ class Choice(StrEnum):
     INDETERMINATE = "indeterminate"
 
 
+class Provenance(StrEnum):
+    """Where the outline of one structure comes from."""
+
+    AUTOMATIC = "automatic"
+    ACCEPTED = "accepted"
+    """A model's, which a reader saw and left unchanged."""
+    PROMPTED = "prompted"
+    """A model's, from a reader's line or click."""
+    DRAWN = "drawn"
+    """Drawn or edited by hand."""
+
+
+class Phase(StrEnum):
+    """What a series shows: a contrast phase, or an MR sequence."""
+
+    UNENHANCED = "unenhanced"
+    EARLY_ARTERIAL = "early arterial"
+    LATE_ARTERIAL = "late arterial"
+    ARTERIAL = "arterial"
+    """On somebody's word, or on its name and timing, where the pixels do not say whether early or late."""
+    PORTAL = "portal venous"
+    DELAYED = "delayed"
+    HEPATOBILIARY = "hepatobiliary"
+    T2 = "T2-weighted"
+
+
 class ModelUse(Value):
     """A bundle that a result rests on, with its evidence for this kind of input."""
 
@@ -59,6 +88,12 @@ class Source(Value):
     scanner: str = ""
     contrast: ContrastKind = "unknown"
     generated: bool = Field(default=False, description="The images are hepacs's own phantom.")
+    phase: Phase | None = None
+    phase_checked: bool | None = Field(
+        default=None, description="True if the pixels show the phase. False if it was only vouched for."
+    )
+    acquisition: str | None = Field(default=None, description="Such as 'series 4 (acquisition 2)'.")
+    time: dt.time | None = Field(default=None, description="When its middle slice was acquired.")
 
 
 class SeriesVerdict(Value):
@@ -93,6 +128,10 @@ class Lesion(Value):
     confidence: float | None = Field(default=None, description="None where a person drew the lesion.")
     doubtful: bool = Field(default=False, description="Shown, but counted nowhere until confirmed.")
     is_index: bool = Field(default=False, description="The lesion that radiomics and criteria describe.")
+    provenance: Provenance | None = None
+    tracking_uid: str | None = Field(
+        default=None, description="The same in every version that has this lesion, whatever its number."
+    )
 
 
 class Criterion(Value):
@@ -211,7 +250,10 @@ class Result(Prediction):
     patient_id: str | None = None
     source: Source | None = None
     series: list[SeriesVerdict] = []
-    mask_source: Literal["model", "person"] | None = None
+    mask_source: Literal["model", "person"] | None = Field(
+        default=None, description="'person' if a reader drew, prompted or accepted the lesions."
+    )
+    liver_provenance: Provenance | None = None
     mask_evidence: Evidence | None = None
     mask_confidence: float | None = None
     liver_volume_ml: float | None = None

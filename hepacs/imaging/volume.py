@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hepacs.domain.evidence import Evidence
-from hepacs.domain.result import Modality, ModelUse
+from hepacs.domain.result import Modality, ModelUse, Provenance
 from hepacs.imaging.boxes import Box, corner
 
 if TYPE_CHECKING:
@@ -94,4 +94,10 @@ class Segmentation:
     confidence: float | None
     evidence: Evidence
     model: ModelUse | None
-    """None for a person's mask."""
+    """The segmenter behind the outlines. None if a person drew them all."""
+    liver_provenance: Provenance = Provenance.AUTOMATIC
+    lesion_provenance: tuple[Provenance, ...] = ()
+    """For each lesion in order. Empty if they are all automatic."""
+
+    def provenance_of(self, lesion: int) -> Provenance:
+        return self.lesion_provenance[lesion - 1] if self.lesion_provenance else Provenance.AUTOMATIC

@@ -36,6 +36,7 @@ def measure(volume: Volume, segmentation: Segmentation, index_lesion: int | None
                 confidence=segmentation.lesion_confidence[number - 1],
                 doubtful=number in segmentation.doubtful,
                 is_index=number == index_lesion,
+                provenance=segmentation.provenance_of(number),
             )
         )
 

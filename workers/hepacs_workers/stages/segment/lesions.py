@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
+from hepacs.domain.result import Provenance
 from hepacs.imaging.boxes import bounding_box
 from hepacs.imaging.volume import TUMOUR, Mask, Segmentation
 
@@ -39,4 +40,7 @@ def from_person(mask: Mask) -> Segmentation:
                 f"The mask has {count:,} lesions, and the limit is {MAX_LESIONS}. Remove stray voxels."
             )
         lesion_map[box] = numbers
-    return Segmentation(mask, lesion_map, (None,) * count, frozenset(), None, Evidence.SITE, None)
+    drawn = Provenance.DRAWN
+    return Segmentation(
+        mask, lesion_map, (None,) * count, frozenset(), None, Evidence.SITE, None, drawn, (drawn,) * count
+    )
