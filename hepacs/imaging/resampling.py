@@ -1,4 +1,4 @@
-"""Carrying values from one grid of voxels to another."""
+"""Resampling from one grid of voxels to another."""
 
 from collections.abc import Sequence
 from itertools import product

@@ -5,7 +5,7 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -14,14 +14,15 @@ import pydicom
 from pydicom.dataset import Dataset, FileDataset, FileMetaDataset
 from pydicom.filereader import read_dataset
 from pydicom.misc import is_dicom
+from pydicom.tag import BaseTag
 from pydicom.uid import UID, MediaStorageDirectoryStorage
 
 from hepacs.domain.errors import InputError
 from hepacs.imaging.dicom import limits
 from hepacs.imaging.dicom.elements import integer, string
-from hepacs.imaging.dicom.skim import UNDEFINED_LENGTH, skim_header
 from hepacs.imaging.dicom.syntaxes import BIG_ENDIAN, DECODABLE, DEFLATED, EXPLICIT, IMAGE_CLASSES, IMPLICIT
 
+_UNDEFINED_LENGTH = 0xFFFFFFFF
 _ITEM = b"\xfe\xff\x00\xe0"
 _END_OF_ITEMS = b"\xfe\xff\xdd\xe0"
 _SUFFIXES = (".dcm", ".dicom", ".ima")
@@ -36,7 +37,7 @@ class Instance:
     path: Path
     header: Dataset
     defect: str | None = None
-    """Why this image cannot be used. It is kept so that its series is known to be broken."""
+    """Why this image cannot be used. It is still listed, so that its series is known to be broken."""
     pixel_offset: int | None = None
     """Where the pixel data's value starts in the file. None in a deflated file."""
 
@@ -147,10 +148,11 @@ def _read_header(file: BinaryIO) -> Dataset:
     if not has_preamble and start[:2] not in (b"\x02\x00", b"\x08\x00"):
         raise InputError("is not a DICOM file" if start else "is empty, so not a DICOM file")
     try:
-        header = None
-        if has_preamble:
-            header = _deflated_header(file) if DEFLATED.encode() in start else skim_header(file)
-        if header is None:
+        file.seek(132)
+        meta = _read_meta(file) if has_preamble and DEFLATED.encode() in start else FileMetaDataset()
+        if string(meta, "TransferSyntaxUID") == DEFLATED:
+            header = FileDataset(file.name, _deflated_header(file), None, meta, is_implicit_VR=False)
+        else:
             file.seek(0)
             header = pydicom.dcmread(file, limits.HEADER_BYTES, stop_before_pixels=True, force=True)
         known = sop_class(header)
@@ -166,32 +168,35 @@ def _read_header(file: BinaryIO) -> Dataset:
     return header
 
 
-def _deflated_header(file: BinaryIO) -> Dataset | None:
-    """None if it is not deflated after all. pydicom would inflate the whole file at once, and keep it."""
+def _read_meta(file: BinaryIO) -> FileMetaDataset:
+    return FileMetaDataset(read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2))
+
+
+def inflate(file: BinaryIO) -> Iterator[bytes]:
+    """The data set of a deflated DICOM file, in pieces: pydicom would inflate all of it in memory.
+
+    Raises InputError past the limit of size, and EOFError or zlib.error if the file is damaged.
+    """
     file.seek(132)
-    meta = FileMetaDataset(read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2))
-    if string(meta, "TransferSyntaxUID") != DEFLATED:
-        return None
-    inflater, size, start = zlib.decompressobj(-zlib.MAX_WBITS), 0, io.BytesIO()
-    while not inflater.eof and (chunk := file.read(2**12)):
-        piece = inflater.decompress(chunk)
-        if size < limits.HEADER_BYTES:
-            start.write(piece)
-        size += len(piece)
+    _read_meta(file)
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not inflater.eof:
+        if not (chunk := file.read(2**12)):
+            raise EOFError
+        size += len(piece := inflater.decompress(chunk))
         if size > limits.MAX_INFLATED_BYTES:
             raise InputError(f"inflates to more than the limit of {limits.MAX_INFLATED_BYTES:,} bytes")
-    if not inflater.eof:
-        raise EOFError
+        yield piece
+
+
+def _deflated_header(file: BinaryIO) -> Dataset:
+    def is_bulk(tag: BaseTag, _: str | None, length: int) -> bool:
+        return tag.group >= 0x7FE0 or limits.HEADER_BYTES < length < _UNDEFINED_LENGTH
+
+    start = io.BytesIO()
+    start.writelines(piece for piece in inflate(file) if start.tell() < limits.HEADER_BYTES)
     start.seek(0)
-    elements = read_dataset(
-        start,
-        is_implicit_VR=False,
-        is_little_endian=True,
-        stop_when=lambda tag, _, length: (
-            tag.group >= 0x7FE0 or limits.HEADER_BYTES < length < UNDEFINED_LENGTH
-        ),
-    )
-    return FileDataset(file.name, elements, None, meta, is_implicit_VR=False, is_little_endian=True)
+    return read_dataset(start, is_implicit_VR=False, is_little_endian=True, stop_when=is_bulk)
 
 
 def _find_pixels(file: BinaryIO, header: Dataset) -> int | None:
@@ -213,7 +218,7 @@ def _find_pixels(file: BinaryIO, header: Dataset) -> int | None:
     if (group, element) != (0x7FE0, 0x0010):
         raise InputError("has no integer pixel data")
     offset = file.tell()
-    if length == UNDEFINED_LENGTH:
+    if length == _UNDEFINED_LENGTH:
         while (item := file.read(8))[:4] == _ITEM:
             file.seek(int.from_bytes(item[4:], "little"), os.SEEK_CUR)
         if item[:4] != _END_OF_ITEMS:

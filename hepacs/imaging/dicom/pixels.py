@@ -1,15 +1,15 @@
 """Decoding pixels, one frame at a time."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, cast
 
 import imagecodecs
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from pydicom.encaps import encapsulate, get_frame
-from pydicom.pixels import as_pixel_options, get_decoder
+from pydicom.pixels import get_decoder
 from pydicom.uid import UID, JPEGTransferSyntaxes, RLELossless
 
 from hepacs.domain.errors import InputError
@@ -17,7 +17,6 @@ from hepacs.imaging.dicom.elements import integer
 from hepacs.imaging.dicom.frames import Frame
 from hepacs.imaging.dicom.instances import Instance, transfer_syntax
 from hepacs.imaging.dicom.limits import check_voxels
-from hepacs.imaging.dicom.syntaxes import BIG_ENDIAN, EXPLICIT, IMPLICIT
 from hepacs.imaging.volume import Volume
 
 if TYPE_CHECKING:
@@ -63,9 +62,7 @@ def stored_values(frame: Frame) -> NDArray[np.integer]:
     check_voxels(frame.shape[0] * frame.shape[1])
     syntax = transfer_syntax(instance.header)
     try:
-        if syntax in (EXPLICIT, IMPLICIT, BIG_ENDIAN):
-            values = _read_native(frame, index, ">" if syntax == BIG_ENDIAN else "<")
-        elif instance.pixel_offset is None:
+        if instance.pixel_offset is None:
             values = pydicom.pixels.pixel_array(_inflated(instance), index=index)
         else:
             values = _decode(instance, index)
@@ -77,39 +74,34 @@ def stored_values(frame: Frame) -> NDArray[np.integer]:
         raise InputError(f"{instance.name} is truncated or damaged: {cause}") from error
 
 
-def _read_native(frame: Frame, index: int, byte_order: str) -> NDArray[np.integer]:
-    instance, count = frame.instance, frame.shape[0] * frame.shape[1]
-    dtype = _dtype(instance.header, byte_order)
-    offset = (instance.pixel_offset or 0) + index * count * dtype.itemsize
-    return _stored_bits(np.fromfile(instance.path, dtype, count, offset=offset), instance.header)
-
-
-def _dtype(header: pydicom.Dataset, byte_order: str) -> np.dtype:
-    kind = "i" if integer(header, "PixelRepresentation") else "u"
-    return np.dtype(f"{byte_order}{kind}{integer(header, 'BitsAllocated') // 8}")
-
-
-def _stored_bits(values: NDArray[np.integer], header: pydicom.Dataset) -> NDArray[np.integer]:
-    """The bits above those stored may hold anything, such as an overlay (PS3.5 8.1.1)."""
-    if 0 < (stored := integer(header, "BitsStored")) < 8 * values.itemsize:
-        values <<= 8 * values.itemsize - stored
-        values >>= 8 * values.itemsize - stored
-    return values
-
-
 def _decode(instance: Instance, index: int) -> NDArray[np.integer]:
     header, syntax = instance.header, UID(transfer_syntax(instance.header))
+    allocated, signed = integer(header, "BitsAllocated"), integer(header, "PixelRepresentation")
+    stored = min(integer(header, "BitsStored") or allocated, allocated)
+    decode = partial(
+        cast(Callable, get_decoder(syntax).as_array),  # Its options are annotated wrongly.
+        rows=integer(header, "Rows"),
+        columns=integer(header, "Columns"),
+        samples_per_pixel=1,
+        photometric_interpretation="MONOCHROME2",
+        bits_allocated=allocated,
+        bits_stored=stored,
+        pixel_representation=signed,
+        pixel_keyword="PixelData",
+    )
     with instance.path.open("rb") as file:
         file.seek(instance.pixel_offset or 0)
+        if not syntax.is_encapsulated:
+            return decode(file, index=index, number_of_frames=instance.frame_count, pixel_vr="OW")[0]
         stream = get_frame(file, index, number_of_frames=instance.frame_count)
     # Some decoders paint what is missing grey, and others search for it for seconds.
     if syntax != RLELossless and _END_OF_JPEG not in stream[-1024:]:
         raise EOFError
-    if syntax in JPEGTransferSyntaxes:
-        # pydicom's only plug-in for 12-bit JPEG is under the GPL.
-        return _stored_bits(imagecodecs.jpeg8_decode(stream).astype(_dtype(header, "=")), header)
-    options = as_pixel_options(header, number_of_frames=1, extended_offsets=None)
-    return get_decoder(syntax).as_array(encapsulate([stream]), **options)[0]
+    if syntax not in JPEGTransferSyntaxes:
+        return decode(encapsulate([stream]), number_of_frames=1)[0]
+    # pydicom's only plug-in for 12-bit JPEG is under the GPL. The shifts clear or sign the unused bits.
+    values = imagecodecs.jpeg8_decode(stream).astype(f"{'i' if signed else 'u'}{allocated // 8}")
+    return values << allocated - stored >> allocated - stored
 
 
 @lru_cache(maxsize=1)

@@ -41,7 +41,7 @@ def contrast_kind(frame: Frame, modality: Modality) -> ContrastKind:
 
 
 def seal_as_generated(image: Dataset, values: NDArray[np.generic]) -> None:
-    """Marks a phantom's slice. The mark is tied to its rescaled values, so it is void on any other pixels."""
+    """Flags a phantom's slice with a digest of its rescaled values, so the flag is void on other pixels."""
     image.private_block(_GROUP, _CREATOR, create=True).add_new(_SEAL, "LO", _digest(values))
 
 

@@ -54,7 +54,7 @@ class Stack:
 
     @property
     def middle(self) -> Frame:
-        """The frame that speaks for the stack."""
+        """The frame whose header stands for the stack."""
         return self.frames[len(self.frames) // 2]
 
     @property

@@ -3,20 +3,18 @@
 import filecmp
 import hashlib
 import uuid
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels import iter_pixels
 
 from hepacs.imaging.dicom.elements import string
 from hepacs.imaging.dicom.encoding import file_opening
 from hepacs.imaging.dicom.frames import frames_of
-from hepacs.imaging.dicom.instances import Instance, read_instances, sop_class, transfer_syntax
+from hepacs.imaging.dicom.instances import Instance, inflate, read_instances, sop_class, transfer_syntax
 from hepacs.imaging.dicom.pixels import same_pixels
 from hepacs.imaging.dicom.syntaxes import DEFLATED, EXPLICIT
 from hepacs_service.dicom.application_entity import IMPLEMENTATION_VERSION
@@ -44,13 +42,9 @@ def inflated(instance: Instance, folder: Path) -> Iterator[Instance]:
         return
     try:
         with instance.path.open("rb") as source, copy.open("xb") as target:
-            read_preamble(source, force=True)
-            read_dataset(source, False, True, stop_when=lambda tag, *_: tag.group != 2)
             uids = sop_class(header), string(header, "SOPInstanceUID")
             target.write(file_opening(*uids, EXPLICIT, IMPLEMENTATION_VERSION))
-            inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-            while not inflater.eof and (chunk := source.read(2**12)):
-                target.write(inflater.decompress(chunk))
+            target.writelines(inflate(source))
         yield read_instances([copy])[0][0]
     finally:
         copy.unlink(missing_ok=True)

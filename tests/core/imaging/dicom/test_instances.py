@@ -15,6 +15,7 @@ from hepacs.imaging.dicom.instances import files_in, lost_images, read_instances
 from hepacs.imaging.dicom.pixels import load_volume
 from hepacs.imaging.dicom.stacks import find_stacks
 from tests.support.encodings import enhanced, images_of, save, stacks_in, transcode
+from tests.support.servers import program
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -121,6 +122,29 @@ def test_a_bare_dataset_without_preamble_is_read(tmp_path, small):
     assert (load_volume(stack).voxels == small().voxels).all()
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_large_file_that_is_not_encoded_as_it_says(tmp_path, small):
+    image = images_of(small(slices=1), SpecificCharacterSet="ISO_IR 100")[0]
+    image.Rows, image.Columns, image.PixelData = 1024, 1024, b"\xf0\xff" * 1024**2
+    (path,) = save([image], tmp_path)
+    path.write_bytes(path.read_bytes().replace(b"1.2.840.10008.1.2.1\0", b"1.2.840.10008.1.2\0\0\0"))
+    (instance,), problems = read_instances([path])
+    assert (problems, instance.header.SOPInstanceUID) == ([], image.SOPInstanceUID)
+
+
+@pytest.mark.parametrize("syntax", ["+te", "+ti", "+td"])
+@pytest.mark.parametrize("lengths", ["+e", "-e"])
+def test_nested_and_empty_sequences_in_a_long_header(tmp_path, small, syntax, lengths):
+    image = enhanced(images_of(small(), SpecificCharacterSet="GB18030", PatientName="王^小东"))
+    image.ReferencedStudySequence = []
+    image.ICCProfile = bytes(20_000)
+    (path,) = save([image], tmp_path)
+    subprocess.run([program("dcmconv"), syntax, lengths, path, path], check=True)
+    (stack,) = stacks_in(tmp_path)
+    assert stack.middle.header_text("PatientName") == "王^小东"
+    assert (load_volume(stack).voxels == small().voxels).all()
+
+
 def test_a_transfer_syntax_that_cannot_be_decoded_is_named(tmp_path, small):
     path, *_ = save(images_of(small()), tmp_path)
     transcode(path, uid.JPEGLSLossless)
@@ -153,10 +177,10 @@ def test_a_large_object_is_not_held_in_memory_for_its_header(tmp_path, small, mo
     image.save_as(tmp_path / "large", enforce_file_format=True)
     tracemalloc.start()
     (instance,), problems = read_instances([tmp_path / "large"])
-    kept, peak = tracemalloc.get_traced_memory()
+    held, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (instance.header.SOPInstanceUID, problems) == (image.SOPInstanceUID, [])
-    assert kept < 2**20
+    assert held < 2**20
     assert peak < 20 * 2**20
 
 
