@@ -34,19 +34,11 @@ def cells(variable: Variable) -> tuple[str, ...]:
 
 
 def as_json() -> list[dict[str, object]]:
+    keys = ("name", "label", "kind", "timing", "unit", "choices", "loinc", "spellings")
     return [
-        {
-            "name": each.name,
-            "label": each.label,
-            "kind": each.kind,
-            "timing": each.timing,
-            "unit": each.unit,
-            "other_units": dict(each.other_units) if each.kind is Kind.NUMBER else {},
-            "plausible": each.plausible if each.is_numeric else None,
-            "choices": each.choices,
-            "loinc": each.loinc,
-            "spellings": each.spellings,
-        }
+        {key: getattr(each, key) for key in keys}
+        | {"other_units": dict(each.other_units) if each.kind is Kind.NUMBER else {}}
+        | {"plausible": each.plausible if each.is_numeric else None}
         for each in VARIABLES.values()
     ]
 

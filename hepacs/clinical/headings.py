@@ -14,7 +14,7 @@ from hepacs.tables.dates import DateOrder
 from hepacs.tables.numbers import tidy
 
 
-class Role(StrEnum):
+class ColumnRole(StrEnum):
     """A column that holds no variable of its own."""
 
     PATIENT_ID = "patient_id"
@@ -31,18 +31,18 @@ class Role(StrEnum):
 
 # Where a table has several of a role's spellings, the earliest of them here is the one that is meant.
 _SPELLINGS = {
-    Role.PATIENT_ID: "patient id, mrn, medical record number, patient number, patient no, pat id, pid, "
+    ColumnRole.PATIENT_ID: "patient id, mrn, medical record number, patient number, patient no, pat id, pid, "
     "hospital number, subject id, patient, id",
-    Role.ISSUER: "issuer, issuer of patient id, assigning authority",
-    Role.BIRTH_DATE: "birth date, date of birth, dob, patient birth date, birthday, born",
-    Role.DATE: "collection date, collected, sample date, specimen date, date, date time, observation date, "
-    "lab date, test date, visit date, study date, scan date, exam date, result date",
-    Role.CODE: "loinc, loinc code, test code, code",
-    Role.TEST: "test, test name, analyte, variable, parameter, component",
-    Role.VALUE: "value, result, result value, test result",
-    Role.UNIT: "unit, units, result unit, uom",
-    Role.STATUS: "result status, status",
-    Role.SPECIMEN: "specimen, specimen type, sample type, material",
+    ColumnRole.ISSUER: "issuer, issuer of patient id, assigning authority",
+    ColumnRole.BIRTH_DATE: "birth date, date of birth, dob, patient birth date, birthday, born",
+    ColumnRole.DATE: "collection date, collected, sample date, specimen date, date, date time, "
+    "observation date, lab date, test date, visit date, study date, scan date, exam date, result date",
+    ColumnRole.CODE: "loinc, loinc code, test code, code",
+    ColumnRole.TEST: "test, test name, analyte, variable, parameter, component",
+    ColumnRole.VALUE: "value, result, result value, test result",
+    ColumnRole.UNIT: "unit, units, result unit, uom",
+    ColumnRole.STATUS: "result status, status",
+    ColumnRole.SPECIMEN: "specimen, specimen type, sample type, material",
 }
 _ROLES = {
     spelling_key(spelling): (role, rank)
@@ -59,7 +59,7 @@ _LONGEST = 200
 
 @dataclass(frozen=True)
 class Heading:
-    role: Role | None = None
+    role: ColumnRole | None = None
     rank: int = 0
     variables: tuple[Variable, ...] = ()
     unit: str = ""
@@ -95,7 +95,7 @@ def read_heading(text: str) -> Heading | None:
     if remarks and (variables := variables_called(name + remarked) or variables_called(remarked + name)):
         return Heading(variables=variables, unit="".join(units), legend=codes, date_order=order)
     if role := _ROLES.get(spelling_key(name)):
-        return None if remarks and role[0] is Role.DATE else Heading(*role, date_order=order)
+        return None if remarks and role[0] is ColumnRole.DATE else Heading(*role, date_order=order)
     variables, unit = _named(name)
     if not variables:
         return None

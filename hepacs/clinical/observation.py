@@ -11,7 +11,7 @@ from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.result import ClinicalInput
 
 
-class Standing(StrEnum):
+class ResultStatus(StrEnum):
     """In the order in which a result moves through them."""
 
     PRELIMINARY = "preliminary"
@@ -25,10 +25,10 @@ class Standing(StrEnum):
 
     @property
     def amends(self) -> bool:
-        return self in (Standing.CORRECTED, Standing.CANCELLED)
+        return self in (ResultStatus.CORRECTED, ResultStatus.CANCELLED)
 
 
-_RANKS = {standing: rank for rank, standing in enumerate(Standing)}
+_RANKS = {status: rank for rank, status in enumerate(ResultStatus)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Observation:
     comparator: Comparator = ""
     taken: dt.datetime | None = None
     """When the sample was taken or the finding made, on the site's clock."""
-    standing: Standing = Standing.FINAL
+    status: ResultStatus = ResultStatus.FINAL
     reference: str = ""
     """The sender's name for the order or the result, by which a correction finds it."""
     issued: dt.datetime | None = None
@@ -76,17 +76,15 @@ class Observation:
         if self.taken is None or earlier.taken is None or self.day == earlier.day:
             return True
         # A correction may move the date. Otherwise another day means a standing order or a reused number.
-        return self.standing.amends or (earlier.standing.amends and not self._issued_after(earlier))
+        return self.status.amends or (earlier.status.amends and not self._issued_after(earlier))
 
     def replaces(self, earlier: "Observation") -> bool:
         """Whether this version is the newer. A message that is sent again must not undo its correction."""
         if self.issued and earlier.issued and self.issued < earlier.issued:
             return False
-        if self.standing.rank >= earlier.standing.rank or (
-            self.standing is Standing.CORRECTED and self.issued
-        ):
+        if self.status.rank >= earlier.status.rank or (self.status is ResultStatus.CORRECTED and self.issued):
             return True
-        return self.standing is Standing.FINAL and self._issued_after(earlier)
+        return self.status is ResultStatus.FINAL and self._issued_after(earlier)
 
     def _issued_after(self, earlier: "Observation") -> bool:
         return bool(self.issued and earlier.issued and self.issued > earlier.issued)

@@ -134,7 +134,7 @@ def _treated(treatment: Observation) -> dt.date:
 
 
 def _recency(observation: Observation) -> tuple[dt.date, int, dt.datetime]:
-    return observation.day or dt.date.max, observation.standing.rank, observation.taken or dt.datetime.max
+    return observation.day or dt.date.max, observation.status.rank, observation.taken or dt.datetime.max
 
 
 @dataclass(frozen=True)

@@ -7,24 +7,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hepacs.clinical.headings import Heading, Role, is_unit, meaning_of, read_heading, read_test
+from hepacs.clinical.headings import ColumnRole, Heading, is_unit, meaning_of, read_heading, read_test
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.clinical.observation import ClinicalRow, Observation, Standing
-from hepacs.clinical.values import Reading, UnitError, in_unit, observations_of, read_value
+from hepacs.clinical.observation import ClinicalRow, Observation, ResultStatus
+from hepacs.clinical.values import ParsedValue, UnitError, in_unit, observations_of, read_value
 from hepacs.clinical.variable import Kind, spelling_key
 from hepacs.domain.errors import InputError
 from hepacs.tables import Row, Table, dates, numbers, read_tables
 
 SOURCE = "table"
 _SHOWN = 10
-_OF_ANY_TABLE = (Role.PATIENT_ID, Role.ISSUER, Role.BIRTH_DATE, Role.DATE)
-_STANDINGS = {
-    word: standing
-    for standing, words in {
-        Standing.FINAL: ("", "f", "final", "verified", "validated", "complete", "completed", "resulted"),
-        Standing.PRELIMINARY: ("p", "preliminary", "prelim", "partial", "pending"),
-        Standing.CORRECTED: ("c", "corrected", "amended", "modified"),
-        Standing.CANCELLED: ("x", "d", "w", "cancelled", "canceled", "deleted", "enteredinerror"),
+_OF_ANY_TABLE = (ColumnRole.PATIENT_ID, ColumnRole.ISSUER, ColumnRole.BIRTH_DATE, ColumnRole.DATE)
+_STATUSES = {
+    word: status
+    for status, words in {
+        ResultStatus.FINAL: ("", "f", "final", "verified", "validated", "complete", "completed", "resulted"),
+        ResultStatus.PRELIMINARY: ("p", "preliminary", "prelim", "partial", "pending"),
+        ResultStatus.CORRECTED: ("c", "corrected", "amended", "modified"),
+        ResultStatus.CANCELLED: ("x", "d", "w", "cancelled", "canceled", "deleted", "enteredinerror"),
     }.items()
     for word in words
 }
@@ -55,7 +55,7 @@ def read_contents(path: Path, date_order: dates.DateOrder | None = None) -> Tabl
     """The rows that can be read, and the faults of the others. That of a whole column raises InputError."""
     first, *others = read_tables(path, meaning_of)
     contents = TableContents()
-    # Further sheets count if they hold patients, and not if they hold notes or a key to the columns.
+    # Other sheets count if they hold patients, and not if they hold notes or a key to the columns.
     for table in (first, *(each for each in others if _has_patients(each))):
         _TableReader(table, date_order, contents).read()
     return contents
@@ -73,17 +73,17 @@ def names_of(ignored: Counter[str]) -> str:
 
 def _has_patients(table: Table) -> bool:
     headings = [heading for heading in map(read_heading, table.headings) if heading]
-    has_values = any(heading.variables or heading.role is Role.VALUE for heading in headings)
-    return has_values and any(heading.role is Role.PATIENT_ID for heading in headings)
+    has_values = any(heading.variables or heading.role is ColumnRole.VALUE for heading in headings)
+    return has_values and any(heading.role is ColumnRole.PATIENT_ID for heading in headings)
 
 
-def _roles_among(headings: dict[int, Heading]) -> dict[Role, int]:
+def _roles_among(headings: dict[int, Heading]) -> dict[ColumnRole, int]:
     """The column of each role. Those that describe a test count only in a table with a row for each test."""
-    roles: dict[Role, int] = {}
+    roles: dict[ColumnRole, int] = {}
     for index, heading in sorted(headings.items(), key=lambda item: item[1].rank):
         if heading.role:
             roles.setdefault(heading.role, index)
-    if Role.VALUE in roles and (Role.TEST in roles or Role.CODE in roles):
+    if ColumnRole.VALUE in roles and (ColumnRole.TEST in roles or ColumnRole.CODE in roles):
         return roles
     return {role: index for role, index in roles.items() if role in _OF_ANY_TABLE}
 
@@ -100,8 +100,8 @@ class _TableReader:
         }
         self.columns = {index: heading for index, heading in self.headings.items() if heading.variables}
         self.roles = _roles_among(self.headings)
-        self.is_long = Role.VALUE in self.roles
-        if not (self.columns or self.is_long or Role.BIRTH_DATE in self.roles):
+        self.is_long = ColumnRole.VALUE in self.roles
+        if not (self.columns or self.is_long or ColumnRole.BIRTH_DATE in self.roles):
             raise InputError(
                 f"{table.name} has no column that hepacs knows. The table needs headings such as patient_id, "
                 'date and "albumin [g/L]"; `hepacs clinical variables` lists them all.'
@@ -112,8 +112,8 @@ class _TableReader:
         )
         self.units = {index: heading.unit for index, heading in self.columns.items()}
         self.orders = self._date_orders(date_order)
-        valued = [*self.columns, *([self.roles[Role.VALUE]] if self.is_long else [])]
-        self.marks = {index: table.decimal_mark(index) for index in valued}
+        valued = [*self.columns, *([self.roles[ColumnRole.VALUE]] if self.is_long else [])]
+        self.decimal_marks = {index: table.decimal_mark(index) for index in valued}
         # Beside a plus, a dash means negative. Elsewhere it is a gap.
         self.legends = {
             index: {"-": "no", **self.columns[index].legend}
@@ -122,7 +122,7 @@ class _TableReader:
         }
         # Dates, and the values of most tests, repeat many times in a large export.
         self.moments: dict[tuple[int, str], dt.datetime | None] = {}
-        self.readings: dict[tuple[object, ...], Reading | None] = {}
+        self.readings: dict[tuple[object, ...], ParsedValue | None] = {}
 
     def read(self) -> None:
         rows = self.table.rows
@@ -143,7 +143,7 @@ class _TableReader:
 
     def _date_orders(self, given: dates.DateOrder | None) -> dict[int, dates.DateOrder | None]:
         """For each column of dates: by its heading, by its cells, as given, or by those of the others."""
-        dated = [self.roles[role] for role in (Role.DATE, Role.BIRTH_DATE) if role in self.roles]
+        dated = [self.roles[role] for role in (ColumnRole.DATE, ColumnRole.BIRTH_DATE) if role in self.roles]
         dated += self._columns_of(Kind.DATE)
         shared = given or dates.date_order(self.table.distinct(*dated))
         return {
@@ -171,7 +171,7 @@ class _TableReader:
                 f'{self.table.name}, column "{heading}": {error}. Head it like "{example}".'
             ) from None
 
-    def _text(self, row: Row, role: Role) -> str:
+    def _text(self, row: Row, role: ColumnRole) -> str:
         return row.cells[self.roles[role]] if role in self.roles else ""
 
     def _fault(self, row: Row, column: int, cause: object) -> _CellError:
@@ -182,17 +182,21 @@ class _TableReader:
         known = (row.cells[index] for index in self.headings)
         if all(map(numbers.is_missing, known)) if self.is_long else not any(known):
             return None
-        taken, born = (self._moment(row, self.roles.get(role)) for role in (Role.DATE, Role.BIRTH_DATE))
+        taken, born = (
+            self._moment(row, self.roles.get(role)) for role in (ColumnRole.DATE, ColumnRole.BIRTH_DATE)
+        )
         if born and born > (taken or dt.datetime.now()):
-            raise self._fault(row, self.roles[Role.BIRTH_DATE], "the patient would not have been born yet")
+            raise self._fault(
+                row, self.roles[ColumnRole.BIRTH_DATE], "the patient would not have been born yet"
+            )
         found: dict[str, Observation] = {}
         for column, observation in self._observations(row, taken):
             if found.setdefault(observation.variable, observation) != observation:
                 raise self._fault(row, column, "another column gives this variable another value")
-        sex, patient_id = found.pop("sex", None), self._text(row, Role.PATIENT_ID)
+        sex, patient_id = found.pop("sex", None), self._text(row, ColumnRole.PATIENT_ID)
         patient = PatientIdentity(
             "" if numbers.is_missing(patient_id) else patient_id,
-            self._text(row, Role.ISSUER),
+            self._text(row, ColumnRole.ISSUER),
             born.date() if born else None,
             str(sex.value) if sex and sex.value else None,
         )
@@ -205,21 +209,23 @@ class _TableReader:
             if row.cells[column] and (reading := self._reading(row, column, heading, self.units[column])):
                 yield column, reading.observed(SOURCE, taken)
         if self.is_long:
-            yield from ((self.roles[Role.VALUE], each) for each in self._test(row, taken))
+            yield from ((self.roles[ColumnRole.VALUE], each) for each in self._test(row, taken))
 
     def _test(self, row: Row, taken: dt.datetime | None) -> list[Observation]:
-        code, name = self._text(row, Role.CODE), self._text(row, Role.TEST)
-        if (heading := read_test(code, name, self._text(row, Role.SPECIMEN))) is None:
+        code, name = self._text(row, ColumnRole.CODE), self._text(row, ColumnRole.TEST)
+        if (heading := read_test(code, name, self._text(row, ColumnRole.SPECIMEN))) is None:
             self.contents.ignored[name or code] += 1
             return []
-        standing = _STANDINGS.get(spelling_key(self._text(row, Role.STATUS)))
-        if standing is None:
-            raise self._fault(row, self.roles[Role.STATUS], f"this is not one of: {', '.join(Standing)}")
-        unit = self._text(row, Role.UNIT)
+        status = _STATUSES.get(spelling_key(self._text(row, ColumnRole.STATUS)))
+        if status is None:
+            raise self._fault(
+                row, self.roles[ColumnRole.STATUS], f"this is not one of: {', '.join(ResultStatus)}"
+            )
+        unit = self._text(row, ColumnRole.UNIT)
         unit = heading.unit if numbers.is_missing(unit) else unit
-        is_cancelled = standing is Standing.CANCELLED
-        reading = None if is_cancelled else self._reading(row, self.roles[Role.VALUE], heading, unit)
-        report = Observation("", None, SOURCE, taken=taken, standing=standing)
+        is_cancelled = status is ResultStatus.CANCELLED
+        reading = None if is_cancelled else self._reading(row, self.roles[ColumnRole.VALUE], heading, unit)
+        report = Observation("", None, SOURCE, taken=taken, status=status)
         return observations_of(reading, heading.variables, unit, report)
 
     def _moment(self, row: Row, column: int | None) -> dt.datetime | None:
@@ -237,11 +243,11 @@ class _TableReader:
                 raise self._fault(row, column, error) from None
         return self.moments[key]
 
-    def _reading(self, row: Row, column: int, heading: Heading, unit: str) -> Reading | None:
+    def _reading(self, row: Row, column: int, heading: Heading, unit: str) -> ParsedValue | None:
         variable = heading.variables[0]
         if column in self.orders:
             moment = self._moment(row, column)
-            return Reading(variable, moment.date().isoformat()) if moment else None
+            return ParsedValue(variable, moment.date().isoformat()) if moment else None
         key = column, heading.variables, row.cells[column], unit
         if key not in self.readings:
             try:
@@ -249,7 +255,7 @@ class _TableReader:
                     heading.variables,
                     row.cells[column],
                     unit,
-                    decimal_mark=self.marks[column],
+                    decimal_mark=self.decimal_marks[column],
                     legend=self.legends.get(column, heading.legend),
                 )
             except InputError as error:

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple, cast
 
-from hepacs.clinical.observation import Observation, Standing
+from hepacs.clinical.observation import Observation, ResultStatus
 from hepacs.clinical.span import Span
 from hepacs.clinical.variable import Comparator, Kind, Variable, spelling_key, unit_key
 from hepacs.domain.errors import InputError
@@ -27,12 +27,12 @@ _BOUND = re.compile(r"(<=|>=|=<|=>|<|>|≤|≥|≦|≧|=)? *(.*)", re.DOTALL)
 _SAME_BOUND = {"≤": "<=", "≦": "<=", "=<": "<=", "≥": ">=", "≧": ">=", "=>": ">=", "=": "", None: ""}
 _FIGURES = r"[+-]?[.,]?\d(?:[\d.,']| (?=\d{3}(?!\d)))*(?:[eE][+-]?\d+)?"
 _QUANTITY = re.compile(rf"({_FIGURES}) *((?![\d.,]).*|(?<= )10\D.*)")
-_FURTHER_AXES = re.compile(rf"^((?:[x×*] *{_FIGURES} *){{1,2}})([a-z]*)$", re.IGNORECASE)
+_OTHER_AXES = re.compile(rf"^((?:[x×*] *{_FIGURES} *){{1,2}})([a-z]*)$", re.IGNORECASE)
 _SEGMENT = re.compile(r"(?:s|seg|segments?)?\.?(viii|vii|vi|iv|v|iii|ii|i|[1-8])([ab]?)")
 _ROMAN = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii")
 
 
-class Reading(NamedTuple):
+class ParsedValue(NamedTuple):
     variable: Variable
     value: float | bool | str
     comparator: Comparator = ""
@@ -75,7 +75,7 @@ def read_value(
     *,
     decimal_mark: str | None = None,
     legend: Mapping[str, str] | None = None,
-) -> Reading | None:
+) -> ParsedValue | None:
     """The value of whichever of `variables` its unit fits, or None where the text says that there is none.
 
     A unit beside the number counts before `unit`. `legend` gives the meaning of codes such as 1 and 2.
@@ -90,34 +90,34 @@ def read_value(
     if numbers.is_missing(text) or (text[0].isalpha() and spelling_key(text) in _NO_RESULT):
         return None
     if variable.kind is Kind.DATE:
-        return Reading(variable, dates.read_moment(text).date().isoformat())
+        return ParsedValue(variable, dates.read_moment(text).date().isoformat())
     if variable.kind is Kind.SEGMENTS:
-        return Reading(variable, _segments(text))
+        return ParsedValue(variable, _segments(text))
     if variable.kind is Kind.FLAG:
-        return Reading(variable, _flag(text))
+        return ParsedValue(variable, _flag(text))
     bound, rest = cast(re.Match[str], _BOUND.fullmatch(text)).groups()
     comparator = cast(Comparator, _SAME_BOUND.get(bound, bound))
     if variable.kind is Kind.CHOICE:
-        return Reading(variable, _choice(variable, rest, comparator), comparator)
+        return ParsedValue(variable, _choice(variable, rest, comparator), comparator)
     return _quantity(variables, rest, comparator, unit, decimal_mark)
 
 
-def read_sent_value(variables: Sequence[Variable], text: str, unit: str) -> Reading | None:
+def read_sent_value(variables: Sequence[Variable], text: str, unit: str) -> ParsedValue | None:
     """A value from a message or a form, where a point is always a decimal mark and a comma may be one."""
     return read_value(variables, text, unit, decimal_mark=None if "," in text else ".")
 
 
 def observations_of(
-    reading: Reading | None, variables: Sequence[Variable], unit: str, report: Observation
+    reading: ParsedValue | None, variables: Sequence[Variable], unit: str, report: Observation
 ) -> list[Observation]:
     """A laboratory's `report`, filled in with its value. An amendment without one withdraws the old value."""
     if reading:
         name, value, comparator = reading.variable.name, reading.value, reading.comparator
         return [replace(report, variable=name, value=value, comparator=comparator)]
-    if not report.standing.amends:
+    if not report.status.amends:
         return []
     fitting = [variable for variable in variables if unit_key(unit) in variable.factors] or variables
-    return [replace(report, variable=variable.name, standing=Standing.CANCELLED) for variable in fitting]
+    return [replace(report, variable=variable.name, status=ResultStatus.CANCELLED) for variable in fitting]
 
 
 def _word(text: str) -> str:
@@ -164,10 +164,10 @@ def _segments(text: str) -> str:
 
 def _quantity(
     variables: Sequence[Variable], text: str, comparator: Comparator, unit: str, decimal_mark: str | None
-) -> Reading:
+) -> ParsedValue:
     figures, own_unit = match.groups() if (match := _QUANTITY.fullmatch(text)) else ("", "")
     readings = numbers.readings(figures, decimal_mark)
-    if variables[0].name == "tumour_size" and (axes := _FURTHER_AXES.match(own_unit)):
+    if variables[0].name == "tumour_size" and (axes := _OTHER_AXES.match(own_unit)):
         others = [numbers.readings(axis, ".") for axis in re.findall(_FIGURES, axes[1])]
         readings = tuple(max(each, *chain(*others)) for each in readings) if all(others) else ()
         own_unit = axes[2]
@@ -192,7 +192,7 @@ def _quantity(
             f"{given} is not possible: {variable.label} is {whole}from {lowest:g} to {highest:,.15g} "
             f"{variable.unit}".strip()
         )
-    return Reading(variable, possible[0], comparator)
+    return ParsedValue(variable, possible[0], comparator)
 
 
 def _is_possible(variable: Variable, value: float, comparator: Comparator) -> bool:

@@ -40,10 +40,6 @@ def readings(text: str, decimal_mark: str | None = None) -> tuple[float, ...]:
     return tuple(value for value in found.values() if math.isfinite(value))
 
 
-def is_ambiguous(text: str) -> bool:
-    return len(readings(text)) > 1
-
-
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The decimal marks shown by those cells that can be read in only one way."""
     marks = set()

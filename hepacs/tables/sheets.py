@@ -1,25 +1,30 @@
-"""A file's cells as text, before anything is known of their meaning."""
+"""A file's cells as text, before anything is known of their meaning, and the one CSV writer."""
 
 import csv
 import datetime as dt
 import io
+import math
 import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from hepacs.domain.errors import InputError
 from hepacs.tables.dates import SPREADSHEET_EPOCH
-from hepacs.tables.numbers import is_ambiguous
+from hepacs.tables.numbers import readings
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 2_000_000
 MAX_CELLS = 30_000_000
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, LookupError, ValueError, TypeError, SyntaxError, EOFError)
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+# A spreadsheet set to another separator starts a new cell at these, even inside quotes.
+_INNER_FORMULA = re.compile(r"(?<=[;\t\r\n])(?=[ \"]{0,64}[=+\-@])")
 
 
 class Row(NamedTuple):
@@ -41,15 +46,12 @@ def read_sheets(path: Path) -> list[Sheet]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path.name} cannot be read: {error.strerror}.") from None
-    try:
         _check_size(len(content))
         if content.startswith(b"\xd0\xcf\x11\xe0"):
             raise InputError("it is an old or password-protected workbook. Save it as plain xlsx or CSV")
         return _workbook(content) if content.startswith(b"PK\x03\x04") else [_delimited(content)]
-    except InputError as error:
-        raise InputError(f"{path.name} cannot be read: {error}.") from None
+    except (InputError, OSError) as error:
+        raise InputError(f"{path.name} cannot be read: {getattr(error, 'strerror', error)}.") from None
 
 
 def _check_size(size: int) -> None:
@@ -58,15 +60,15 @@ def _check_size(size: int) -> None:
 
 
 def _filled(rows: Iterable[Row]) -> list[Row]:
-    kept, cells, width = [], 0, 0
+    filled, cells, width = [], 0, 0
     for row in rows:
         cells += len(row.cells)
         if any(row.cells):
-            kept.append(row)
+            filled.append(row)
             width = max(width, len(row.cells))
-        if row.number > MAX_ROWS or max(cells, width * len(kept)) > MAX_CELLS:
+        if row.number > MAX_ROWS or max(cells, width * len(filled)) > MAX_CELLS:
             raise InputError(f"it has over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Split it")
-    return kept
+    return filled
 
 
 def _delimited(content: bytes) -> Sheet:
@@ -149,4 +151,21 @@ def _text(cell: Any) -> str:
     if re.fullmatch("0+", style) and text.isdigit():
         return text.zfill(len(style))  # An identifier keeps the leading zeros that it shows.
     # A fourth decimal keeps a stored 1.234 from being taken for a thousand.
-    return text + "0" * is_ambiguous(text) + "%" * percent
+    return text + "0" * (len(readings(text)) > 1) + "%" * percent
+
+
+def write_csv(file: TextIO, headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write a table in which no cell is a formula. Open a file for it with newline="" and in UTF-8.
+
+    Text that a spreadsheet would run gets an apostrophe in front. None and NaN are empty cells.
+    """
+    writer = csv.writer(file)
+    writer.writerow(map(_safe_cell, headings))
+    writer.writerows(map(_safe_cell, row) for row in rows)
+
+
+def _safe_cell(value: object) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    text = _INNER_FORMULA.sub("'", str(value))
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -1,16 +1,23 @@
 """Short ways to write down a variable. Lists of spellings, codes and choices are separated by commas."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from hepacs.clinical.variable import Kind, Timing, Variable
+
+Words = Mapping[str, str] | None
+"""For each value, the other ways to write it."""
 
 
 def _listed(text: str) -> tuple[str, ...]:
     return tuple(part.strip() for part in text.split(",") if part.strip())
 
 
-def _words(meanings: Mapping[str, str] | None) -> dict[str, str]:
-    return {word: value for value, words in (meanings or {}).items() for word in _listed(words)}
+def flag(
+    name: str, label: str, timing: Timing, spellings: str = "", loinc: str = "", words: Words = None
+) -> Variable:
+    meanings = {word: value for value, listed in (words or {}).items() for word in _listed(listed)}
+    return Variable(name, label, Kind.FLAG, timing, _listed(spellings), _listed(loinc), words=meanings)
 
 
 def number(
@@ -23,9 +30,8 @@ def number(
     units: Mapping[str, float] | None = None,
     timing: Timing = Timing.CURRENT,
 ) -> Variable:
-    return Variable(
-        name, label, Kind.NUMBER, timing, _listed(spellings), _listed(loinc), unit, units or {}, plausible
-    )
+    named = flag(name, label, timing, spellings, loinc)
+    return replace(named, kind=Kind.NUMBER, unit=unit, other_units=units or {}, plausible=plausible)
 
 
 def count(
@@ -34,52 +40,18 @@ def count(
     plausible: tuple[int, int],
     spellings: str = "",
     loinc: str = "",
-    words: Mapping[str, str] | None = None,
+    words: Words = None,
     timing: Timing = Timing.CURRENT,
 ) -> Variable:
-    return Variable(
-        name,
-        label,
-        Kind.COUNT,
-        timing,
-        _listed(spellings),
-        _listed(loinc),
-        other_units={"1": 1, "points": 1, "score": 1, "n": 1},
-        plausible=plausible,
-        words=_words(words),
-    )
-
-
-def flag(
-    name: str,
-    label: str,
-    timing: Timing,
-    spellings: str = "",
-    loinc: str = "",
-    words: Mapping[str, str] | None = None,
-) -> Variable:
-    return Variable(name, label, Kind.FLAG, timing, _listed(spellings), _listed(loinc), words=_words(words))
+    named, units = flag(name, label, timing, spellings, loinc, words), ("1", "points", "score", "n")
+    return replace(named, kind=Kind.COUNT, other_units=dict.fromkeys(units, 1), plausible=plausible)
 
 
 def choice(
-    name: str,
-    label: str,
-    timing: Timing,
-    choices: str,
-    spellings: str = "",
-    words: Mapping[str, str] | None = None,
+    name: str, label: str, timing: Timing, choices: str, spellings: str = "", words: Words = None
 ) -> Variable:
-    listed = _listed(choices)
-    return Variable(
-        name,
-        label,
-        Kind.CHOICE,
-        timing,
-        _listed(spellings),
-        plausible=(0, len(listed) - 1),
-        choices=listed,
-        words=_words(words),
-    )
+    named, listed = flag(name, label, timing, spellings, "", words), _listed(choices)
+    return replace(named, kind=Kind.CHOICE, plausible=(0, len(listed) - 1), choices=listed)
 
 
 def event_date(name: str, label: str, spellings: str = "") -> Variable:

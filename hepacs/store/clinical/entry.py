@@ -7,7 +7,7 @@ from dataclasses import replace
 from sqlalchemy.orm import Session
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.clinical.observation import ClinicalRow, Observation, Standing
+from hepacs.clinical.observation import ClinicalRow, Observation, ResultStatus
 from hepacs.clinical.values import observations_of, read_sent_value
 from hepacs.clinical.variable import Timing, Variable
 from hepacs.clinical.vocabulary import VARIABLES
@@ -33,7 +33,7 @@ def record_typed(
     if not person.strip() or not person.isprintable():
         raise InputError("An entry needs the name of the person who makes it.")
     signed = Observation(
-        "", None, f"entered by {person}", standing=Standing.CORRECTED, issued=dt.datetime.now()
+        "", None, f"entered by {person}", status=ResultStatus.CORRECTED, issued=dt.datetime.now()
     )
     observations, faults = [], {}
     for name, text in entries.items():

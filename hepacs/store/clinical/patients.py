@@ -73,11 +73,11 @@ def reissue(session: Session, survivors: Iterable[int]) -> None:
 def merge_patients(session: Session, survivor: PatientIdentity, retired: PatientIdentity) -> None:
     """From now on both identifiers name one patient, with the survivor's birth date and sex."""
     lock(session)
-    kept, gone = (_find_or_add(session, each) for each in (survivor, retired))
-    target, source = survivor_of(session, kept), survivor_of(session, gone)
+    staying, gone = (_find_or_add(session, each) for each in (survivor, retired))
+    target, source = survivor_of(session, staying), survivor_of(session, gone)
     joins = target is not source
-    if not joins and gone is source and kept is not gone:
-        target, kept.merged_into = kept, None  # The same two, merged the other way round before.
+    if not joins and gone is source and staying is not gone:
+        target, staying.merged_into = staying, None  # The same two, merged the other way round before.
     if target is not source:
         target.birth_date, target.sex = target.birth_date or source.birth_date, target.sex or source.sex
         session.flush()

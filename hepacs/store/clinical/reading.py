@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from hepacs.clinical import selection
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.clinical.observation import Observation, Standing
+from hepacs.clinical.observation import Observation, ResultStatus
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.vocabulary.patient import FOLLOW_UP_VARIABLES
 from hepacs.settings import Clinical
@@ -65,9 +65,9 @@ def current_versions(
     for batch in batches(owners):
         of_batch = query.where(StoredObservation.patient.in_(batch)).order_by(StoredObservation.id)
         rows = session.connection().execute(of_batch)
-        for row_id, owner, name, number, flag, text, source, bound, taken, standing, *rest in rows:
+        for row_id, owner, name, number, flag, text, source, bound, taken, status, *rest in rows:
             value = number if number is not None else flag if flag is not None else text
-            yield row_id, owner, Observation(name, value, source, bound, taken, Standing(standing), *rest)
+            yield row_id, owner, Observation(name, value, source, bound, taken, ResultStatus(status), *rest)
 
 
 def _observations(

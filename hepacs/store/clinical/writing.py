@@ -158,7 +158,7 @@ def _as_row(owner: int, observation: Observation) -> dict[str, object]:
         "comparator": observation.comparator,
         "taken": observation.taken,
         "issued": observation.issued,
-        "standing": observation.standing.value,
+        "standing": observation.status.value,
         "reference": observation.reference,
         "of_scan": observation.of_scan,
         "source": observation.source,

@@ -53,12 +53,9 @@ class Client:
             bundle = self._exchange("GET", url, f"a search for {kind}")
             found = objects(bundle, "entry", "resource")
             yield from (each for each in found if each.get("resourceType") == kind)
-            following = [
-                link.get("url") for link in objects(bundle, "link") if link.get("relation") == "next"
-            ]
-            if not following:
+            if not (links := [each for each in objects(bundle, "link") if each.get("relation") == "next"]):
                 return
-            url = self._own(url, following[0])
+            url = self._own(url, links[0].get("url"))
         raise HepacsError(f"The FHIR server's answer to a search for {kind} has over {MAX_PAGES} pages.")
 
     def transact(self, entries: list[Resource]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hepacs.clinical.codings import variables_coded, verdict_of
 from hepacs.clinical.header import identity_from_text
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.clinical.observation import ClinicalRow, Observation, Standing
+from hepacs.clinical.observation import ClinicalRow, Observation, ResultStatus
 from hepacs.clinical.values import fitting_unit, read_sent_value
 from hepacs.clinical.variable import Kind, Variable
 from hepacs.clinical.vocabulary import VARIABLES
@@ -23,11 +23,11 @@ SOURCE = "FHIR"
 LOINC = "http://loinc.org"
 
 # A result in any other status has no value, and the one that it had is withdrawn.
-_STANDINGS = {
-    "preliminary": Standing.PRELIMINARY,
-    "final": Standing.FINAL,
-    "amended": Standing.CORRECTED,
-    "corrected": Standing.CORRECTED,
+_STATUSES = {
+    "preliminary": ResultStatus.PRELIMINARY,
+    "final": ResultStatus.FINAL,
+    "amended": ResultStatus.CORRECTED,
+    "corrected": ResultStatus.CORRECTED,
 }
 
 log = logging.getLogger(__name__)
@@ -100,8 +100,8 @@ def _codings(resource: Resource, concept: str) -> list[Code]:
 def _observation(resource: Resource, settings: Clinical) -> Observation | None:
     specimen = " ".join(str(each.get("display", "")) for each in objects(resource, "specimen"))
     variables = variables_coded(_codings(resource, "code"), settings.codes, specimen)
-    standing = _STANDINGS.get(str(resource.get("status")))
-    if not variables or standing is None:
+    status = _STATUSES.get(str(resource.get("status")))
+    if not variables or status is None:
         return None
     times = [resource.get("effectiveDateTime"), resource.get("effectiveInstant")]
     times += [period.get("start") for period in objects(resource, "effectivePeriod")]
@@ -112,7 +112,7 @@ def _observation(resource: Resource, settings: Clinical) -> Observation | None:
         log.warning("A FHIR Observation of %s was passed over: %s.", variables[0].label, error)
         return None
     reference = f"Observation/{resource.get('id')}"
-    return reading and replace(reading.observed(SOURCE, taken), standing=standing, reference=reference)
+    return reading and replace(reading.observed(SOURCE, taken), status=status, reference=reference)
 
 
 def _text_and_unit(resource: Resource, variables: tuple[Variable, ...]) -> tuple[str, str]:

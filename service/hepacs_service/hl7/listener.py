@@ -13,7 +13,7 @@ from hepacs.domain.errors import HepacsError
 from hepacs.settings import Settings
 from hepacs.store.database import Database
 from hepacs_service.hl7.mllp import FrameReader, TooLarge, framed
-from hepacs_service.hl7.receiving import Outcome, answer, receive
+from hepacs_service.hl7.receiving import Ack, answer, receive
 
 IDLE_SECONDS = 3600
 MESSAGE_SECONDS = 60
@@ -40,9 +40,9 @@ def listening(settings: Settings, database: Database) -> Iterator[None]:
         finally:
             server.shutdown()
             # A message that is being stored is still answered, and closing the server waits for that.
-            for connection in list(server.connections):
-                with suppress(OSError):
-                    connection.shutdown(socket.SHUT_RD)
+            while server.connections:
+                with suppress(OSError, KeyError):
+                    server.connections.pop().shutdown(socket.SHUT_RD)
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -52,7 +52,6 @@ class _Server(socketserver.ThreadingTCPServer):
     def __init__(self, address: tuple[str, int], settings: Settings, database: Database) -> None:
         self.settings, self.database = settings, database
         self.connections: set[socket.socket] = set()
-        self.is_stopping = False
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         super().__init__(address, socketserver.BaseRequestHandler)
 
@@ -73,20 +72,16 @@ class _Server(socketserver.ThreadingTCPServer):
         reader = FrameReader(request, limit * 2**20)
         with suppress(OSError):  # The sender is gone or silent, and will send again what had no answer.
             request.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            while not self.is_stopping:
+            while request in self.connections:
                 try:
                     if (message := reader.read(IDLE_SECONDS, MESSAGE_SECONDS)) is None:
                         return
                     reply = receive(message, self.settings, self.database)
                 except TooLarge as error:
-                    reply = answer(error.start, Outcome.TOO_LARGE, f"The message is over {limit} MiB.")
+                    reply = answer(error.start, Ack.TOO_LARGE, f"The message is over {limit} MiB.")
                 request.settimeout(MESSAGE_SECONDS)
                 request.sendall(framed(reply))
 
     def shutdown_request(self, request: Any) -> None:
         self.connections.discard(request)
         super().shutdown_request(request)
-
-    def shutdown(self) -> None:
-        self.is_stopping = True
-        super().shutdown()

@@ -1,23 +1,23 @@
-"""The pipe encoding of HL7 v2. A field is split only when asked for, so an attached PDF costs little."""
+"""HL7 v2 messages: read with python-hl7, and written here, as its escaping corrupts text outside ASCII."""
 
 import codecs
 import datetime as dt
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+
+import hl7
 
 from hepacs.domain.errors import InputError
-from hepacs.tables.dates import read_moment
 
 MAX_SEGMENTS = 20_000
+MAX_DELIMITERS = 500_000
 DELIMITERS = "|^~\\&"
 
-# The most fields of a segment, and repetitions or components of a field, that are told apart.
-_MOST_PARTS = 64
-_ESCAPES = "FSRET"
+_SEQUENCE = r"(?:[FSRETHN]|\.br|X(?:[0-9A-Fa-f]{2})+)"
 _ESCAPED = str.maketrans(
     {chr(control): " " for control in (*range(32), 127)}
-    | {delimiter: f"\\{letter}\\" for delimiter, letter in zip(DELIMITERS, _ESCAPES, strict=True)}
+    | {delimiter: f"\\{letter}\\" for delimiter, letter in zip(DELIMITERS, "FSRET", strict=True)}
 )
 _CODECS = {f"8859/{part}": f"iso8859-{part}" for part in (*range(1, 10), 15)} | {
     "GB 18030-2000": "gb18030",
@@ -25,76 +25,68 @@ _CODECS = {f"8859/{part}": f"iso8859-{part}" for part in (*range(1, 10), 15)} | 
     "BIG-5": "big5",
     "ISO IR87": "iso2022-jp",
 }
-_MOMENT = re.compile(r"(\d{8})(?:(\d\d)(\d\d)?(\d\d)?(?:\.\d+)?)?([+-]\d{4})?")
+_TIME_STAMP = re.compile(r"(19|20)\d{6}(\d\d){0,3}(\.\d+)?([+-]\d{4})?")
 
 
-@dataclass(frozen=True, repr=False)
-class Segment:
-    fields: list[str]
-    """By their number in the standard, with the segment's name at 0."""
-    delimiters: str
+class Hl7Segment:
+    """A parsed segment, in which any part that is absent or null reads as empty text."""
 
-    @property
-    def name(self) -> str:
-        return self.fields[0]
+    def __init__(self, parsed: hl7.Segment, codec: str = "latin-1") -> None:
+        self.name, self._parsed, self._codec = str(parsed[0]), parsed, codec
 
-    def raw(self, field: int) -> str:
-        return self.fields[field] if field < len(self.fields) else ""
+    def repetitions(self, field: int) -> range:
+        return range(1, 1 + (len(self._parsed[field]) if field < len(self._parsed) else 0))
 
-    def repetitions(self, field: int) -> list[str]:
-        return self.raw(field).split(self.delimiters[2], _MOST_PARTS)
-
-    def get(self, field: int, component: int = 1, subcomponent: int = 1, repetition: int = 0) -> str:
-        """Plain text, and empty where it is absent or null."""
-        text = self.repetitions(field)[repetition]
-        for separator, index in ((self.delimiters[1], component), (self.delimiters[4], subcomponent)):
-            text = "".join(text.split(separator, index)[index - 1 : index])
-        return "" if text == '""' else self._unescaped(text).strip()
+    def get(self, field: int, component: int = 1, subcomponent: int = 1, repetition: int = 1) -> str:
+        # Not `extract_field`: it drops what follows a lone backslash, and logs the text that it cannot read.
+        part = self._parsed
+        for index in (field, repetition - 1, component - 1, subcomponent - 1):
+            parts = [part] if isinstance(part, str) else part
+            part = parts[index] if index < len(parts) else ""
+        if (escape := self._parsed.esc) in part:
+            part = re.sub(_SEQUENCE.join([re.escape(escape)] * 2), self._unescaped, part)
+        return "" if part == '""' else str(part).strip()
 
     def moment(self, field: int) -> dt.datetime | None:
         """A time stamp, on this site's clock."""
         if not (text := self.get(field)):
             return None
-        try:
-            if match := _MOMENT.fullmatch(text):
-                day, hour, minute, second, zone = match.groups()
-                text = f"{day} {hour}:{minute or '00'}:{second or '00'}{zone or ''}" if hour else day
-                return read_moment(text)
-        except InputError:
-            pass
+        with suppress(ValueError):
+            if _TIME_STAMP.fullmatch(text):
+                moment: dt.datetime = hl7.parse_datetime(text).replace(microsecond=0)
+                return (moment.astimezone() if moment.tzinfo and text[8].isdigit() else moment).replace(
+                    tzinfo=None
+                )
         raise InputError(f"{self.name}-{field} is not a time stamp with at least a year, a month and a day")
 
-    def _unescaped(self, text: str) -> str:
-        if (escape := self.delimiters[3]) not in text:
-            return text
-        plain = dict(zip(_ESCAPES, self.delimiters, strict=True)) | {"H": "", "N": ""}
-        pattern = f"{re.escape(escape)}([FSRETHN]){re.escape(escape)}"
-        return re.sub(pattern, lambda match: plain[match[1]], text)
+    def _unescaped(self, sequence: re.Match[str]) -> str:
+        text: str = self._parsed.create_message([]).unescape(sequence[0], {"H": "", "N": ""})
+        return text.encode("latin-1").decode(self._codec, errors="replace")  # Hexadecimal data is bytes.
 
 
-def header_of(data: bytes) -> Segment:
+def header_of(data: bytes) -> Hl7Segment:
     """The MSH segment, with each byte as one character. Raises InputError if the data is no HL7 message."""
-    start = data[:8192].removeprefix(codecs.BOM_UTF8).lstrip().decode("latin-1")
-    line = re.split(r"[\r\n]", start, maxsplit=1)[0]
-    delimiters = line[3:8]
-    if not line.startswith("MSH") or len(set(delimiters)) < 5 or any(each.isalnum() for each in delimiters):
+    line = re.split(rb"[\r\n]", data[:8192].removeprefix(codecs.BOM_UTF8).lstrip())[0].decode("latin-1")
+    if not re.match(r"MSH[!-/:-@\[-`{-~]{5}", line) or len(set(line[3:8])) < 5:
         raise InputError("the message does not start with an MSH segment and its five delimiters")
-    return Segment(["MSH", delimiters[0], *line.split(delimiters[0])[1:]], delimiters)
+    return Hl7Segment(hl7.parse(line + line[3])[0])
 
 
-def segments_of(data: bytes) -> list[Segment]:
-    """The segments after MSH, in the character set of MSH-18, or else in UTF-8."""
+EMPTY = Hl7Segment(hl7.parse("MSH|^~\\&|\rOBR|")[1])
+"""Stands in for a segment that a message lacks."""
+
+
+def segments_of(data: bytes) -> list[Hl7Segment]:
+    """The segments after MSH, in the character set of MSH-18, or else in UTF-8. Raises InputError."""
     header = header_of(data)
-    codec = next((_CODECS[name] for name in header.repetitions(18) if name in _CODECS), "utf-8")
+    names = (header.get(18, repetition=each) for each in header.repetitions(18))
+    codec = next((_CODECS[name] for name in names if name in _CODECS), "utf-8")
     # A name in another character set must not cost the results. An ID that is hit is refused later.
-    text = data.decode(codec, errors="replace").strip("\ufeff \r\n")
-    lines = re.split(r"[\r\n]+", text, maxsplit=MAX_SEGMENTS)
-    if len(lines) > MAX_SEGMENTS:
-        raise InputError(f"the message has over {MAX_SEGMENTS} segments")
-    return [
-        Segment(line.lstrip().split(header.delimiters[0], _MOST_PARTS), header.delimiters)
-        for line in lines[1:]
-    ]
+    text = data.decode(codec, errors="replace").lstrip("\ufeff").strip()
+    lines = re.split(r"[\r\n]\s*", text, maxsplit=MAX_SEGMENTS)
+    if len(lines) > MAX_SEGMENTS or sum(map(text.count, text[3:8])) > MAX_DELIMITERS:
+        raise InputError(f"the message has over {MAX_SEGMENTS} segments or {MAX_DELIMITERS} delimiters")
+    return [Hl7Segment(each, codec) for each in hl7.parse("\r".join([text[:8] + text[3], *lines[1:]]))[1:]]
 
 
 def components(*texts: object) -> str:

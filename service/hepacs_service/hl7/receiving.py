@@ -1,6 +1,5 @@
 """Storing what a message says, and only then acknowledging it."""
 
-import datetime as dt
 import logging
 import uuid
 from dataclasses import replace
@@ -13,26 +12,19 @@ from hepacs.clinical.observation import ClinicalRow
 from hepacs.domain.errors import InputError
 from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
+from hepacs.store.base import now
 from hepacs.store.database import Database, DatabaseUnavailable
-from hepacs_service.hl7.message import (
-    Segment,
-    components,
-    header_of,
-    joined,
-    segment,
-    segments_of,
-    time_stamp,
-)
+from hepacs_service.hl7 import message
+from hepacs_service.hl7.message import Hl7Segment, components, header_of, segment, segments_of
 from hepacs_service.hl7.results import identifier_in, patient_of, results_in
 
 log = logging.getLogger(__name__)
 
 _MERGES = ("A18", "A30", "A34", "A36", "A39", "A40", "A47")
 _UPDATES = ("A08", "A31")
-_NO_HEADER = header_of(b"MSH|^~\\&|")
 
 
-class Outcome(Enum):
+class Ack(Enum):
     """MSA-1 in original and in enhanced mode, and the error code of table 0357."""
 
     STORED = "AA", "CA", ()
@@ -48,33 +40,33 @@ def receive(data: bytes, settings: Settings, database: Database) -> bytes:
     try:
         header = header_of(data)
         if header.get(11) not in ("", settings.hl7.processing_id):
-            return answer(data, Outcome.WRONG_PROCESSING, f"MSH-11 must be {settings.hl7.processing_id}.")
+            return answer(data, Ack.WRONG_PROCESSING, f"MSH-11 must be {settings.hl7.processing_id}.")
         if header.get(9) == "ORU":
             faults = _store_results(segments_of(data), settings.clinical, database)
-            return answer(data, Outcome.BAD_CONTENT if faults else Outcome.STORED, *faults)
+            return answer(data, Ack.BAD_CONTENT if faults else Ack.STORED, *faults)
         if header.get(9) != "ADT":
-            return answer(data, Outcome.WRONG_TYPE, "hepacs takes ORU and ADT messages.")
+            return answer(data, Ack.WRONG_TYPE, "hepacs takes ORU and ADT messages.")
         segments = segments_of(data)
         event = header.get(9, 2) or next((each.get(1) for each in segments if each.name == "EVN"), "")
         if event in (*_MERGES, *_UPDATES):
             with database.write() as session:
                 (_merge if event in _MERGES else _update)(session, segments, settings.clinical.local_issuer)
-        return answer(data, Outcome.STORED)
+        return answer(data, Ack.STORED)
     except InputError as error:
-        return answer(data, Outcome.BAD_CONTENT, f"Nothing was stored: {error}.")
+        return answer(data, Ack.BAD_CONTENT, f"Nothing was stored: {error}.")
     except DatabaseUnavailable:
-        return answer(data, Outcome.TRY_AGAIN, "Nothing was stored: the database is down. Send it again.")
+        return answer(data, Ack.TRY_AGAIN, "Nothing was stored: the database is down. Send it again.")
     except Exception:
         log.exception("An HL7 message could not be stored.")
-        return answer(data, Outcome.TRY_AGAIN, "Nothing was stored: an internal error, which is in the log.")
+        return answer(data, Ack.TRY_AGAIN, "Nothing was stored: an internal error, which is in the log.")
 
 
-def answer(data: bytes, outcome: Outcome, *faults: str) -> bytes:
+def answer(data: bytes, outcome: Ack, *faults: str) -> bytes:
     """The acknowledgement of the message that starts with `data`."""
     try:
         header = header_of(data)
     except InputError:
-        header = _NO_HEADER
+        header = message.EMPTY
     original, enhanced, error_code = outcome.value
     code = enhanced if header.get(15) in ("AL", "SU", "ER") else original
     if faults:
@@ -84,17 +76,17 @@ def answer(data: bytes, outcome: Outcome, *faults: str) -> bytes:
         return components(*(header.get(number, component) for component in (1, 2, 3)))
 
     fields = {3: echo(5) or "HEPACS", 4: echo(6), 5: echo(3), 6: echo(4)}
-    fields |= {7: time_stamp(dt.datetime.now().astimezone()), 9: components("ACK", header.get(9, 2), "ACK")}
+    fields |= {7: message.time_stamp(now().astimezone()), 9: components("ACK", header.get(9, 2), "ACK")}
     fields |= {10: uuid.uuid4().hex[:20], 11: echo(11) or "P", 12: echo(12) or "2.5.1", 18: echo(18)}
     # Before version 2.5 the text could only go in MSA-3, so the first fault goes there too.
     texts = [fault.encode("ascii", "replace").decode() for fault in faults[:10]]
     errors = [{3: components(*error_code, "HL70357"), 4: "E", 8: components(text)} for text in texts]
     status = segment("MSA", {1: code, 2: echo(10), 3: components(texts[0][:80]) if texts else ""})
-    reply = joined([segment("MSH", fields), status, *(segment("ERR", each) for each in errors)])
+    reply = message.joined([segment("MSH", fields), status, *(segment("ERR", each) for each in errors)])
     return reply.encode("latin-1")
 
 
-def _store_results(segments: list[Segment], settings: Clinical, database: Database) -> list[str]:
+def _store_results(segments: list[Hl7Segment], settings: Clinical, database: Database) -> list[str]:
     results = results_in(segments, settings)
     if not (results.rows or results.cancelled_orders):
         return results.faults
@@ -111,13 +103,13 @@ def _store_results(segments: list[Segment], settings: Clinical, database: Databa
         return results.faults + clinical.store_rows(session, rows).faults
 
 
-def _update(session: Session, segments: list[Segment], local_issuer: str) -> None:
+def _update(session: Session, segments: list[Hl7Segment], local_issuer: str) -> None:
     for each in segments:
         if each.name == "PID":
             clinical.correct_identity(session, patient_of(each, local_issuer), local_issuer)
 
 
-def _merge(session: Session, segments: list[Segment], local_issuer: str) -> None:
+def _merge(session: Session, segments: list[Hl7Segment], local_issuer: str) -> None:
     survivor, merged = None, False
     for each in segments:
         if each.name == "PID":

@@ -3,33 +3,34 @@
 import datetime as dt
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from hepacs.clinical.codings import variables_coded, verdict_of
 from hepacs.clinical.header import identity_from_text
 from hepacs.clinical.identity import MAX_LENGTH, PatientIdentity
-from hepacs.clinical.observation import ClinicalRow, Observation, Standing
+from hepacs.clinical.observation import ClinicalRow, Observation, ResultStatus
 from hepacs.clinical.values import fitting_unit, observations_of, read_sent_value
 from hepacs.clinical.variable import Kind, Variable
 from hepacs.domain.codes import Code
 from hepacs.domain.errors import InputError
 from hepacs.settings import Clinical
-from hepacs_service.hl7.message import Segment
+from hepacs_service.hl7.message import EMPTY, Hl7Segment
 
 SOURCE = "HL7"
 
 # Table 0085. The others (in the lab, not asked, order detail) carry no result.
-_STANDINGS = {
-    **dict.fromkeys("PRS", Standing.PRELIMINARY),
-    **dict.fromkeys("FUBV", Standing.FINAL),
-    **dict.fromkeys("CA", Standing.CORRECTED),
-    **dict.fromkeys("DWX", Standing.CANCELLED),
+_STATUSES = {
+    **dict.fromkeys("PRS", ResultStatus.PRELIMINARY),
+    **dict.fromkeys("FUBV", ResultStatus.FINAL),
+    **dict.fromkeys("CA", ResultStatus.CORRECTED),
+    **dict.fromkeys("DWX", ResultStatus.CANCELLED),
 }
 _CANCELLING_CONTROLS = ("CA", "OC", "CR")
 _HOSPITAL_NUMBERS = ("MR", "PI", "PT")
 
 
 @dataclass
-class Results:
+class OruContents:
     rows: list[ClinicalRow] = field(default_factory=list)
     cancelled_orders: list[tuple[PatientIdentity, Observation]] = field(default_factory=list)
     """Each with a cancellation that has no variable, as it stands for every result of the order."""
@@ -39,26 +40,23 @@ class Results:
 @dataclass
 class _Order:
     patient: PatientIdentity
-    control: Segment | None
-    request: Segment
-    specimens: list[Segment] = field(default_factory=list)
-    results: list[tuple[int, Segment]] = field(default_factory=list)
+    control: Hl7Segment
+    request: Hl7Segment
+    specimens: list[Hl7Segment] = field(default_factory=list)
+    results: list[tuple[int, Hl7Segment]] = field(default_factory=list)
 
 
-def patient_of(pid: Segment, local_issuer: str) -> PatientIdentity:
+def patient_of(pid: Hl7Segment, local_issuer: str) -> PatientIdentity:
     patient_id, issuer = identifier_in(pid, 3, local_issuer)
     return identity_from_text(patient_id, issuer, pid.get(7)[:8], pid.get(8))
 
 
-def identifier_in(segment: Segment, number: int, issuer: str) -> tuple[str, str]:
+def identifier_in(segment: Hl7Segment, number: int, issuer: str) -> tuple[str, str]:
     """From a list: that of `issuer` before others, and a hospital number before other kinds."""
+    read = partial(segment.get, number)
     listed = [
-        (
-            segment.get(number, 1, repetition=index),
-            segment.get(number, 4, repetition=index) or segment.get(number, 4, 2, index),
-            segment.get(number, 5, repetition=index),
-        )
-        for index in range(len(segment.repetitions(number)))
+        (read(1, 1, each), read(4, 1, each) or read(4, 2, each), read(5, 1, each))
+        for each in segment.repetitions(number) or [1]
     ]
     patient_id, authority, _ = max(
         listed,
@@ -77,28 +75,30 @@ def identifier_in(segment: Segment, number: int, issuer: str) -> tuple[str, str]
     return patient_id, authority
 
 
-def results_in(segments: list[Segment], settings: Clinical) -> Results:
+def results_in(segments: list[Hl7Segment], settings: Clinical) -> OruContents:
     """The known tests of an ORU message. Others are passed over."""
-    found = Results()
+    found = OruContents()
     for order in list(_orders(segments, settings.local_issuer)):
         request, control = order.request, order.control
-        reference = request.get(3) or (control and control.get(3)) or request.get(2)
+        reference = request.get(3) or control.get(3) or request.get(2)
         if len(reference) > MAX_LENGTH or not reference.isprintable():
             raise InputError(f"the order number is not up to {MAX_LENGTH} printable characters")
-        is_cancelled = request.get(25) == "X" or bool(control and control.get(1) in _CANCELLING_CONTROLS)
+        is_cancelled = request.get(25) == "X" or control.get(1) in _CANCELLING_CONTROLS
         report = Observation("", None, SOURCE, reference=reference, issued=request.moment(22))
         if is_cancelled and reference and not order.results:
-            found.cancelled_orders.append((order.patient, replace(report, standing=Standing.CANCELLED)))
-        specimen = " ".join([request.raw(15), *(each.raw(4) for each in order.specimens)]).strip()[:400]
+            found.cancelled_orders.append((order.patient, replace(report, status=ResultStatus.CANCELLED)))
+        types = [request.get(15, 1, part) for part in (1, 2)] + [request.get(15, 2)]
+        types += [each.get(4, part) for each in order.specimens for part in (1, 2, 4, 5, 9)]
+        specimen = " ".join(types).strip()[:400]
         for number, result in order.results:
             codings = [Code(*(result.get(3, start + offset) for offset in range(3))) for start in (1, 4)]
             variables = variables_coded(codings, settings.codes, specimen or request.get(4, 2))
-            standing = Standing.CANCELLED if is_cancelled else _standing(result, request)
-            if not variables or standing is None:
+            status = ResultStatus.CANCELLED if is_cancelled else _status(result, request)
+            if not variables or status is None:
                 continue
             place, observations = f"OBX {number} ({variables[0].label})", []
             try:
-                dated = replace(report, standing=standing, taken=_taken(result, order))
+                dated = replace(report, status=status, taken=_taken(result, order))
                 # A correction that cannot be read still says that the old value is wrong.
                 observations = observations_of(None, variables, "", dated)
                 observations = _observations(result, variables, dated)
@@ -109,11 +109,11 @@ def results_in(segments: list[Segment], settings: Clinical) -> Results:
     return found
 
 
-def _orders(segments: list[Segment], local_issuer: str) -> Iterator[_Order]:
-    patient, control, order, count = None, None, None, 0
+def _orders(segments: list[Hl7Segment], local_issuer: str) -> Iterator[_Order]:
+    patient, control, order, count = None, EMPTY, None, 0
     for segment in segments:
         if segment.name == "PID":
-            patient, control, order = patient_of(segment, local_issuer), None, None
+            patient, control, order = patient_of(segment, local_issuer), EMPTY, None
         elif segment.name == "ORC":
             control = segment
         elif segment.name == "SPM" and order:
@@ -122,20 +122,21 @@ def _orders(segments: list[Segment], local_issuer: str) -> Iterator[_Order]:
             if patient is None:
                 raise InputError("no PID segment says whose results these are")
             if segment.name == "OBR" or order is None:
-                request = segment if segment.name == "OBR" else Segment(["OBR"], segment.delimiters)
-                yield (order := _Order(patient, control, request))
-                control = None
+                yield (order := _Order(patient, control, segment if segment.name == "OBR" else EMPTY))
+                control = EMPTY
             if segment.name == "OBX":
                 order.results.append((count := count + 1, segment))
 
 
-def _standing(result: Segment, request: Segment) -> Standing | None:
+def _status(result: Hl7Segment, request: Hl7Segment) -> ResultStatus | None:
     if status := result.get(11):
-        return _STANDINGS.get(status)
-    return {"P": Standing.PRELIMINARY, "C": Standing.CORRECTED}.get(request.get(25), Standing.FINAL)
+        return _STATUSES.get(status)
+    return {"P": ResultStatus.PRELIMINARY, "C": ResultStatus.CORRECTED}.get(
+        request.get(25), ResultStatus.FINAL
+    )
 
 
-def _taken(result: Segment, order: _Order) -> dt.datetime | None:
+def _taken(result: Hl7Segment, order: _Order) -> dt.datetime | None:
     return (
         result.moment(14)
         or order.request.moment(7)
@@ -143,14 +144,16 @@ def _taken(result: Segment, order: _Order) -> dt.datetime | None:
     )
 
 
-def _observations(result: Segment, variables: tuple[Variable, ...], report: Observation) -> list[Observation]:
+def _observations(
+    result: Hl7Segment, variables: tuple[Variable, ...], report: Observation
+) -> list[Observation]:
     # Some senders leave the caret of 10^9/L unescaped, and some put the unit in the second component.
     unit = fitting_unit(variables, [result.get(6), result.get(6, 2), f"{result.get(6)}{result.get(6, 2)}"])
-    text = "" if report.standing is Standing.CANCELLED else _text(result, variables[0])
+    text = "" if report.status is ResultStatus.CANCELLED else _text(result, variables[0])
     return observations_of(read_sent_value(variables, text, unit), variables, unit, report)
 
 
-def _text(result: Segment, variable: Variable) -> str:
+def _text(result: Hl7Segment, variable: Variable) -> str:
     kind = result.get(2)
     if kind in ("CE", "CWE", "CNE"):
         return result.get(5, 2) or result.get(5)

@@ -113,6 +113,21 @@ def test_an_amendment_replaces_the_result_even_if_that_comes_again(lab, amendmen
     assert lab.values() == expected
 
 
+@pytest.mark.parametrize(
+    ("sent", "meant"),
+    [
+        ("A\\X2D\\7", "A-7"),
+        ("\\XC3A9\\\\T\\\\H\\7\\N\\", "é&7"),
+        ("12\\3", "12\\3"),
+        ("1\\.sp99\\", "1\\.sp99\\"),
+    ],
+)
+def test_escape_sequences_are_decoded_and_a_stray_backslash_loses_nothing(lab, caplog, sent, meant):
+    assert lab.send(message(f"PID|1||{sent}^^^HERE", OBR, ALBUMIN.replace("1751-7", "1751\\X2D\\7"))) == "AA"
+    assert lab.values(meant) == {"albumin": "41.0"}
+    assert sent not in caplog.text
+
+
 def test_a_bad_value_is_named_and_costs_no_other(lab, caplog):
     bad = ["OBX|2|NM|1975-2||1.1||||||F", "OBX|3|NM|6301-6||110||||||F"]
     assert lab.send(message(PID, OBR, ALBUMIN, *bad)) == "AE"
@@ -135,8 +150,9 @@ def test_a_bad_value_is_named_and_costs_no_other(lab, caplog):
         (message(PID, kind="ADT^A40"), "AE", "MRG"),
         (message(PID, OBR, ALBUMIN, *["NTE"] * 20_000), "AE", "segments"),
         (message(PID, OBR, ALBUMIN, "NTE|" + "x" * 2**21), "AR", "over 1 MiB"),
+        (message(PID, OBR, ALBUMIN, "NTE|" + "^" * 500_000), "AE", "delimiters"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_refusals(lab, text, code, cause):
     assert lab.send(text) == code

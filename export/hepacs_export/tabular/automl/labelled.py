@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from hepacs.cli.terminal import printable
-from hepacs.clinical.headings import Role, read_heading
+from hepacs.clinical.headings import ColumnRole, read_heading
 from hepacs.clinical.values import read_value
 from hepacs.clinical.variable import Timing, spelling_key, unit_key
 from hepacs.domain.errors import InputError
@@ -167,7 +167,9 @@ def people_in(table: Table, label: int, rows: Flags) -> NDArray[np.intp]:
 def _identifiers(table: Table, label: int) -> list[int]:
     def names_a_person(heading: str) -> bool:
         meaning = read_heading(heading)
-        return spelling_key(heading) in _PERSON or (meaning is not None and meaning.role is Role.PATIENT_ID)
+        return spelling_key(heading) in _PERSON or (
+            meaning is not None and meaning.role is ColumnRole.PATIENT_ID
+        )
 
     return [at for at, heading in enumerate(table.headings) if at != label and names_a_person(heading)]
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sqlalchemy import func, select
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.clinical.observation import ClinicalRow, Observation, Standing, Versions
+from hepacs.clinical.observation import ClinicalRow, Observation, ResultStatus, Versions
 from hepacs.domain.errors import FieldErrors, InputError, NeedsReview
 from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
@@ -31,8 +31,8 @@ def database(tmp_path, database_url):
     database.engine.dispose()
 
 
-def inr(value, standing="final", taken=MORNING, **more):
-    return Observation("inr", value, "lab", taken=taken, standing=Standing(standing), **more)
+def inr(value, status="final", taken=MORNING, **more):
+    return Observation("inr", value, "lab", taken=taken, status=ResultStatus(status), **more)
 
 
 def store(database, patient, *observations, **options):
@@ -83,11 +83,11 @@ def test_corrections_and_cancellations(database):
 
 
 _DAYS = st.sampled_from([MORNING + dt.timedelta(hours=hours) for hours in (-48, -24, 0, 3)])
-_REFERENCES, _STANDINGS = (
+_REFERENCES, _STATUSES = (
     st.sampled_from(["", "a", "b"]),
     st.sampled_from(["preliminary", "final", "corrected"]),
 )
-_REPORTS = st.builds(inr, st.sampled_from([1.0, 2.0]), _STANDINGS, _DAYS, reference=_REFERENCES) | st.builds(
+_REPORTS = st.builds(inr, st.sampled_from([1.0, 2.0]), _STATUSES, _DAYS, reference=_REFERENCES) | st.builds(
     inr, st.none(), st.just("cancelled"), _DAYS | st.none(), reference=_REFERENCES
 )
 
