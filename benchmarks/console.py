@@ -17,8 +17,7 @@ from sqlalchemy import text
 
 from benchmarks.real import unpack
 from hepacs.domain.result import Features, Result, Status
-from hepacs_service.console.server import console_running
-from tests.support.console import PASSWORD, add_user, client, console_site
+from tests.support.console import PASSWORD, add_user, client, console_running, console_site
 from tests.support.results import FIRST_DAY
 from tests.support.servers import postgres
 from tests.support.site import Site
@@ -115,7 +114,7 @@ def cpu_seconds(server):
 
 
 def one_case(folder):
-    """What waits for the image processes. The first use of each of the two also starts it."""
+    """The requests that read images."""
     files = [path for path in unpack("hcc_ct", folder).rglob("*") if path.is_file()]
 
     def timed(name, *requests):

@@ -37,7 +37,7 @@ class UserRole(StrEnum):
         return order.index(self) >= order.index(UserRole(other))
 
 
-class Kind(StrEnum):
+class CredentialKind(StrEnum):
     SESSION = "session"
     TOKEN = "token"
     LINK = "link"
@@ -60,14 +60,14 @@ class User(Base):
 
 
 class Credential(Base):
-    """Only a digest is kept, so a copy of the database lets nobody in."""
+    """Only a digest is stored, so a copy of the database lets nobody in."""
 
     __tablename__ = "credentials"
     __table_args__ = ({"sqlite_autoincrement": True},)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id", ondelete="CASCADE"), index=True)
-    kind: Mapped[Kind]
+    kind: Mapped[CredentialKind]
     digest: Mapped[str] = mapped_column(unique=True)
     label: Mapped[str] = mapped_column(default="")
     role: Mapped[UserRole | None]  # the most that a token may do
@@ -131,7 +131,7 @@ def change(
     user.full_name = _checked_full_name(full_name) if full_name else user.full_name
     user.disabled = user.disabled if disabled is None else disabled
     if user.disabled:
-        revoke(session, user, *Kind)
+        revoke(session, user, *CredentialKind)
 
 
 def set_password(session: Session, user: User, password: str) -> None:
@@ -144,7 +144,7 @@ def set_password(session: Session, user: User, password: str) -> None:
         raise FieldErrors({"password": "this one is too easy to guess"})
     with _one_hash_at_a_time:
         user.password_hash = _hasher().hash(password)
-    revoke(session, user, Kind.SESSION, Kind.LINK)
+    revoke(session, user, CredentialKind.SESSION, CredentialKind.LINK)
 
 
 def is_password(password: str, password_hash: str | None) -> bool:
@@ -162,7 +162,12 @@ def is_password(password: str, password_hash: str | None) -> bool:
 
 
 def issue(
-    session: Session, user: User, kind: Kind, seconds: float, label: str = "", role: UserRole | None = None
+    session: Session,
+    user: User,
+    kind: CredentialKind,
+    seconds: float,
+    label: str = "",
+    role: UserRole | None = None,
 ) -> str:
     """A new secret, which cannot be shown again."""
     if user.disabled:
@@ -183,11 +188,11 @@ def login_link(session: Session, user: User, console_url: str) -> str:
     """An address that signs the user in once, and may be used to set a password. Earlier ones lapse."""
     if user.oidc_subject:
         raise InputError("This user signs in through the site's identity provider, not by a link.")
-    revoke(session, user, Kind.LINK)
-    return f"{console_url}/login/link?key={issue(session, user, Kind.LINK, LINK_MINUTES * 60)}"
+    revoke(session, user, CredentialKind.LINK)
+    return f"{console_url}/login/link?key={issue(session, user, CredentialKind.LINK, LINK_MINUTES * 60)}"
 
 
-def presented(session: Session, kind: Kind, secret: str) -> Credential | None:
+def presented(session: Session, kind: CredentialKind, secret: str) -> Credential | None:
     """The credential with this secret, if it still holds."""
     query = select(Credential).filter_by(kind=kind, digest=_digest(secret))
     found = session.scalar(query.where(Credential.expires_at > now()))
@@ -195,13 +200,13 @@ def presented(session: Session, kind: Kind, secret: str) -> Credential | None:
 
 
 def tokens(session: Session, user: User | None = None) -> list[Credential]:
-    query = select(Credential).filter_by(kind=Kind.TOKEN).where(Credential.expires_at > now())
+    query = select(Credential).filter_by(kind=CredentialKind.TOKEN).where(Credential.expires_at > now())
     return list(
         session.scalars((query.filter_by(user_id=user.id) if user else query).order_by(Credential.id))
     )
 
 
-def revoke(session: Session, user: User, *kinds: Kind) -> None:
+def revoke(session: Session, user: User, *kinds: CredentialKind) -> None:
     session.execute(delete(Credential).where(Credential.user_id == user.id, Credential.kind.in_(kinds)))
 
 

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Settings
-from hepacs.store.notifications import Channel, Work, announce_work
+from hepacs.store.notifications import PostgresListener, Work, announce_work
 from hepacs.system.durable import make_folder
 from hepacs.system.named_pipe import PipeReader
 
@@ -37,8 +37,8 @@ class Database:
         self._writing = sessionmaker(
             self.engine.execution_options(hepacs_writes=True), expire_on_commit=False
         )
-        self._bells = settings.data_dir / "broker" if self.file else None
-        announce_work(self._writing, self._bells)
+        self._pipes = settings.data_dir / "broker" if self.file else None
+        announce_work(self._writing, self._pipes)
         if not as_found:
             make_folder(settings.data_dir)
             if self.revision() != newest_revision():
@@ -70,13 +70,12 @@ class Database:
             yield session
 
     @contextmanager
-    def listening(self, work: Work) -> Iterator[PipeReader | Channel]:
+    def listening(self, work: Work) -> Iterator[PipeReader | PostgresListener]:
         """Gives what becomes readable when a commit has made such work."""
-        with (
-            _reachable(),
-            closing(PipeReader(self._bells / work) if self._bells else Channel(self.engine, work)) as bell,
-        ):
-            yield bell
+        with _reachable():
+            listener = PipeReader(self._pipes / work) if self._pipes else PostgresListener(self.engine, work)
+            with closing(listener):
+                yield listener
 
     def _upgrade(self) -> None:
         # Alembic is slow to import, and seldom needed.

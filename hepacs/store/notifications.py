@@ -1,6 +1,6 @@
 """Telling the service that a commit, in any process, has made work for it, so that it need not poll.
 
-PostgreSQL carries the word itself. SQLite's processes share a host, and use a bell.
+PostgreSQL has NOTIFY. SQLite's processes share a host, and use a named pipe.
 """
 
 import datetime as dt
@@ -17,7 +17,7 @@ from hepacs.system.named_pipe import signal_pipe
 
 
 class Work(StrEnum):
-    """The values name a channel of PostgreSQL, or a bell."""
+    """The values name a channel of PostgreSQL, or a named pipe."""
 
     JOBS = "hepacs_jobs"
     OUTBOX = "hepacs_outbox"
@@ -29,18 +29,18 @@ def next_due(session: Session, work: Work, since: dt.datetime) -> dt.datetime | 
     return session.scalar(select(func.min(due_at)).where(due_at > since))
 
 
-def announce_work(writing: sessionmaker[Session], bells: Path | None) -> None:
+def announce_work(writing: sessionmaker[Session], pipes: Path | None) -> None:
     """Of what `writing` sessions do to rows that they have loaded or added. An UPDATE goes unseen."""
     event.listen(writing, "after_flush", _note_work)
-    if bells:
-        event.listen(writing, "after_commit", partial(_ring, bells))
+    if pipes:
+        event.listen(writing, "after_commit", partial(_signal, pipes))
     else:
         event.listen(writing, "before_commit", _notify)
 
 
-def _ring(bells: Path, session: Session) -> None:
+def _signal(pipes: Path, session: Session) -> None:
     for work in _work_made(session):
-        signal_pipe(bells / work)
+        signal_pipe(pipes / work)
 
 
 def _notify(session: Session) -> None:
@@ -63,7 +63,7 @@ def _work_made(session: Session) -> set[Work]:
     return {work for work in session.info.get("work", {}).values() if work}
 
 
-class Channel:
+class PostgresListener:
     """A connection to PostgreSQL that is used like a PipeReader."""
 
     def __init__(self, engine: Engine, work: Work) -> None:
@@ -72,12 +72,12 @@ class Channel:
         driver.add_notify_handler(lambda _: None)  # or else psycopg keeps them all
         self._descriptor: int = driver.fileno()
         self._connection.detach()  # it must not go back to the pool still listening
-        self.silence()
+        self.drain()
 
     def fileno(self) -> int:
         return self._descriptor
 
-    def silence(self) -> None:
+    def drain(self) -> None:
         """Any statement reads what has come."""
         self._connection.exec_driver_sql(f"LISTEN {self._work}")
 

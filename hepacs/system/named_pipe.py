@@ -1,4 +1,4 @@
-"""Waking another process on this host, by a named pipe."""
+"""Notifying another process on this host, by a named pipe."""
 
 import logging
 import os
@@ -16,18 +16,18 @@ _BOTH_WAYS = os.O_RDWR | os.O_NONBLOCK
 
 
 def signal_pipe(path: Path) -> None:
-    """Never fails and never waits. Whoever misses a ring finds the work some seconds later."""
+    """Never fails and never waits. Whoever misses a signal finds the work some seconds later."""
     with suppress(OSError), os.fdopen(os.open(path, _BOTH_WAYS), "wb", buffering=0) as pipe:
         pipe.write(b".")
 
 
 class PipeReader:
-    """The listening end, which is readable from a ring until it is silenced."""
+    """The listening end, which is readable from a signal until it is drained."""
 
     def __init__(self, path: Path) -> None:
         try:
             make_folder(path.parent)
-            if path.is_file():  # a copy of the folder made one of the pipe, and it would ring for ever
+            if path.is_file():  # a copy of the folder made one of the pipe, and it would always be readable
                 path.unlink(missing_ok=True)
             with suppress(FileExistsError):
                 os.mkfifo(path, 0o660)
@@ -39,7 +39,7 @@ class PipeReader:
     def fileno(self) -> int:
         return self._descriptor
 
-    def silence(self) -> None:
+    def drain(self) -> None:
         with suppress(BlockingIOError):
             os.read(self._descriptor, 2**16)
 

@@ -3,7 +3,6 @@
 import os
 import shutil
 import socket
-import ssl
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -21,10 +20,11 @@ from hepacs.settings import Peer, Queue, Settings, is_loopback
 from hepacs.store.database import Database, newest_revision
 from hepacs.store.heartbeats import Heartbeat
 from hepacs.system.logs import describe
+from hepacs_service.console.server import check_certificate
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     check: str
     state: Literal["ok", "note", "fault"]
     found: str
@@ -43,21 +43,23 @@ class _Check:
     remedy: str
 
 
-def examine(settings: Settings) -> Iterator[Outcome]:
+def examine(settings: Settings) -> Iterator[CheckResult]:
     for check in _checks(settings):
         try:
-            yield Outcome(check.name, "ok", check.look(settings))
+            yield CheckResult(check.name, "ok", check.look(settings))
         except _Note as note:
-            yield Outcome(check.name, "note", str(note))
+            yield CheckResult(check.name, "note", str(note))
         except ImportError as error:
             extra = "[postgres]" if error.name == "psycopg" else ""
             remedy = f'In the hepacs folder, run: pip install ".{extra}"'
-            yield Outcome(check.name, "fault", f"A library does not load: {error}", remedy)
+            yield CheckResult(check.name, "fault", f"A library does not load: {error}", remedy)
         except PermissionError as error:
             found = f"This user may not use {error.filename or 'it'}."
-            yield Outcome(check.name, "fault", found, "Run this as the service's user, who must have access.")
+            yield CheckResult(
+                check.name, "fault", found, "Run this as the service's user, who must have access."
+            )
         except Exception as error:  # noqa: BLE001  A damaged file can raise anything, and the rest must go on.
-            yield Outcome(check.name, "fault", describe(error), check.remedy)
+            yield CheckResult(check.name, "fault", describe(error), check.remedy)
 
 
 def _checks(settings: Settings) -> Iterator[_Check]:
@@ -104,7 +106,7 @@ def _spool(settings: Settings) -> str:
     try:
         with tempfile.TemporaryDirectory(prefix=".doctor-", dir=folder) as trial:
             Path(trial, "image").touch()
-            os.link(Path(trial, "image"), Path(trial, "kept"))  # as the listener does
+            os.link(Path(trial, "image"), Path(trial, "link"))  # as the listener does
     except OSError as error:
         raise HepacsError(f"Files and hard links cannot be made in {folder}: {describe(error)}.") from None
     free, least_mb = shutil.disk_usage(folder).free, settings.listener.min_free_disk_mb
@@ -200,11 +202,7 @@ def _certificates(settings: Settings) -> str:
 
     if settings.tls:
         listening_context(settings.tls)
-    if certificate := settings.console.tls_certificate:
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, settings.console.tls_key, "")
-        except OSError:
-            raise HepacsError("console.tls_certificate and tls_key are no readable pair in PEM.") from None
+    check_certificate(settings.console)
     return "Each loads with its key. Their dates and names are not checked."
 
 

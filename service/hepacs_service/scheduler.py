@@ -1,4 +1,4 @@
-"""Frees the leases of dead workers, and rings for the jobs that wait."""
+"""Frees the leases of dead workers, and tells the workers of the jobs that wait."""
 
 import logging
 from collections.abc import Iterator
@@ -10,20 +10,19 @@ from hepacs.settings import Settings
 from hepacs.store import leases
 from hepacs.store.database import Database
 from hepacs.store.notifications import Work
-from hepacs_service.background import repeating
-from hepacs_service.notifications import SAFETY_NET_SECONDS, waking
-from hepacs_workers.jobs.broker import celery_app, ring
+from hepacs_service.background import POLL_SECONDS, on_work_due, repeating
+from hepacs_workers.jobs.broker import celery_app, notify_workers
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def sweeping(settings: Settings, database: Database) -> Iterator[None]:
+def scheduling(settings: Settings, database: Database) -> Iterator[None]:
     app = celery_app(settings)
     with (
-        repeating("Leases", lambda: _free_lapsed(settings, database), SAFETY_NET_SECONDS),
-        # A ring may be lost with the broker, or with the worker that took it.
-        waking(database, Work.JOBS, {"Sweeper": lambda: _call_workers(app, database)}),
+        repeating("Leases", lambda: _free_lapsed(settings, database), POLL_SECONDS),
+        # A message may be lost with the broker, or with the worker that took it.
+        on_work_due(database, Work.JOBS, {"Scheduler": lambda: _announce_due(app, database)}),
     ):
         yield
 
@@ -34,8 +33,8 @@ def _free_lapsed(settings: Settings, database: Database) -> None:
             log.warning("Job %d: its worker fell silent, and it is now %s.", job.id, job.status)
 
 
-def _call_workers(app: Celery, database: Database) -> None:
+def _announce_due(app: Celery, database: Database) -> None:
     with database.read() as session:
         due = leases.due(session)
     for queue, jobs in due.items():
-        ring(app, queue, until_waiting=jobs)
+        notify_workers(app, queue, until_waiting=jobs)

@@ -2,75 +2,99 @@
 
 import gc
 import logging
+import os
 import signal
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
+from collections.abc import Container
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from filelock import FileLock, Timeout
 
-from hepacs.domain.errors import HepacsError
+from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Settings
 from hepacs.store.database import Database
-from hepacs_service.console.server import console_running
+from hepacs_service.console.server import DRAIN_SECONDS, listening_socket
 from hepacs_service.delivery.sender import delivering
 from hepacs_service.dicom.listener.server import listening
 from hepacs_service.fhir.poller import polling
 from hepacs_service.hl7 import listener as hl7
 from hepacs_service.housekeeping.routine import housekeeping
 from hepacs_service.intake.inbox import Inbox
-from hepacs_service.scheduler import sweeping
+from hepacs_service.scheduler import scheduling
 
 log = logging.getLogger(__name__)
 
 
-class EmbeddedWorker:
-    """`hepacs worker` as a child process, so that no crash in the analysis can take the listener down."""
+@dataclass
+class ChildProcess:
+    """A `hepacs` command that is started again when it ends, so that no crash there stops the listener."""
 
-    def __init__(self, config: Path | None) -> None:
-        self._command = [sys.executable, "-m", "hepacs", "worker", "--embedded"]
-        self._command += ["--config", str(config)] if config else []
-        self._process = self._start()
+    name: str
+    arguments: list[str]
+    fatal_statuses: Container[int]
+    """Those that another start would not mend."""
+    descriptors: tuple[int, ...] = ()
+    drain_seconds: float | None = None
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def __enter__(self) -> Self:
+        command = [sys.executable, "-m", "hepacs", *self.arguments]
         # In its own process group it gets one signal, from us, and not Ctrl-C's as well.
-        return subprocess.Popen(self._command, process_group=0)
+        self._process = subprocess.Popen(command, pass_fds=self.descriptors, process_group=0)
+        return self
 
     def keep_alive(self) -> None:
-        status = self._process.poll()
-        if status is not None and status > 0:
-            raise HepacsError("The worker stopped; its reason is above.")
-        if status is not None:
-            log.warning("The worker was killed, and starts again.")
-            self._process = self._start()
+        if (status := self._process.poll()) is None:
+            return
+        if status in self.fatal_statuses:
+            raise HepacsError(f"The {self.name} stopped; its reason is above.")
+        log.warning("The %s ended with status %d, and starts again.", self.name, status)
+        self._kill_group()
+        self.__enter__()
 
-    def stop(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._process.terminate()
-        self._process.wait()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(self.drain_seconds)
+        self._kill_group()
+
+    def _kill_group(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
 
 
 def serve(settings: Settings, config: Path | None) -> None:
-    """Run until SIGTERM or Ctrl-C. `config` is the file that the settings came from."""
+    """Run until SIGTERM or Ctrl-C. `config` is the file that the settings came from.
+
+    Raises HepacsError if a part cannot start, or another `hepacs serve` uses the same data_dir.
+    """
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
     if not settings.peers:
         log.warning("No peers are set, so every sender will be rejected. Add [[peers]] to the settings.")
-    database = Database(settings)
+    database, options = Database(settings), ["--config", str(config)] if config else []
     with ExitStack() as parts:
         try:
             parts.enter_context(FileLock(settings.service_lock, timeout=0))
         except Timeout:
             raise HepacsError(f"Another `hepacs serve` is using {settings.data_dir}.") from None
-        parts.enter_context(console_running(settings, database))
+        descriptor = parts.enter_context(listening_socket(settings.console)).fileno()
+        arguments = ["serve", f"--console-socket={descriptor}", *options]
+        console = ChildProcess(
+            "console", arguments, [InputError.exit_status], (descriptor,), 2 * DRAIN_SECONDS
+        )
+        children = [parts.enter_context(console)]
         parts.enter_context(delivering(settings, database))
         parts.enter_context(housekeeping(settings, database))
-        worker = None if settings.broker_url else EmbeddedWorker(config)
-        if worker:
-            parts.callback(worker.stop)
-        parts.enter_context(sweeping(settings, database))
+        if not settings.broker_url:
+            worker = ChildProcess("worker", ["worker", "--embedded", *options], range(1, 256))
+            children.append(parts.enter_context(worker))
+        parts.enter_context(scheduling(settings, database))
         parts.enter_context(listening(settings, Inbox(settings, database)))
         parts.enter_context(hl7.listening(settings, database))
         parts.enter_context(polling(settings, database))
@@ -78,6 +102,6 @@ def serve(settings: Settings, config: Path | None) -> None:
         gc.collect()
         gc.freeze()
         while not stopping.wait(0.5):
-            if worker:
-                worker.keep_alive()
+            for child in children:
+                child.keep_alive()
         log.info("Stopping: transfers and the current job may finish first.")

@@ -1,4 +1,4 @@
-"""Work is begun on a word from the database, never on a poll."""
+"""Work is begun on a notification from the database, never on a poll."""
 
 import os
 from contextlib import contextmanager, nullcontext
@@ -14,8 +14,7 @@ from hepacs.store.base import after, now
 from hepacs.store.database import Database
 from hepacs.store.notifications import Work
 from hepacs.store.tables import Delivery, DeliveryStatus, Job, JobStatus, StoredResult, Study
-from hepacs_service.background import repeating
-from hepacs_service.notifications import waking
+from hepacs_service.background import on_work_due, repeating
 from tests.support.servers import wait_for
 
 
@@ -24,23 +23,23 @@ def new_job(due_at=None):
     return Job(study=study, status=JobStatus.QUEUED, due_at=due_at)
 
 
-def is_rung(bell, seconds):
-    if rung := bool(wait([bell.fileno()], seconds)):
-        bell.silence()
-    return rung
+def is_notified(listener, seconds):
+    if notified := bool(wait([listener.fileno()], seconds)):
+        listener.drain()
+    return notified
 
 
 @contextmanager
 def watched(database):
-    """Gives the moments of waking, from when it listens."""
+    """Gives the moments at which the step ran, from when it listens."""
     moments = []
 
     def recording(name, step, seconds):
         return repeating(name, step, seconds) if name != "Step" else nullcontext(step)
 
     with (
-        patch("hepacs_service.notifications.repeating", recording),
-        waking(database, Work.JOBS, {"Step": lambda: moments.append(now())}),
+        patch("hepacs_service.background.repeating", recording),
+        on_work_due(database, Work.JOBS, {"Step": lambda: moments.append(now())}),
     ):
         wait_for(lambda: moments, "it to listen", 60)
         yield moments
@@ -56,8 +55,8 @@ def test_each_kind_of_work_is_announced_by_its_commit_and_nothing_else_is(databa
         with database.write() as session:
             session.add(new_job(now()))
             session.flush()
-            assert not is_rung(jobs, 0.1)
-        assert is_rung(jobs, 60) and not is_rung(outbox, 0)
+            assert not is_notified(jobs, 0.1)
+        assert is_notified(jobs, 60) and not is_notified(outbox, 0)
         with database.write() as session:
             claim = leases.claim(session, ["gpu"], 60)
         with database.write() as session:
@@ -66,17 +65,17 @@ def test_each_kind_of_work_is_announced_by_its_commit_and_nothing_else_is(databa
             seg = Delivery(destination="PACS", file="seg.dcm", status=DeliveryStatus.PENDING)
             fields = {"version": 1, "status": "done", "is_current": True, "fingerprint": "", "folder": ""}
             job.results.append(StoredResult(**fields, document={}, deliveries=[seg]))
-        assert is_rung(outbox, 60)
+        assert is_notified(outbox, 60)
         with database.write() as session:
             session.get(Delivery, seg.id).unanswered = True
-        assert not is_rung(outbox, 0.1) and not is_rung(jobs, 0)
+        assert not is_notified(outbox, 0.1) and not is_notified(jobs, 0)
 
 
-def test_work_that_was_put_off_is_woken_for_when_it_comes_due(database):
+def test_work_that_was_put_off_is_begun_when_it_comes_due(database):
     with watched(database) as moments:
         with database.write() as session:
             session.add(job := new_job(after(0.5)))
-        wait_for(lambda: moments[-1] >= job.due_at, "the waking", 60)
+        wait_for(lambda: moments[-1] >= job.due_at, "the step", 60)
     assert len(moments) < 6
 
 
@@ -89,7 +88,7 @@ def test_it_listens_again_after_postgresql_has_dropped_the_connection(tmp_path, 
         wait_for(lambda: len(moments) == 2, "a new connection", 60)
         with database.write() as session:
             session.add(new_job(now()))
-        wait_for(lambda: len(moments) > 2, "the waking", 60)
+        wait_for(lambda: len(moments) > 2, "the step", 60)
 
 
 def test_a_folder_that_takes_no_pipe_is_named_and_stops_nothing(tmp_path, monkeypatch, caplog):
@@ -103,8 +102,8 @@ def test_a_folder_that_takes_no_pipe_is_named_and_stops_nothing(tmp_path, monkey
     assert "no named pipe" in caplog.text
 
 
-def test_a_pipe_that_a_copy_turned_into_a_file_does_not_ring_for_ever(tmp_path):
+def test_a_pipe_that_a_copy_turned_into_a_file_is_not_always_readable(tmp_path):
     (tmp_path / "broker").mkdir()
     (tmp_path / "broker" / Work.JOBS).touch()
-    with Database(Settings(data_dir=tmp_path)).listening(Work.JOBS) as bell:
-        assert not is_rung(bell, 0)
+    with Database(Settings(data_dir=tmp_path)).listening(Work.JOBS) as listener:
+        assert not is_notified(listener, 0)

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import ssl
+import threading
 import uuid
 from contextlib import contextmanager
 from functools import cache
@@ -11,12 +12,25 @@ import httpx
 from hepacs.domain.result import Result, Status
 from hepacs.store import accounts
 from hepacs.store.tables import Job, JobStatus, StoredResult, Study
-from hepacs_service.console.server import console_running
+from hepacs_service.console.server import console_server, listening_socket
 from tests.support.results import FIRST_DAY
 from tests.support.site import Site
 
 PASSWORD = "correct horse battery"
 _default_trust = cache(ssl.create_default_context)
+
+
+@contextmanager
+def console_running(settings, database):
+    """In a thread of this process."""
+    with listening_socket(settings.console) as listening, console_server(settings, database) as server:
+        thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import pytest
 from redis import Redis as Broker
 
 from hepacs.imaging.dicom.instances import files_in
+from tests.support.console import client
 from tests.support.reports import dciodvfy_errors
 from tests.support.servers import Orthanc, Redis, free_port, program, wait_for
 from tests.support.site import Site, hepacs
@@ -70,8 +71,8 @@ def test_on_postgresql_and_redis_from_an_arterial_only_orthanc_on_the_real_mr(
         study = orthanc.upload(files_in(real_series("delayed_mr")))
         with site.process("serve") as service:
             orthanc.send(study)
-            messages = wait_for(lambda: Broker.from_url(redis.url).lrange("gpu", 0, -1), "the doorbell")
-            assert not psutil.Process(service.process.pid).children()
+            messages = wait_for(lambda: Broker.from_url(redis.url).lrange("gpu", 0, -1), "a message")
+            assert len(psutil.Process(service.process.pid).children()) == 1  # the console, and no worker
             with site.process("worker"):
                 job = site.delivered()
     assert job["status"] == "done", job["reason"]
@@ -81,14 +82,17 @@ def test_on_postgresql_and_redis_from_an_arterial_only_orthanc_on_the_real_mr(
     assert_names_nobody(site, job["patient_id"], job["study_instance_uid"])
 
 
-def test_dcmtk_as_the_sender_and_a_worker_that_is_killed(with_orthanc, study):
+def test_dcmtk_as_the_sender_and_a_worker_and_a_console_that_are_killed(with_orthanc, study):
     orthanc, site = with_orthanc(worker={"lease_seconds": 5})
     with site.process("serve") as service:
         assert "Another `hepacs serve`" in hepacs("serve", "--config", site.config, status=1).stderr
-        wait_for(psutil.Process(service.process.pid).children, "the worker")[0].kill()
+        console, worker = psutil.Process(service.process.pid).children()
+        console.kill()
+        worker.kill()
         command = [program("storescu"), "-aet", "PACS", "-aec", "HEPACS", "127.0.0.1", str(site.port), *study]
         subprocess.run(command, check=True)
         assert site.delivered()["status"] == "done"
+        assert client(site).get("/healthz").is_success
         family = psutil.Process(service.process.pid).children(recursive=True)
         service.kill()
         wait_for(

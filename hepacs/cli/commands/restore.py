@@ -7,7 +7,7 @@ import typer
 
 from hepacs.cli.options import ConfigOption, site_settings
 from hepacs.store.backup import restoring
-from hepacs.store.backup.manifest import Manifest
+from hepacs.store.backup.manifest import BackupManifest
 
 app = typer.Typer()
 
@@ -23,7 +23,7 @@ def restore(
     Example: hepacs restore /mnt/backups/hepacs-monday
     """
     if check:
-        Manifest.of(folder).verify(folder)
+        BackupManifest.of(folder).verify(folder)
         print("The backup is whole.")
         return
     manifest = restoring.restore(site_settings(config), folder)

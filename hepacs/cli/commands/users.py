@@ -13,7 +13,7 @@ from hepacs.cli.terminal import print_json, print_note, print_table
 from hepacs.domain.errors import InputError
 from hepacs.settings import Settings
 from hepacs.store import accounts, audit
-from hepacs.store.accounts import Kind, UserRole
+from hepacs.store.accounts import CredentialKind, UserRole
 from hepacs.store.database import Database
 
 app = typer.Typer(help=__doc__, no_args_is_help=True)
@@ -150,5 +150,7 @@ def token(
     Example: hepacs users token lchen --label "tumour board list" --role viewer
     """
     with _changing(site_settings(config), "make token", name) as session:
-        secret = accounts.issue(session, accounts.get(session, name), Kind.TOKEN, days * 86400, label, role)
+        secret = accounts.issue(
+            session, accounts.get(session, name), CredentialKind.TOKEN, days * 86400, label, role
+        )
     print(secret)

@@ -15,7 +15,7 @@ from hepacs.domain.errors import InputError
 from hepacs.domain.identity import software_version
 from hepacs.settings import Settings
 from hepacs.store.backup import dumps
-from hepacs.store.backup.manifest import DATA, DUMP, MANIFEST, Manifest, checksum
+from hepacs.store.backup.manifest import DATA, DUMP, MANIFEST, BackupManifest, checksum
 from hepacs.store.base import now
 from hepacs.store.database import Database
 from hepacs.store.file_names import STAGES_FOLDER, VERIFIED
@@ -45,7 +45,7 @@ class _Named(NamedTuple):
         return self.files <= later.files and self.job_ids <= later.job_ids
 
 
-def back_up(settings: Settings, target: Path) -> Manifest:
+def back_up(settings: Settings, target: Path) -> BackupManifest:
     database = Database(settings, as_found=True)
     if not (revision := database.revision()):
         raise InputError("These settings lead to no hepacs database, so there is nothing to back up.")
@@ -59,7 +59,7 @@ def back_up(settings: Settings, target: Path) -> Manifest:
         made_at, named = now(), _copy_one_state(settings, database, target)
         data = target / DATA
         copies = sorted(path for path in data.rglob("*") if path.is_file())
-        manifest = Manifest(
+        manifest = BackupManifest(
             software_version=software_version(),
             made_at=made_at,
             database=database.engine.dialect.name,

@@ -16,7 +16,7 @@ DUMP = "database"
 DATA = "data"
 
 
-class Manifest(Value):
+class BackupManifest(Value):
     format_version: Literal[1] = 1
     software_version: str
     made_at: dt.datetime
@@ -37,7 +37,7 @@ class Manifest(Value):
         return checksums
 
     @classmethod
-    def of(cls, backup: Path) -> "Manifest":
+    def of(cls, backup: Path) -> "BackupManifest":
         try:
             return cls.model_validate_json((backup / MANIFEST).read_bytes())
         except FileNotFoundError:

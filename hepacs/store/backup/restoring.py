@@ -7,13 +7,13 @@ from hepacs.cli.terminal import progress
 from hepacs.domain.errors import InputError
 from hepacs.settings import Settings
 from hepacs.store.backup import dumps
-from hepacs.store.backup.manifest import DATA, DUMP, Manifest
+from hepacs.store.backup.manifest import DATA, DUMP, BackupManifest
 from hepacs.store.database import Database, newest_revision
 from hepacs.system.durable import make_folder, sync
 
 
-def restore(settings: Settings, backup: Path) -> Manifest:
-    manifest, database, root = Manifest.of(backup), Database(settings, as_found=True), settings.data_dir
+def restore(settings: Settings, backup: Path) -> BackupManifest:
+    manifest, database, root = BackupManifest.of(backup), Database(settings, as_found=True), settings.data_dir
     if manifest.revision > newest_revision():
         raise InputError(f"This backup needs hepacs {manifest.software_version} or later.")
     if manifest.database != database.engine.dialect.name:

@@ -15,12 +15,12 @@ from sqlalchemy.orm import Session
 from hepacs.domain.errors import InputError
 from hepacs.settings import Settings
 from hepacs.store import accounts, audit, jobs
-from hepacs.store.accounts import Credential, Kind, User, UserRole
+from hepacs.store.accounts import Credential, CredentialKind, User, UserRole
 from hepacs.store.base import after, now
 from hepacs.store.database import Database
 from hepacs.store.tables import Job
 from hepacs_service.console.rendering import render
-from hepacs_service.console.state import Console, address_of, console_of
+from hepacs_service.console.state import ConsoleState, address_of, console_of
 
 API = "/api/v1"
 _CSRF_HEADER = "X-CSRF-Token"
@@ -38,7 +38,7 @@ class Visit:
     csrf_token: str
 
     @property
-    def console(self) -> Console:
+    def console(self) -> ConsoleState:
         return console_of(self.request)
 
     @property
@@ -56,7 +56,7 @@ class Visit:
     @property
     def address(self) -> str:
         """For the audit log."""
-        token = f", token {self.credential.id}" if self.credential.kind is Kind.TOKEN else ""
+        token = f", token {self.credential.id}" if self.credential.kind is CredentialKind.TOKEN else ""
         return address_of(self.request) + token
 
     def may(self, role: UserRole | str) -> bool:
@@ -93,7 +93,9 @@ def cookie_name(settings: Settings) -> str:
 def start_session(request: Request, response: Response, session: Session, user: User, method: str) -> str:
     """Sign the user in. Gives the token that this session's changes have to carry."""
     settings = console_of(request).settings
-    secret = accounts.issue(session, user, Kind.SESSION, settings.console.session_hours * 3600, method)
+    secret = accounts.issue(
+        session, user, CredentialKind.SESSION, settings.console.session_hours * 3600, method
+    )
     user.signed_in_at = now()
     audit.record(session, user.name, "sign in", detail=method, address=address_of(request))
     response.set_cookie(cookie_name(settings), secret, secure=settings.console.is_secure, httponly=True)
@@ -111,7 +113,9 @@ def signed_in(
     idle_seconds = console.settings.console.idle_minutes * 60
     secret = bearer.credentials if bearer else request.cookies.get(cookie_name(console.settings), "")
     with console.database.read() as session:
-        found = accounts.presented(session, Kind.TOKEN if bearer else Kind.SESSION, secret)
+        found = accounts.presented(
+            session, CredentialKind.TOKEN if bearer else CredentialKind.SESSION, secret
+        )
     if found is None or (not bearer and found.used_at < after(-idle_seconds)):
         raise HTTPException(401, "Sign in, or send a valid token.", {"WWW-Authenticate": "Bearer"})
     visit = request.state.visit = Visit(request, found, "" if bearer else _csrf_token(secret))

@@ -26,7 +26,7 @@ from hepacs_service.console import sections
 from hepacs_service.console.access import API, signed_in
 from hepacs_service.console.public import login, monitoring
 from hepacs_service.console.rendering import render
-from hepacs_service.console.state import Console
+from hepacs_service.console.state import ConsoleState
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,9 @@ def create_app(settings: Settings, database: Database) -> FastAPI:
     )
     found = pkgutil.iter_modules(sections.__path__, f"{sections.__name__}.")
     modules = [importlib.import_module(module.name) for module in found]
-    app.state.console = Console(settings, database, [each.LINK for each in modules if hasattr(each, "LINK")])
+    app.state.console = ConsoleState(
+        settings, database, [each.LINK for each in modules if hasattr(each, "LINK")]
+    )
     for module in modules:
         app.include_router(module.router, dependencies=[Depends(signed_in)])
     app.include_router(login.router)

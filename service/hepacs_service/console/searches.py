@@ -23,7 +23,7 @@ _LONGEST_OUTPUT = 4000
 _STOPPED = "It was stopped before it had finished."
 
 
-class Search(BaseModel):
+class ModelSearch(BaseModel):
     key: str
     owner: str
     label: str
@@ -44,28 +44,28 @@ class Searches:
             if search.status == "running":
                 self._finish(search, False, _STOPPED)
 
-    def all(self) -> list[Search]:
+    def all(self) -> list[ModelSearch]:
         found = filter(None, (self.get(path.parent.name) for path in self._root.glob("*/search.json")))
         return sorted(found, key=lambda search: search.started_at, reverse=True)
 
-    def get(self, key: str) -> Search | None:
+    def get(self, key: str) -> ModelSearch | None:
         search = None
         with suppress(FileNotFoundError):
             if key.isalnum() and len(key) < 64:
-                search = Search.model_validate_json((self._root / key / "search.json").read_bytes())
+                search = ModelSearch.model_validate_json((self._root / key / "search.json").read_bytes())
                 search.progress = (
                     float((self._root / key / "progress").read_bytes()) if search.status == "running" else 1
                 )
         return search
 
-    def trained(self, search: Search) -> Path:
+    def trained(self, search: ModelSearch) -> Path:
         return self._root / search.key / "trained"
 
-    def start(self, table: Path, owner: str, label: str, options: list[tuple[str, str]]) -> Search:
+    def start(self, table: Path, owner: str, label: str, options: list[tuple[str, str]]) -> ModelSearch:
         with self._lock:
             if self._running and self._running[1].poll() is None:
                 raise InputError("Another search is running. Start this one when it has finished.")
-            search = Search(
+            search = ModelSearch(
                 key=secrets.token_hex(8), owner=owner, label=label, started_at=dt.datetime.now(dt.UTC)
             )
             make_folder(folder := self._root / search.key)
@@ -89,7 +89,7 @@ class Searches:
             self._running = search.key, process, watcher
         return search
 
-    def remove(self, search: Search) -> None:
+    def remove(self, search: ModelSearch) -> None:
         self.stop(search.key)
         shutil.rmtree(self._root / search.key, ignore_errors=True)
 
@@ -99,7 +99,7 @@ class Searches:
                 self._running[1].kill()
                 self._running[2].join()
 
-    def _watch(self, search: Search, process: "subprocess.Popen[str]") -> None:
+    def _watch(self, search: ModelSearch, process: "subprocess.Popen[str]") -> None:
         try:
             printed, errors = process.communicate(timeout=_LONGEST_SECONDS)
         except subprocess.TimeoutExpired:
@@ -111,12 +111,12 @@ class Searches:
             output = printed + (errors.partition("hepacs: ")[2] or _STOPPED)
         self._finish(search, process.returncode == 0, output.strip()[-_LONGEST_OUTPUT:])
 
-    def _finish(self, search: Search, succeeded: bool, output: str) -> None:
+    def _finish(self, search: ModelSearch, succeeded: bool, output: str) -> None:
         (self._root / search.key / "table").unlink(missing_ok=True)
         ended = {"status": "done" if succeeded else "failed", "output": output}
         self._save(
             search.model_copy(update=ended | {"has_report": (self.trained(search) / "report.html").exists()})
         )
 
-    def _save(self, search: Search) -> None:
+    def _save(self, search: ModelSearch) -> None:
         write_durably(self._root / search.key / "search.json", search.model_dump_json().encode())

@@ -1,32 +1,61 @@
-"""The console, in a thread of the service."""
+"""The console's web server. `hepacs serve` opens the socket, and the console's own process answers on it.
+
+A request therefore waits while that process starts, and a codec that crashes there cannot stop the listener.
+"""
 
 import logging
+import signal
 import socket
 import ssl
-import threading
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 import uvicorn
-from sqlalchemy import select
 
 from hepacs.domain.errors import HepacsError, InputError
-from hepacs.settings import Settings
-from hepacs.store.accounts import User
+from hepacs.settings import Console, Settings
+from hepacs.store import accounts
 from hepacs.store.database import Database
 from hepacs.system.logs import describe
 from hepacs_service.background import repeating
-from hepacs_service.console.app import create_app
 from hepacs_service.console.guard import Guard
 
 log = logging.getLogger(__name__)
 
-_DRAIN_SECONDS = 10
+DRAIN_SECONDS = 10
 _MOST_CONNECTIONS = 500
 
 
+def check_certificate(own: Console) -> None:
+    try:
+        if own.tls_certificate:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(own.tls_certificate, own.tls_key, "")
+    except OSError as error:
+        is_malformed = isinstance(error, ssl.SSLError)
+        cause = "they are not a certificate and its key in PEM" if is_malformed else describe(error)
+        raise InputError(f"console.tls_certificate and tls_key cannot be used: {cause}.") from error
+
+
+def listening_socket(own: Console) -> socket.socket:
+    """Raises HepacsError if the port or the certificate cannot be used."""
+    check_certificate(own)
+    family = socket.AF_INET6 if ":" in own.host else socket.AF_INET
+    try:
+        listening = socket.create_server((own.host, own.port), family=family)
+    except OSError as error:
+        cause = f"{own.host}:{own.port}: {describe(error)}"
+        raise HepacsError(f"The console cannot listen on {cause}. Change console.port or host.") from error
+    # Connections inherit this. Without it a body waits 40 ms behind its headers.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
+
+
 @contextmanager
-def console_running(settings: Settings, database: Database) -> Iterator[None]:
+def console_server(settings: Settings, database: Database) -> Iterator[uvicorn.Server]:
+    """Gives a server that is ready to run on the listening socket."""
+    from hepacs_service.console.app import create_app  # the imaging libraries stay out of `hepacs serve`
+
     own, app = settings.console, create_app(settings, database)
     config = uvicorn.Config(
         Guard(app, own),
@@ -40,49 +69,18 @@ def console_running(settings: Settings, database: Database) -> Iterator[None]:
         server_header=False,
         limit_concurrency=_MOST_CONNECTIONS,
         timeout_keep_alive=75,  # longer than clients and proxies reuse a connection, or a request can be cut
-        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
     )
-    try:
-        config.load()
-    except OSError as error:
-        cause = (
-            "they are not a certificate and its key in PEM"
-            if isinstance(error, ssl.SSLError)
-            else describe(error)
-        )
-        raise InputError(f"console.tls_certificate and tls_key cannot be used: {cause}.") from error
-    server = uvicorn.Server(config)
-    with (
-        _listening_socket(own.host, own.port) as listening,
-        closing(app.state.console),
-        repeating("Console", app.state.console.tidy, 60),
-    ):
-        _announce(settings, database)
-        thread = threading.Thread(target=server.run, args=([listening],), name="console", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            server.should_exit = True
-            thread.join(_DRAIN_SECONDS + 2)
-
-
-def _listening_socket(host: str, port: int) -> socket.socket:
-    try:
-        listening = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except OSError as error:
-        raise HepacsError(
-            f"The console cannot listen on {host}:{port}: {describe(error)}. Change console.port or host."
-        ) from error
-    # Connections inherit this. Without it a body waits 40 ms behind its headers.
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listening
-
-
-def _announce(settings: Settings, database: Database) -> None:
-    log.info("The console is at %s.", settings.console.url)
+    log.info("The console is at %s.", own.url)
     with database.read() as session:
-        if not settings.console.oidc and session.scalar(select(User.id).limit(1)) is None:
+        if not (own.oidc or accounts.users(session)):
             log.warning("Nobody can sign in to it yet. Run: hepacs users add NAME --role admin")
+    with closing(app.state.console), repeating("Console", app.state.console.tidy, 60):
+        yield uvicorn.Server(config)
+
+
+def run_console(settings: Settings, descriptor: int) -> None:
+    """Answer on the socket that `hepacs serve` has handed down, until SIGTERM."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # uvicorn raises it again once it has drained
+    with console_server(settings, Database(settings)) as server:
+        server.run([socket.socket(fileno=descriptor)])

@@ -83,7 +83,7 @@ class Activity(BaseModel):
     stages: dict[str, Spread | None] = Field(description="Seconds for each, over the most recent jobs.")
 
 
-def vitals(session: Session, settings: Settings) -> ServiceStatus:
+def current_status(session: Session, settings: Settings) -> ServiceStatus:
     workers = [WorkerState.model_validate(row) for row in session.scalars(select(Heartbeat).order_by("name"))]
     queues = [_queue(session, name) for name in get_args(Queue)]
     problems = []

@@ -16,7 +16,7 @@ from hepacs.system.durable import make_folder
 
 MOST_FILES = 20_000
 _MOST_OPEN = 5
-"""For one user. A further upload takes the place of the oldest."""
+"""For one user. One more takes the place of the oldest."""
 _ABANDONED_SECONDS = 3600
 
 

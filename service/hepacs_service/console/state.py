@@ -1,16 +1,17 @@
 """What a running console holds."""
 
+import asyncio
 import threading
 import time
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import AsyncIterator, Hashable
+from typing import Any, NamedTuple
 
-from fastapi import Request
+from fastapi import Depends, Request
 
 from hepacs.settings import Settings
 from hepacs.store.accounts import UserRole
 from hepacs.store.database import Database
-from hepacs_service.console.imaging_process import ImagingProcess
 from hepacs_service.console.searches import Searches
 from hepacs_service.console.staging import Staging
 from hepacs_service.console.throttle import Throttle
@@ -29,11 +30,10 @@ class Link(NamedTuple):
     role: UserRole = UserRole.VIEWER
 
 
-class Console:
+class ConsoleState:
     def __init__(self, settings: Settings, database: Database, menu: list[Link]) -> None:
         self.settings, self.database, self.menu = settings, database, sorted(menu)
-        # Two, so that scrolling through slices does not wait for somebody's upload.
-        self.pictures, self.chores = ImagingProcess(settings), ImagingProcess(settings)
+        self.slots: dict[str, asyncio.Semaphore] = defaultdict(asyncio.Semaphore)
         self.throttle, self.staging = Throttle(), Staging(settings)
         self.searches = Searches(settings)
         self._views: dict[Hashable, float] = {}
@@ -47,22 +47,28 @@ class Console:
             self._views[view] = time.monotonic() + _SAME_VIEW_SECONDS
 
     def tidy(self) -> None:
-        self.pictures.stop_if_idle()
-        self.chores.stop_if_idle()
         self.staging.discard_abandoned()
         with self._views_lock:
             self._views = {view: until for view, until in self._views.items() if until > time.monotonic()}
 
     def close(self) -> None:
-        self.pictures.stop()
-        self.chores.stop()
         self.searches.stop()
 
 
-def console_of(request: Request) -> Console:
-    console: Console = request.app.state.console
+def console_of(request: Request) -> ConsoleState:
+    console: ConsoleState = request.app.state.console
     return console
 
 
 def address_of(request: Request) -> str:
     return request.client.host if request.client else ""
+
+
+def one_at_a_time(work: str) -> Any:
+    """A dependency for routes that need much memory. Those that wait hold no thread, so they delay no other."""
+
+    async def slot(request: Request) -> AsyncIterator[None]:
+        async with console_of(request).slots[work]:
+            yield
+
+    return Depends(slot, scope="function")

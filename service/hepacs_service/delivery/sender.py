@@ -10,13 +10,13 @@ from hepacs.store import outbox
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.notifications import Work
 from hepacs.system.logs import describe
+from hepacs_service.background import on_work_due
 from hepacs_service.delivery.commitment import Committer
 from hepacs_service.delivery.destination import BrokenOff, Destination, Item, Send, Unreachable, file_meta
 from hepacs_service.delivery.dicom import dicom_peer
 from hepacs_service.delivery.messages import message_receiver
 from hepacs_service.delivery.outbox import Outbox
 from hepacs_service.delivery.rejection import write_note
-from hepacs_service.notifications import waking
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def delivering(settings: Settings, database: Database) -> AbstractContextManager
     }
     for peer in (peer for peer in settings.peers if peer.commitment):
         steps[f"Commitment by {peer.ae_title}"] = Committer(settings, database, peer).request_next
-    return nullcontext() if settings.shadow else waking(database, Work.OUTBOX, steps)
+    return nullcontext() if settings.shadow else on_work_due(database, Work.OUTBOX, steps)
 
 
 class Sender:

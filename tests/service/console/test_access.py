@@ -7,7 +7,7 @@ from fastapi.routing import iter_route_contexts
 from sqlalchemy import select, update
 
 from hepacs.domain.result import Result, Source, Status
-from hepacs.store.accounts import Credential, Kind
+from hepacs.store.accounts import Credential, CredentialKind
 from hepacs.store.audit import AuditEvent
 from hepacs.store.base import after
 from hepacs.store.tables import Job, JobStatus
@@ -74,7 +74,7 @@ def age(site, **times):
     """Move the times of the newest session into the past."""
     with site.database.write() as session:
         newest = session.scalar(
-            select(Credential.id).filter_by(kind=Kind.SESSION).order_by(Credential.id.desc())
+            select(Credential.id).filter_by(kind=CredentialKind.SESSION).order_by(Credential.id.desc())
         )
         session.execute(update(Credential).filter_by(id=newest).values(**times))
 

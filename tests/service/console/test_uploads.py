@@ -1,25 +1,27 @@
 import gzip
 import io
-import os
 import shutil
+import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pydicom
 import pytest
 
-from hepacs.domain.errors import HepacsError, InputError
+from hepacs.domain.errors import InputError
 from hepacs.imaging.dicom.instances import files_in, read_instances
 from hepacs.imaging.dicom.pixels import load_volume
 from hepacs.imaging.dicom.stacks import find_stacks
 from hepacs.imaging.files import write_volume
 from hepacs.imaging.volume import Geometry, Volume
 from hepacs.settings import Settings
-from hepacs_service.console.imaging_process import ImagingProcess, Site
+from hepacs_service.console import staging
 from hepacs_service.console.operations import unpacking, uploads
-from hepacs_service.console.uploading import ScanFacts
+from hepacs_service.console.operations.uploads import ScanFacts
 from hepacs_workers.phantom import write_study
-from tests.support.console import add_user, client, console_site
+from tests.support.console import add_job, add_user, client, console_site
+from tests.support.servers import wait_for
 
 TINY = {"matrix": 32, "slices": 6}
 
@@ -32,7 +34,7 @@ def prepare(tmp_path):
         (folder := tmp_path / "upload").mkdir()
         for number, content in enumerate(contents):
             (folder / f"file {number}").write_bytes(content)
-        return uploads.prepare(Site(settings, None), folder, ScanFacts(**facts))
+        return uploads.prepare(settings, folder, ScanFacts(**facts))
 
     return prepared
 
@@ -117,8 +119,8 @@ def test_a_real_series_is_the_same_volume_after_its_upload(real_series, tmp_path
     original = real_series("sparse_ct")
     (folder := tmp_path / "upload").mkdir()
     shutil.make_archive(folder / "scan", "zip", original)
-    site = Site(Settings(data_dir=tmp_path, listener={"min_free_disk_mb": 1}), None)
-    unpacked = uploads.prepare(site, folder, ScanFacts(name="Ärztin 王"))
+    settings = Settings(data_dir=tmp_path, listener={"min_free_disk_mb": 1})
+    unpacked = uploads.prepare(settings, folder, ScanFacts(name="Ärztin 王"))
     before, after = (
         find_stacks(read_instances(files)[0])[0] for files in (files_in(original), unpacked.files)
     )
@@ -142,19 +144,26 @@ def test_the_limit_as_sent_holds_across_files_and_without_a_length(tmp_path):
         assert len(list((site.settings.data_dir / "uploads").iterdir())) == 5
 
 
-class Crash:
-    """Ends the process that receives it, as a codec might."""
+def test_signing_is_answered_while_more_uploads_wait_than_the_server_has_threads(tmp_path, monkeypatch):
+    started, finish = [], threading.Event()
 
-    def __reduce__(self):
-        return os._exit, (1,)
+    def prepare_slowly(*_):
+        started.append(True)
+        finish.wait()
+        raise InputError("no image")
 
-
-def test_a_helper_that_dies_costs_one_request(tmp_path):
-    helper = ImagingProcess(Settings(data_dir=tmp_path))
-    try:
-        with pytest.raises(HepacsError, match="died or hung"):
-            helper.call("actions.resend", Crash())
-        with pytest.raises(InputError, match="no job 7"):
-            helper.call("actions.resend", 7, "admin", "")
-    finally:
-        helper.stop()
+    monkeypatch.setattr(uploads, "prepare", prepare_slowly)
+    monkeypatch.setattr(staging, "_MOST_OPEN", 100)
+    with console_site(tmp_path) as site, ThreadPoolExecutor(45) as threads:
+        http = client(site, add_user(site, "clinician"))
+        keys = [http.post("/api/v1/uploads").json()["upload"] for _ in range(45)]
+        waiting = [threads.submit(http.post, f"/api/v1/uploads/{key}/analysis", json={}) for key in keys]
+        try:
+            wait_for(lambda: started, "the first upload")
+            answer = http.post(
+                f"/api/v1/cases/{add_job(site, signed_by='A')}/sign-off", json={"result_id": 1}
+            )
+            assert "signed" in answer.json()["detail"] and len(started) == 1
+        finally:
+            finish.set()
+        assert {each.result().status_code for each in waiting} == {422}

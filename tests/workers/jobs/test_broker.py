@@ -4,7 +4,7 @@ from contextlib import nullcontext
 import pytest
 
 from hepacs.settings import Settings
-from hepacs_workers.jobs.broker import celery_app, ring
+from hepacs_workers.jobs.broker import celery_app, notify_workers
 from tests.support.servers import Redis
 
 
@@ -14,34 +14,34 @@ def waiting(app):
 
 
 @pytest.mark.parametrize("broker", ["embedded", "redis"])
-def test_rings_do_not_pile_up_while_no_worker_answers(tmp_path, broker):
+def test_messages_do_not_pile_up_while_no_worker_answers(tmp_path, broker):
     with Redis(tmp_path / "redis") if broker == "redis" else nullcontext() as redis:
         app = celery_app(Settings(data_dir=tmp_path, broker_url=redis and redis.url))
         for _ in range(5):
-            ring(app, "gpu", until_waiting=3)
+            notify_workers(app, "gpu", until_waiting=3)
         assert waiting(app) == 3
-        ring(app, "gpu")
+        notify_workers(app, "gpu")
         assert waiting(app) == 4
 
 
-def test_a_broker_that_is_away_is_named_and_is_rung_again_when_it_is_back(tmp_path, caplog):
+def test_a_broker_that_is_away_is_named_and_is_used_again_when_it_is_back(tmp_path, caplog):
     with Redis(tmp_path / "redis") as redis:
         app = celery_app(Settings(data_dir=tmp_path, broker_url=redis.url))
-        ring(app, "gpu")
+        notify_workers(app, "gpu")
         redis.kill()
-        ring(app, "gpu")
+        notify_workers(app, "gpu")
         assert "The broker cannot be reached" in caplog.text
         redis.start()
-        ring(app, "gpu", until_waiting=2)
+        notify_workers(app, "gpu", until_waiting=2)
         assert waiting(app) == 2
 
 
-def test_the_embedded_broker_wakes_its_worker(tmp_path):
+def test_the_embedded_broker_notifies_its_worker(tmp_path):
     app, taken = celery_app(Settings(data_dir=tmp_path)), []
     with app.connection_for_read() as connection:
         queue = connection.default_channel.queue_declare("gpu").queue
         connection.default_channel.basic_consume(queue, True, taken.append, "worker")
-        threading.Timer(0.1, ring, (app, "gpu")).start()
+        threading.Timer(0.1, notify_workers, (app, "gpu")).start()
         while not taken:
-            connection.drain_events(timeout=3600)  # only the bell can end this in time
+            connection.drain_events(timeout=3600)  # only the named pipe can end this in time
     assert len(taken) == 1

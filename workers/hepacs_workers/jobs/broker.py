@@ -1,4 +1,4 @@
-"""The broker is only a doorbell. Its one message means "claim the next job" and carries nothing."""
+"""The broker. Its one message means "claim the next job" and holds no data: the queue is in the database."""
 
 import logging
 
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 def celery_app(settings: Settings) -> Celery:
     app = Celery("hepacs", set_as_current=False)
-    # Messages are acknowledged early and may be lost: the sweeper rings again for whatever still waits.
+    # Messages are acknowledged early and may be lost: the scheduler sends more for whatever still waits.
     app.conf.update(
         task_ignore_result=True,
         task_publish_retry=False,
@@ -32,7 +32,7 @@ def celery_app(settings: Settings) -> Celery:
             raise InputError("broker_url must look like redis://host:6379/0.")
         options = {"socket_connect_timeout": 5, "socket_timeout": 10, "socket_keepalive": True}
         app.conf.update(broker_url=url, broker_transport_options=options)
-        # A busy worker must not take a ring that an idle one could answer.
+        # A busy worker must not take a message that an idle one could answer.
         app.conf.update(worker_prefetch_multiplier=1, worker_disable_prefetch=True)
     else:
         folder = settings.data_dir / "broker"
@@ -42,23 +42,23 @@ def celery_app(settings: Settings) -> Celery:
             broker_url="filesystem://localhost",
             broker_transport="hepacs_workers.jobs.transport:Transport",
             broker_transport_options=folders | {"control_folder": str(folder / "control")},
-            worker_prefetch_multiplier=0,  # no limit, as no bell would say when there is room again
+            worker_prefetch_multiplier=0,  # no limit, as nothing would say when there is room again
         )
     return app
 
 
-def ring(app: Celery, queue: str, *, until_waiting: int | None = None) -> None:
-    """Tell one worker of `queue` to look for a job, or ring until so many messages wait there.
+def notify_workers(app: Celery, queue: str, *, until_waiting: int | None = None) -> None:
+    """Tell one worker of `queue` to look for a job, or send until so many messages wait there.
 
     The second way, they do not pile up while no worker answers.
     """
     with app.pool.acquire(block=True) as connection:
         try:
             connection.ensure_connection(max_retries=0)
-            rings = 1
+            messages = 1
             if until_waiting is not None:
-                rings = until_waiting - connection.default_channel.queue_declare(queue).message_count
-            for _ in range(rings):
+                messages = until_waiting - connection.default_channel.queue_declare(queue).message_count
+            for _ in range(messages):
                 app.send_task(TASK, queue=queue, connection=connection, ignore_result=True)
         except (KombuError, OSError, *connection.connection_errors, *connection.channel_errors) as error:
             log.warning("The broker cannot be reached; jobs wait in the database: %s", error)

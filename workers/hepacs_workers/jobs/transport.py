@@ -1,4 +1,4 @@
-"""The embedded broker: kombu's folder transport, with a bell in place of its polling."""
+"""The embedded broker: kombu's folder transport, with a named pipe in place of its polling."""
 
 import uuid
 from functools import cached_property
@@ -12,7 +12,7 @@ from kombu.utils.json import dumps
 
 from hepacs.system.named_pipe import PipeReader, signal_pipe
 
-_BELL = "messages"
+_PIPE = "messages"
 
 
 class Channel(filesystem.Channel):
@@ -21,7 +21,7 @@ class Channel(filesystem.Channel):
         draft = Path(self.data_folder_out) / uuid.uuid4().hex
         draft.write_text(dumps(payload), encoding="utf-8")
         draft.rename(draft.with_name(f"{draft.name}.{queue}.msg"))
-        signal_pipe(draft.with_name(_BELL))
+        signal_pipe(draft.with_name(_PIPE))
 
 
 class Transport(filesystem.Transport):
@@ -30,14 +30,14 @@ class Transport(filesystem.Transport):
     cycle: Any
 
     @cached_property
-    def _bell(self) -> PipeReader:
-        return PipeReader(Path(self.client.transport_options["data_folder_in"], _BELL))
+    def _pipe(self) -> PipeReader:
+        return PipeReader(Path(self.client.transport_options["data_folder_in"], _PIPE))
 
     def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:
         """Deliver a message, or wait for one. Celery calls this again and again."""
-        bell = self._bell  # before the look, so that no ring after it is missed
+        pipe = self._pipe  # before the look, so that no message after it is missed
         try:
             self.cycle.get(self._deliver, timeout=timeout)
         except Empty:
-            if wait([bell.fileno()], timeout):
-                bell.silence()
+            if wait([pipe.fileno()], timeout):
+                pipe.drain()

@@ -18,7 +18,7 @@ from hepacs.settings import Settings
 from hepacs.store import heartbeats, leases
 from hepacs.store.base import now
 from hepacs.store.database import Database, DatabaseUnavailable
-from hepacs_workers.jobs.broker import TASK, celery_app, ring
+from hepacs_workers.jobs.broker import TASK, celery_app, notify_workers
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ def run_worker(settings: Settings) -> int:
         try:
             if work_on_next_job(settings, database):
                 # A task for each job, so that the time limit is each job's own.
-                ring(app, settings.worker.queues[0])
+                notify_workers(app, settings.worker.queues[0])
         except DatabaseUnavailable as error:
             log.warning("%s", error)
 

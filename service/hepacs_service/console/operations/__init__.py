@@ -1,1 +1,1 @@
-"""What the console has a helper process do. Each function takes the `Site` first."""
+"""The console's work on images."""

@@ -17,7 +17,7 @@ from hepacs.imaging.volume import LIVER, Mask, Segmentation, Volume
 from hepacs.settings import Settings
 from hepacs.store.tables import StoredResult
 from hepacs_service.console.decisions import MaskEdit
-from hepacs_service.console.imaging_process import Site
+from hepacs_service.console.state import ConsoleState
 from hepacs_workers.jobs.inputs import read_inputs
 from hepacs_workers.jobs.stage_cache import RESULT_MASK, StageCache
 from hepacs_workers.jobs.stored_scan import stored_mask
@@ -27,10 +27,10 @@ from hepacs_workers.tools import Tools
 Point = tuple[float, float, float]
 
 
-def apply_edit(site: Site, result_id: int, edit: MaskEdit, mask_file: Path) -> Point | None:
+def apply_edit(console: ConsoleState, result_id: int, edit: MaskEdit, mask_file: Path) -> Point | None:
     """Write the reader's mask, if they accepted one. Gives a point in the index lesion, if they chose one."""
-    with site.database.read() as session:
-        _, segmentation = stored_mask(session, session.get_one(StoredResult, result_id), site.settings)
+    with console.database.read() as session:
+        _, segmentation = stored_mask(session, session.get_one(StoredResult, result_id), console.settings)
     mask = segmentation.mask
     if edit.accepted:
         labels = mask.labels.copy()
@@ -51,10 +51,10 @@ class _AsBefore(Tools):
 
     def __init__(self, settings: Settings, folder: Path, features: Features | None) -> None:
         super().__init__(settings)
-        self._kept, self._features = StageCache(folder), features
+        self._cache, self._features = StageCache(folder), features
 
     def segment(self, volume: Volume) -> Segmentation:
-        if segmentation := self._kept.segmentation(RESULT_MASK, volume.geometry):
+        if segmentation := self._cache.segmentation(RESULT_MASK, volume.geometry):
             return segmentation
         raise InputError("This version has no outlines.")
 
@@ -62,19 +62,21 @@ class _AsBefore(Tools):
         return self._features or super().features(volume, region)
 
 
-def preview(site: Site, result_id: int, record: ClinicalRecord, edit: MaskEdit, mask_file: Path) -> Result:
+def preview(
+    console: ConsoleState, result_id: int, record: ClinicalRecord, edit: MaskEdit, mask_file: Path
+) -> Result:
     """By the very path that a worker takes. Nothing is stored."""
-    with site.database.read() as session:
+    with console.database.read() as session:
         stored = session.get_one(StoredResult, result_id)
-        before, folder = Result.model_validate(stored.document), site.settings.data_dir / stored.folder
-        inputs = read_inputs(session, stored.job, site.settings, site.database)
+        before, folder = Result.model_validate(stored.document), console.settings.data_dir / stored.folder
+        inputs = read_inputs(session, stored.job, console.settings, console.database)
     if inputs.chosen is None or before.source is None:
         raise InputError("No series is chosen for this scan, so there is no effect to show yet.")
 
     def clinical(header: Dataset, _: dt.date | None) -> ClinicalRecord:
         return with_header(record, header)
 
-    point = apply_edit(site, result_id, edit, mask_file) if edit else None
+    point = apply_edit(console, result_id, edit, mask_file) if edit else None
     request = replace(
         inputs.request,
         clinical=clinical,
@@ -82,4 +84,6 @@ def preview(site: Site, result_id: int, record: ClinicalRecord, edit: MaskEdit, 
         index_point=point or inputs.request.index_point,
     )
     same_index = not (point or edit.rejected or edit.confirmed)
-    return analyse(request, _AsBefore(site.settings, folder, before.radiomics if same_index else None)).result
+    return analyse(
+        request, _AsBefore(console.settings, folder, before.radiomics if same_index else None)
+    ).result

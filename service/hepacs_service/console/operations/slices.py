@@ -10,6 +10,7 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
+from pydantic import BaseModel, Field
 from scipy import ndimage
 
 from hepacs.domain.result import Result
@@ -18,12 +19,32 @@ from hepacs.imaging.dicom.frames import Frame
 from hepacs.imaging.dicom.pixels import load_frames
 from hepacs.store.tables import StoredResult
 from hepacs.system.durable import make_folder, write_durably
-from hepacs_service.console.imaging_process import Site
-from hepacs_service.console.viewing import Look, Slices, Window
+from hepacs_service.console.state import ConsoleState
 from hepacs_workers.jobs.stored_scan import stored_mask, stored_scan
 from hepacs_workers.writers import overlay_picture
 from hepacs_workers.writers.segments import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR, Colour, widest_slice
 from hepacs_workers.writers.views import View
+
+
+class Window(BaseModel):
+    name: str
+    level: float
+    width: float
+
+
+class Slices(BaseModel):
+    count: int = Field(description="Slices are numbered from 1.")
+    widest: int = Field(description="The slice with the most liver.")
+    left: str = Field(description="The patient's side at the picture's left: R for right, A for anterior.")
+    top: str = Field(description="The same at its top: A, or H for head.")
+    windows: list[Window] = Field(description="The first is the default.")
+
+
+class Look(BaseModel):
+    level: float | None = Field(default=None, ge=-1e12, le=1e12)
+    width: float | None = Field(default=None, ge=1e-6, le=1e12)
+    opacity: float = Field(default=0.8, ge=0, le=1, description="Of the mask.")
+
 
 _SIDE, _LINE = 640, 2  # in pixels
 _CT_WINDOWS = [
@@ -48,10 +69,10 @@ class _Opened:
 
 
 @lru_cache(maxsize=6)
-def _open(site: Site, result_id: int, folder: str) -> _Opened:
+def _open(console: ConsoleState, result_id: int, folder: str) -> _Opened:
     """`folder` tells the result from an erased one whose id it has got."""
-    with site.database.read() as session:
-        stack, segmentation = stored_mask(session, session.get_one(StoredResult, result_id), site.settings)
+    with console.database.read() as session:
+        stack, segmentation = stored_mask(session, session.get_one(StoredResult, result_id), console.settings)
     geometry, labels = stack.geometry, segmentation.mask.labels
     shape, start = np.array(geometry.shape), widest_slice(labels)
     view = View(geometry, 0, start, (shape - 1) / 2, float((shape * geometry.spacing[::-1])[1:].max()), _SIDE)
@@ -76,13 +97,13 @@ def _mr_windows(frame: Frame) -> list[Window]:
     ]
 
 
-def describe(site: Site, result_id: int, folder: str) -> Slices:
-    return _open(site, result_id, folder).slices
+def describe(console: ConsoleState, result_id: int, folder: str) -> Slices:
+    return _open(console, result_id, folder).slices
 
 
-def picture(site: Site, result_id: int, folder: str, number: int, look: Look) -> bytes | None:
+def picture(console: ConsoleState, result_id: int, folder: str, number: int, look: Look) -> bytes | None:
     """A PNG, or None if there is no such slice."""
-    opened = _open(site, result_id, folder)
+    opened = _open(console, result_id, folder)
     if not 1 <= number <= opened.slices.count:
         return None
     view, usual = replace(opened.view, index=number - 1), opened.slices.windows[0]
@@ -128,11 +149,11 @@ def _paint(
     return (columns.start + columns.stop) // 2, rows.start - _LINE
 
 
-def keep_key_slices(site: Site, result_id: int, target: Path) -> None:
+def write_key_slices(console: ConsoleState, result_id: int, target: Path) -> None:
     """The report's three pictures, small enough for a list."""
-    with site.database.read() as session:
+    with console.database.read() as session:
         stored = session.get_one(StoredResult, result_id)
-        scan, result = stored_scan(session, stored, site.settings), Result.model_validate(stored.document)
+        scan, result = stored_scan(session, stored, console.settings), Result.model_validate(stored.document)
     content = io.BytesIO()
     sheet = overlay_picture(scan.volume, scan.segmentation, result)
     sheet.crop((0, 0, sheet.width, sheet.width // 3)).reduce(2).save(content, "JPEG", quality=88)

@@ -4,35 +4,62 @@ The scan gets a patient ID and UIDs of its own. It may be from another hospital,
 here, or a copy of a study in PACS, whose job it must not change.
 """
 
+import datetime as dt
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
+from pydantic import Field
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import UID, CTImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from pydicom.valuerep import DSfloat
 
 from hepacs.clinical.header import identity_of, scan_date_of
+from hepacs.clinical.identity import PatientIdentity
 from hepacs.domain.errors import InputError
+from hepacs.domain.result import Modality
 from hepacs.imaging.dicom.elements import string
 from hepacs.imaging.dicom.instances import read_instances, sop_class, transfer_syntax
 from hepacs.imaging.files import is_nifti, read_image
 from hepacs.imaging.volume import Volume
-from hepacs.settings import Peer
+from hepacs.settings import Peer, Settings
+from hepacs.store.database import Database
+from hepacs.store.search import Day
 from hepacs.store.tables import UPLOADED
-from hepacs_service.console.imaging_process import Site
+from hepacs_service.console.entries import Strict
 from hepacs_service.console.operations.unpacking import unpack
-from hepacs_service.console.uploading import ScanFacts, Unpacked
 from hepacs_service.intake.inbox import Inbox, OpenTransfer
 
 
-def prepare(site: Site, folder: Path, facts: ScanFacts) -> Unpacked:
+class ScanFacts(Strict):
+    name: str = Field(
+        default="",
+        max_length=64,
+        pattern=r"^[^\x00-\x1f\\]*$",
+        description="To find the scan by. Default: the patient's name in its headers.",
+    )
+    date: Day = Field(default_factory=dt.date.today, description="Of the scan, where its files have none.")
+    modality: Modality | None = Field(default=None, description="Of a NIfTI file. Default: by its values.")
+    contrast_agent: str = Field(
+        default="", max_length=64, pattern=r"^[ -\[\]-~]*$", description="Where the files name none."
+    )
+    arterial: bool = Field(default=False, description="The images are the arterial phase. NIfTI always is.")
+
+
+class Unpacked(NamedTuple):
+    files: list[Path]
+    patient: PatientIdentity
+    date: dt.date | None
+    arterial: bool
+
+
+def prepare(settings: Settings, folder: Path, facts: ScanFacts) -> Unpacked:
     """Make the upload one DICOM study, in files beside the uploaded ones."""
-    files = unpack(folder, site.settings)
+    files = unpack(folder, settings)
     volumes = [path for path in files if is_nifti(path)]
     instances, problems = read_instances(path for path in files if path not in volumes)
     images = [instance for instance in instances if instance.is_image]
@@ -57,9 +84,9 @@ def prepare(site: Site, folder: Path, facts: ScanFacts) -> Unpacked:
     return Unpacked(paths, identity_of(image), scan_date_of(image), facts.arterial or bool(volumes))
 
 
-def admit(site: Site, unpacked: Unpacked) -> int:
+def admit(settings: Settings, database: Database, unpacked: Unpacked) -> int:
     """Hand the study to the queue the way the listener does. Gives its job."""
-    inbox = Inbox(site.settings, site.database)
+    inbox = Inbox(settings, database)
     transfer = OpenTransfer(Peer.model_construct(ae_title=UPLOADED, arterial_only=unpacked.arterial))
     complete = False
     try:

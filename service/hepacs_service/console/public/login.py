@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
 from hepacs.store import accounts, audit
-from hepacs.store.accounts import LONGEST_PASSWORD, Credential, Kind, User
+from hepacs.store.accounts import LONGEST_PASSWORD, Credential, CredentialKind, User
 from hepacs.store.search import Line
 from hepacs_service.console.access import API, start_session
 from hepacs_service.console.rendering import duration, render
@@ -69,7 +69,7 @@ def follow_link(request: Request, key: str = "", then: Next = "/account") -> Res
     if request.method == "HEAD":  # a mail scanner must not use it up
         return Response()
     with console_of(request).database.write() as session:
-        link = accounts.presented(session, Kind.LINK, key)
+        link = accounts.presented(session, CredentialKind.LINK, key)
         if link is None or not session.query(Credential).filter_by(id=link.id).delete():
             problem = "This link was used already or has lapsed. Ask an admin for a new one."
             return render(request, "login.html", 401, then="/", problem=problem)

@@ -1,11 +1,12 @@
 """Probes, and metrics for Prometheus."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import func, select
@@ -15,8 +16,8 @@ from hepacs.settings import Settings
 from hepacs.store.base import after, now
 from hepacs.store.database import DatabaseUnavailable
 from hepacs.store.tables import Job, JobStatus
-from hepacs_service.console.service_status import Spread, latencies, stage_times, vitals
-from hepacs_service.console.state import Console, console_of
+from hepacs_service.console.service_status import Spread, current_status, latencies, stage_times
+from hepacs_service.console.state import ConsoleState, console_of
 
 router = APIRouter(tags=["Monitoring"])
 
@@ -33,7 +34,7 @@ def readyz(request: Request, response: Response) -> dict[str, object]:
     console = console_of(request)
     try:
         with console.database.read() as session:
-            problems = vitals(session, console.settings).problems
+            problems = current_status(session, console.settings).problems
     except DatabaseUnavailable:
         problems = ["The database cannot be used."]
     response.status_code = 503 if problems else 200
@@ -49,7 +50,7 @@ def metrics(request: Request) -> Response:
 class _Figures(Collector):
     """Read from the database at each scrape, so they cover the workers on every host."""
 
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: ConsoleState) -> None:
         self._console = console
 
     def collect(self) -> Iterator[Metric]:
@@ -58,7 +59,7 @@ class _Figures(Collector):
             stored = list(_stored(session, self._console.settings))
         yield _gauge("database_up", "Whether the database answered.", bool(stored))
         yield from stored
-        yield from PROCESS_COLLECTOR.collect()
+        yield from ProcessCollector(pid=os.getppid, registry=None).collect()  # of `hepacs serve`
 
 
 def _gauge(name: str, meaning: str, figures: float | Mapping[Any, float], *labels: str) -> Metric:
@@ -70,7 +71,7 @@ def _gauge(name: str, meaning: str, figures: float | Mapping[Any, float], *label
 
 
 def _stored(session: Session, settings: Settings) -> Iterator[Metric]:
-    state = vitals(session, settings)
+    state = current_status(session, settings)
     yield _gauge("ready", "Whether /readyz finds no problem.", not state.problems)
     counts = dict(session.execute(select(Job.status, func.count()).group_by(Job.status)).all())
     yield _gauge("jobs", "Jobs in the database.", dict.fromkeys(JobStatus, 0) | counts, "status")

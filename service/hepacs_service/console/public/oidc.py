@@ -18,9 +18,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 from starlette.middleware.sessions import SessionMiddleware
 
+from hepacs.domain.errors import InputError
 from hepacs.settings import Oidc, Settings
 from hepacs.store import accounts, audit
-from hepacs.store.accounts import LONGEST_FULL_NAME, Kind, User, UserRole
+from hepacs.store.accounts import LONGEST_FULL_NAME, CredentialKind, User, UserRole
 from hepacs_service.console.access import start_session
 from hepacs_service.console.public.login import Next, own_page
 from hepacs_service.console.rendering import render
@@ -34,6 +35,10 @@ _FAILURES = (AuthlibBaseError, httpx2.HTTPError, KeyError, ValueError, RuntimeEr
 
 def install(app: FastAPI, settings: Settings, oidc: Oidc) -> None:
     issuer = str(oidc.issuer).rstrip("/")
+    try:
+        trusted = ssl.create_default_context(cafile=oidc.ca_file)
+    except OSError:
+        raise InputError("console.oidc.ca_file cannot be read as certificates in PEM.") from None
     provider = OAuth().register(
         "site",
         client_id=oidc.client_id,
@@ -42,7 +47,7 @@ def install(app: FastAPI, settings: Settings, oidc: Oidc) -> None:
         client_kwargs={
             "scope": " ".join(dict.fromkeys(["openid", *oidc.scopes.split()])),
             "code_challenge_method": "S256",
-            "verify": ssl.create_default_context(cafile=oidc.ca_file),
+            "verify": trusted,
             "trust_env": False,
             "timeout": 10,
         },
@@ -94,7 +99,7 @@ def _admit(request: Request, subject: str, claims: Mapping[str, Any], oidc: Oidc
         user = session.scalar(select(User).filter_by(oidc_subject=subject))
         if not roles or (user and user.disabled):
             if user:
-                accounts.revoke(session, user, *Kind)
+                accounts.revoke(session, user, *CredentialKind)
             actor = user.name if user else _name_in(claims)
             audit.record(session, actor, "refused", detail="oidc", address=address_of(request))
             problem = "Your account has no role in hepacs. Ask an admin."

@@ -9,7 +9,7 @@ from sqlalchemy import delete
 
 from hepacs.domain.errors import FieldErrors
 from hepacs.store import accounts
-from hepacs.store.accounts import Credential, Kind, User, UserRole
+from hepacs.store.accounts import Credential, CredentialKind, User, UserRole
 from hepacs.store.search import Line
 from hepacs_service.console.access import API, Viewer, Visit, cookie_name, start_session
 from hepacs_service.console.entries import Strict
@@ -33,7 +33,7 @@ class NewToken(Strict):
 
 
 def _require_person(visit: Visit) -> None:
-    if visit.credential.kind is Kind.TOKEN:
+    if visit.credential.kind is CredentialKind.TOKEN:
         raise HTTPException(403, "A token cannot do this. Sign in instead.")
 
 
@@ -88,7 +88,7 @@ def make_token(visit: Viewer, new: NewToken) -> dict[str, str]:
     _require_person(visit)
     with visit.database.write() as session:
         user = session.get_one(User, visit.user.id)
-        secret = accounts.issue(session, user, Kind.TOKEN, new.days * 86400, new.label, new.role)
+        secret = accounts.issue(session, user, CredentialKind.TOKEN, new.days * 86400, new.label, new.role)
         visit.audit(session, "make token", detail=f"{user.name}, {new.role}, {new.days} days")
     return {"detail": "Copy the token now. It cannot be shown again.", "secret": secret}
 

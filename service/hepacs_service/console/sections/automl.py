@@ -1,5 +1,6 @@
 """A model of any labelled table, searched for in the background, and its probabilities for another table."""
 
+import io
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,15 +9,17 @@ from fastapi.responses import HTMLResponse
 from pydantic import Field
 
 from hepacs.domain.errors import InputError
+from hepacs.models.registry import Registry
 from hepacs.store.accounts import UserRole
 from hepacs_service.console.access import API, Clinician, Visit
 from hepacs_service.console.entries import Strict
 from hepacs_service.console.rendering import fragment
-from hepacs_service.console.searches import Search
-from hepacs_service.console.state import Link
+from hepacs_service.console.searches import ModelSearch
+from hepacs_service.console.state import Link, one_at_a_time
+from hepacs_workers.stages.predict.any_table import AnyTableModel, read_any_table
 
 router = APIRouter(tags=["AutoML"])
-LINK = Link(50, "Further models", "Model a table", "/automl", UserRole.CLINICIAN)
+LINK = Link(50, "Other models", "Model a table", "/automl", UserRole.CLINICIAN)
 # The report holds its own pictures and styles. In a sandbox it can reach nothing of the console's.
 _REPORT_POLICY = (
     "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'none'"
@@ -30,7 +33,7 @@ class UploadedTable(Strict):
     upload: str = Field(description="An upload with one file, CSV or xlsx.")
 
 
-class Order(UploadedTable):
+class SearchOrder(UploadedTable):
     label: Text = Field(description="The column to predict.")
     positive: Text | None = Field(default=None, description="The class whose probability is wanted.")
     group: Text | None = Field(default=None, description="The column that says whose each row is.")
@@ -58,19 +61,19 @@ def search_report(visit: Clinician, key: str) -> Response:
 
 
 @router.get(f"{API}/automl")
-def list_searches(visit: Clinician) -> list[Search]:
+def list_searches(visit: Clinician) -> list[ModelSearch]:
     """Your own, or everybody's for an admin."""
     return [search for search in visit.console.searches.all() if _may_see(visit, search)]
 
 
-@router.post(f"{API}/automl/columns")
+@router.post(f"{API}/automl/columns", dependencies=[one_at_a_time("table")])
 def list_columns(visit: Clinician, table: UploadedTable) -> dict[str, list[str]]:
     """The headings of an uploaded table."""
-    return {"columns": visit.console.chores.call("families.headings", _file(visit, table))}
+    return {"columns": list(filter(None, read_any_table(_file(visit, table)).headings))}
 
 
 @router.post(f"{API}/automl", status_code=202)
-def start_search(visit: Clinician, order: Order) -> Search:
+def start_search(visit: Clinician, order: SearchOrder) -> ModelSearch:
     """Start `hepacs train automl` on an uploaded table, which is removed when the search ends."""
     options = [
         (name, str(value)) for name in ("positive", "group", "folds") if (value := getattr(order, name))
@@ -84,23 +87,27 @@ def start_search(visit: Clinician, order: Order) -> Search:
 
 
 @router.get(f"{API}/automl/{{key}}")
-def get_search(visit: Clinician, key: str) -> Search:
+def get_search(visit: Clinician, key: str) -> ModelSearch:
     """Its progress, and in the end its figures."""
     if (search := visit.console.searches.get(key)) and _may_see(visit, search):
         return search
     raise HTTPException(404, "There is no such search.")
 
 
-@router.post(f"{API}/automl/{{key}}/predictions")
+@router.post(f"{API}/automl/{{key}}/predictions", dependencies=[one_at_a_time("table")])
 def predict_table(visit: Clinician, key: str, table: UploadedTable) -> dict[str, Any]:
     """The probability for each row of an uploaded table, as `rows` and as `csv`. The table is not kept."""
     if (search := get_search(visit, key)).status != "done":
         raise InputError("This search has no model.")
     file, trained = _file(visit, table), visit.console.searches.trained(search)
     try:
-        answer: dict[str, Any] = visit.console.chores.call("families.probabilities", trained, file)
+        (bundle,) = Registry().resolve(str(trained))
+        answers = AnyTableModel(bundle).answer(read_any_table(file))
     finally:
         visit.console.staging.discard(table.upload)
+    answers.write(text := io.StringIO(newline=""))
+    rows = [{"row": row.number} | each for row, each in zip(answers.table.rows, answers.rows(), strict=True)]
+    answer = {"question": answers.question, "rows": rows, "csv": text.getvalue()}
     return answer | {"html": fragment("automl-answer.html", answer=answer, shown=_SHOWN_ROWS)}
 
 
@@ -113,7 +120,7 @@ def remove_search(visit: Clinician, key: str) -> dict[str, str]:
     return {"detail": "The search is removed."}
 
 
-def _may_see(visit: Visit, search: Search) -> bool:
+def _may_see(visit: Visit, search: ModelSearch) -> bool:
     return search.owner == visit.user.name or visit.may(UserRole.ADMIN)
 
 

@@ -22,7 +22,8 @@ from hepacs.store.tables import UPLOADED, Job, StoredResult, Study
 from hepacs_service.console.access import API, Viewer, Visit, job_or_404
 from hepacs_service.console.entries import scan_date_of
 from hepacs_service.console.listing import ListedJob, listed
-from hepacs_service.console.viewing import Look, Slices
+from hepacs_service.console.operations import slices
+from hepacs_service.console.state import one_at_a_time
 
 router = APIRouter(tags=["Cases"])
 _RESULT = f"{API}/cases/{{job_id}}/results/{{result_id}}"
@@ -181,34 +182,33 @@ def get_file(visit: Viewer, job_id: int, result_id: int, name: str) -> Response:
     )
 
 
-@router.get(f"{_RESULT}/slices")
-def describe_slices(visit: Viewer, job_id: int, result_id: int) -> Slices:
+@router.get(f"{_RESULT}/slices", dependencies=[one_at_a_time("slices")])
+def describe_slices(visit: Viewer, job_id: int, result_id: int) -> slices.Slices:
     """How many slices the analysed series has, and the windows that suit it."""
     stored = _with_images_viewed(visit, job_id, result_id)
-    slices: Slices = visit.console.pictures.call("slices.describe", stored.id, stored.folder)
-    return slices
+    return slices.describe(visit.console, stored.id, stored.folder)
 
 
-@router.get(f"{_RESULT}/slices/{{number}}", response_class=Response)
+@router.get(f"{_RESULT}/slices/{{number}}", response_class=Response, dependencies=[one_at_a_time("slices")])
 def get_slice(
-    visit: Viewer, job_id: int, result_id: int, number: int, look: Annotated[Look, Query()]
+    visit: Viewer, job_id: int, result_id: int, number: int, look: Annotated[slices.Look, Query()]
 ) -> Response:
     """One slice with the mask over it, as a PNG."""
     stored = _with_images_viewed(visit, job_id, result_id)
-    picture = visit.console.pictures.call("slices.picture", stored.id, stored.folder, number, look)
+    picture = slices.picture(visit.console, stored.id, stored.folder, number, look)
     if picture is None:
         raise HTTPException(404, f"There is no slice {number}.")
     return Response(picture, media_type="image/png")
 
 
-@router.get(f"{_RESULT}/key-slices", response_class=FileResponse)
+@router.get(f"{_RESULT}/key-slices", response_class=FileResponse, dependencies=[one_at_a_time("thumbnail")])
 def get_key_slices(visit: Viewer, job_id: int, result_id: int) -> Response:
     """The report's three pictures side by side, as a small JPEG."""
     stored = _with_images_viewed(visit, job_id, result_id)
-    kept = visit.settings.job_dir(job_id) / STAGES_FOLDER / f"key-slices-{stored.id}.jpg"
-    if not kept.exists():
-        visit.console.pictures.call("slices.keep_key_slices", stored.id, kept)
-    return FileResponse(kept)
+    cached = visit.settings.job_dir(job_id) / STAGES_FOLDER / f"key-slices-{stored.id}.jpg"
+    if not cached.exists():
+        slices.write_key_slices(visit.console, stored.id, cached)
+    return FileResponse(cached)
 
 
 @router.get(f"{API}/variables")

@@ -1,10 +1,13 @@
 """Asking one model family about a patient, with its charts. Nothing is stored."""
 
+import importlib
 from typing import Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from hepacs.clinical.record import ClinicalRecord
+from hepacs.clinical.scores import COMPUTED
 from hepacs.clinical.scores.formulas import FORMULAS
 from hepacs.clinical.values import read_sent_value
 from hepacs.clinical.variable import Kind, Timing, Variable
@@ -17,9 +20,11 @@ from hepacs_service.console.access import API, Clinician, job_or_404
 from hepacs_service.console.entries import Strict, Values, refuse_values
 from hepacs_service.console.rendering import fragment
 from hepacs_service.console.state import Link
+from hepacs_workers.stages.predict import families
+from hepacs_workers.stages.predict.patient_inputs import MASK, PatientInputs, ScanEvidence
 
 router = APIRouter(tags=["Model families"])
-LINK = Link(40, "Further models", "Ask a model", "/families", UserRole.CLINICIAN)
+LINK = Link(40, "Other models", "Ask a model", "/families", UserRole.CLINICIAN)
 
 Family = Literal["treatment", "early-survival", "nomogram"]
 
@@ -82,7 +87,15 @@ def ask_family(visit: Clinician, family: Family, question: Question) -> dict[str
         if result is None or result.liver_volume_ml is None:
             raise InputError(f"Job {question.job_id} has no finished result.")
         visit.audit_view("ask a model", [question.job_id], family)
-    prediction, charts = visit.console.chores.call("families.explain", family, typed, result)
+    # What was typed goes before what the result used.
+    recorded = [each for each in (result.inputs if result else []) if each.source not in (COMPUTED, MASK)]
+    patient = PatientInputs(
+        ClinicalRecord().filled_with([*recorded, *typed]), ScanEvidence.of(result) if result else None
+    )
+    module = importlib.import_module(f"{families.__name__}.{family.replace('-', '_')}")
+    prediction, drawn = module.FAMILY.explain(patient, Registry(visit.settings.models_dir))
+    prediction = prediction.model_copy(update={"inputs": patient.used_inputs()})
+    charts = [each._asdict() for each in drawn]
     html = fragment("family-answer.html", prediction=prediction, charts=charts)
     return {"prediction": prediction, "charts": charts, "html": html}
 

@@ -13,7 +13,7 @@ from hepacs.store.accounts import UserRole
 from hepacs_service.console import service_status
 from hepacs_service.console.access import API, Admin
 from hepacs_service.console.entries import Strict
-from hepacs_service.console.state import Console, Link
+from hepacs_service.console.state import ConsoleState, Link
 from hepacs_service.dicom.association import echo
 
 router = APIRouter(tags=["Health"])
@@ -41,7 +41,7 @@ def get_health(visit: Admin, period: service_status.Period = "day") -> Health:
     drift = _drift(visit.console, int(time.monotonic() // _DRIFT_SECONDS))
     with visit.database.read() as session:
         return Health(
-            **dict(service_status.vitals(session, visit.settings)),
+            **dict(service_status.current_status(session, visit.settings)),
             activity=service_status.activity(session, period),
             drift=drift,
         )
@@ -68,7 +68,7 @@ def echo_peer(visit: Admin, callee: Callee) -> Echo:
 
 
 @lru_cache(maxsize=1)
-def _drift(console: Console, _period: int) -> list[ScannerDrift]:
-    """StageCache for a period: it reads up to a thousand results, and the page refreshes itself."""
+def _drift(console: ConsoleState, _period: int) -> list[ScannerDrift]:
+    """Cached for a period: it reads up to a thousand results, and the page refreshes itself."""
     with console.database.read() as session:
         return drift_by_scanner(session, Registry(console.settings.models_dir))

@@ -20,6 +20,7 @@ from hepacs_service.console.entries import Strict
 from hepacs_service.console.listing import JobPage, listed, page_of
 from hepacs_service.console.sections.cases import viewer_url
 from hepacs_service.console.state import Link
+from hepacs_service.delivery import actions
 
 router = APIRouter(tags=["Jobs"])
 LINK = Link(20, "Cases", "Jobs", "/jobs")
@@ -135,7 +136,7 @@ def cancel_job(visit: Admin, job_id: int) -> dict[str, str]:
 @router.post(f"{API}/jobs/{{job_id}}/resend", status_code=202)
 def resend_job(visit: Admin, job_id: int) -> dict[str, str]:
     """Send the current result again, under the same UIDs."""
-    with visit.database.read() as session:
-        job_or_404(session, job_id)
-    files = visit.console.chores.call("actions.resend", job_id, visit.user.name, visit.address)
+    with visit.database.write() as session:
+        files = actions.resend(session, job_or_404(session, job_id).id, visit.settings)
+        visit.audit(session, "resend", [job_id])
     return {"detail": f"{files} file{'s' * (files != 1)} will be sent."}

@@ -8,6 +8,7 @@ from hepacs.models.registry import Registry, shipped_bundles
 from hepacs.store.accounts import UserRole
 from hepacs_service.console.access import API, Admin, Viewer
 from hepacs_service.console.state import Link
+from hepacs_workers.compatibility import check_compatibility
 
 router = APIRouter(tags=["Models"])
 LINK = Link(110, "Service", "Models", "/models", UserRole.VIEWER)
@@ -64,7 +65,11 @@ def model_page(visit: Viewer, label: str) -> Response:
 @router.post(f"{API}/models/{{label}}/activate")
 def activate_model(visit: Admin, label: str) -> dict[str, str]:
     """Check a bundle and put it in use. Workers take it up with their next job."""
-    visit.console.chores.call("actions.activate", _model(visit, label).label, visit.user.name, visit.address)
+    registry = Registry(visit.settings.models_dir)
+    check_compatibility(bundle := registry.find(_model(visit, label).label))
+    with visit.database.write() as session:
+        visit.audit(session, "activate model", detail=label)
+        registry.activate([bundle])
     return {"detail": f"{label} is in use."}
 
 

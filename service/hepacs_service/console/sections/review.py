@@ -18,7 +18,10 @@ from hepacs.store.tables import Job, JobStatus
 from hepacs_service.console.access import API, Clinician, Visit, job_or_404
 from hepacs_service.console.decisions import MaskDecisions, MaskEdit
 from hepacs_service.console.entries import Strict, Values, enter, refuse_values, scan_date_of, undone
+from hepacs_service.console.operations.review import apply_edit, preview
 from hepacs_service.console.rendering import fragment
+from hepacs_service.console.state import one_at_a_time
+from hepacs_service.delivery import actions
 
 router = APIRouter(prefix=f"{API}/cases/{{job_id}}", tags=["Cases"])
 _MASK_FILE = "mask.nii.gz"
@@ -33,7 +36,7 @@ class Changes(Seen, MaskDecisions):
     date: Day | None = Field(default=None, description="Of the laboratory values. Default: the scan's.")
 
 
-class FollowUp(Strict):
+class FollowUpEntry(Strict):
     values: Values
 
 
@@ -78,7 +81,7 @@ def _enter(session: Session, visit: Visit, job: Job, result: Result, changes: Ch
     enter(session, patient, given, person, changes.date, day)
 
 
-@router.post("/preview")
+@router.post("/preview", dependencies=[one_at_a_time("preview")])
 def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
     """The result that these changes would give. Nothing is saved or sent."""
     with visit.database.write() as session:
@@ -89,22 +92,20 @@ def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
         visit.audit(session, "preview changes", [job_id])
     with visit.console.staging.scratch() as folder:
         file = folder / _MASK_FILE
-        after = visit.console.chores.call("review.preview", changes.result_id, record, edit, file)
+        after = preview(visit.console, changes.result_id, record, edit, file)
     unused = {VARIABLES[name].label: why for name, why in record.unused.items() if name in changes.values}
     html = fragment("preview.html", before=before, after=after, unused=unused)
     return Preview(result=after, text=narrative.as_text(after), html=html)
 
 
-@router.post("/changes", status_code=202)
+@router.post("/changes", status_code=202, dependencies=[one_at_a_time("edit")])
 def save_changes(visit: Clinician, job_id: int, changes: Changes) -> dict[str, str]:
     """Save values and decisions on the mask, and reissue the report if it then differs, even a signed one."""
     with visit.database.read() as session:
         *_, edit = _checked(session, job_id, changes)
     with visit.console.staging.scratch() as folder:
         file = folder / _MASK_FILE
-        point = (
-            visit.console.chores.call("review.apply_edit", changes.result_id, edit, file) if edit else None
-        )
+        point = apply_edit(visit.console, changes.result_id, edit, file) if edit else None
         with visit.database.write() as session:
             job, result, _ = _checked(session, job_id, changes, lock=True)
             _enter(session, visit, job, result, changes)
@@ -118,7 +119,7 @@ def save_changes(visit: Clinician, job_id: int, changes: Changes) -> dict[str, s
 
 
 @router.post("/follow-up")
-def record_follow_up(visit: Clinician, job_id: int, follow_up: FollowUp) -> dict[str, str]:
+def record_follow_up(visit: Clinician, job_id: int, follow_up: FollowUpEntry) -> dict[str, str]:
     """Record the operation that was done, a recurrence, a death or the last contact."""
     with visit.database.write() as session:
         patient = patients.of_study(job_or_404(session, job_id).study)
@@ -148,13 +149,11 @@ def _impossible(dates: dict[str, str], entered: set[str]) -> dict[str, str]:
 @router.post("/sign-off")
 def sign_off(visit: Clinician, job_id: int, seen: Seen) -> dict[str, str]:
     """Sign the current version in the user's full name, and send a verified SR."""
-    with visit.database.read() as session:
-        job_or_404(session, job_id)
-    user = visit.user
-    visit.console.chores.call(
-        "actions.sign_off", job_id, seen.result_id, user.full_name, user.name, visit.address
-    )
-    return {"detail": f"Signed by {user.full_name}."}
+    with visit.database.write() as session:
+        job, person = job_or_404(session, job_id, lock=True), visit.user.full_name
+        signed = actions.sign_off(session, job.id, seen.result_id, person, visit.settings)
+        visit.audit(session, "sign off", [job_id], f"version {signed.version}")
+    return {"detail": f"Signed by {person}."}
 
 
 @router.post("/retract")

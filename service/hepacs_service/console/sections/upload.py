@@ -8,21 +8,21 @@ from pydantic import Field
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.vocabulary import RESECTION_BASELINE, VARIABLES
-from hepacs.domain.errors import FieldErrors, HepacsError, InputError
+from hepacs.domain.errors import FieldErrors, InputError
 from hepacs.store.accounts import UserRole
 from hepacs.store.clinical import erase_patient
 from hepacs_service.console.access import API, Clinician, Visit
 from hepacs_service.console.entries import Values, enter, undone
+from hepacs_service.console.operations import uploads
 from hepacs_service.console.staging import MOST_FILES
-from hepacs_service.console.state import Link
-from hepacs_service.console.uploading import ScanFacts, Unpacked
+from hepacs_service.console.state import Link, one_at_a_time
 
 router = APIRouter(tags=["Uploads"])
 LINK = Link(30, "Cases", "Upload a scan", "/upload", UserRole.CLINICIAN)
 _FILE = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 
-class Order(ScanFacts):
+class UploadOrder(uploads.ScanFacts):
     values: Values = Field(default={})
 
 
@@ -46,8 +46,8 @@ async def add_file(visit: Clinician, upload: str, request: Request) -> dict[str,
     return {"files": state.files, "bytes": state.size}
 
 
-@router.post(f"{API}/uploads/{{upload}}/analysis", status_code=202)
-def analyse_upload(visit: Clinician, upload: str, order: Order, response: Response) -> dict[str, Any]:
+@router.post(f"{API}/uploads/{{upload}}/analysis", status_code=202, dependencies=[one_at_a_time("upload")])
+def analyse_upload(visit: Clinician, upload: str, order: UploadOrder, response: Response) -> dict[str, Any]:
     """Make the upload a job. If a value is refused the files are kept, but not if a file is."""
     staging, person = visit.console.staging, visit.user.full_name
     staging.get(upload, visit.user.id)
@@ -55,8 +55,7 @@ def analyse_upload(visit: Clinician, upload: str, order: Order, response: Respon
         enter(session, PatientIdentity(f"trial {upload}"), order.values, person, order.date, order.date)
     folder = staging.take(upload, visit.user.id)
     try:
-        facts = ScanFacts(**order.model_dump(exclude={"values"}))
-        unpacked: Unpacked = visit.console.chores.call("uploads.prepare", folder, facts)
+        unpacked = uploads.prepare(visit.settings, folder, order)
         # Before the images, or a worker would issue a first version without them.
         with visit.database.write() as session:
             enter(session, unpacked.patient, order.values, person, scan_date=unpacked.date)
@@ -71,10 +70,10 @@ def analyse_upload(visit: Clinician, upload: str, order: Order, response: Respon
     return {"job_id": job_id, "detail": "The scan is queued for analysis."}
 
 
-def _admit(visit: Visit, unpacked: Unpacked) -> int:
+def _admit(visit: Visit, unpacked: uploads.Unpacked) -> int:
     try:
-        return int(visit.console.chores.call("uploads.admit", unpacked))
-    except HepacsError:
+        return uploads.admit(visit.settings, visit.database, unpacked)
+    except Exception:
         with visit.database.write() as session:
             erase_patient(session, unpacked.patient)  # nobody knows the ID under which the values lie
         raise
