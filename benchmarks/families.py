@@ -64,7 +64,7 @@ def predict_table(bundle, table):
 
 
 def ask_console(folder, family, bundle, columns):
-    """The first question is not counted: it starts a helper process, which here imports the training too."""
+    """The first question is not counted: it loads the model."""
     typed = {}
     for heading, cells in columns.items():
         name, _, unit = heading.removesuffix("]").partition(" [")

@@ -10,6 +10,8 @@ from benchmarks.real import unpack
 from hepacs.imaging.volume import Geometry, Volume
 from tests.support.servers import postgres
 
+pytest_plugins = ["tests.support.skips"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

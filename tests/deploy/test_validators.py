@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tomllib
+from itertools import chain
 
 import yaml
 from packaging.requirements import Requirement
@@ -27,7 +28,7 @@ def test_the_pins_meet_every_requirement(deploy):
     project = tomllib.loads((deploy.parent / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     pins = dict(re.findall(r"(?m)^([\w.-]+)==(\S+)$", (deploy / "constraints.txt").read_text()))
-    for wanted in map(Requirement, project["dependencies"] + extras["postgres"] + extras["cuda"]):
+    for wanted in map(Requirement, chain(project["dependencies"], *extras.values())):
         if not wanted.marker or wanted.marker.evaluate(
             {"sys_platform": "linux", "platform_machine": "x86_64"}
         ):

@@ -65,7 +65,7 @@ def address_of(request: Request) -> str:
 
 
 def one_at_a_time(work: str) -> Any:
-    """A dependency for routes that need much memory. Those that wait hold no thread, so they delay no other."""
+    """A dependency for routes that need much memory. A request that waits for it holds no thread."""
 
     async def slot(request: Request) -> AsyncIterator[None]:
         async with console_of(request).slots[work]:

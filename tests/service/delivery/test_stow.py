@@ -18,7 +18,7 @@ def test_orthanc_gets_the_same_bytes_and_then_the_rejection_note(quiet_site, tmp
         tmp_path / "orthanc", AuthenticationEnabled=True, RegisteredUsers={"hepacs": "sesame"}
     ) as orthanc:
         orthanc.http.auth = ("hepacs", "sesame")
-        web = {"url": f"{orthanc.url}/dicom-web", "user": "hepacs"}
+        web = {"url": orthanc.dicomweb_url, "user": "hepacs"}
         peers = [
             {"ae_title": "WEB", "dicomweb": web | {"password": "sesame"}},
             {"ae_title": "LOCKED", "dicomweb": web | {"password": "wrong"}},

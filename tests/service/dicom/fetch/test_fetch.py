@@ -70,7 +70,7 @@ def orthanc(tmp_path_factory, archived):
 @pytest.fixture
 def site_for(quiet_site, orthanc):
     def make(way=None, **listener):
-        peer = {"dicomweb": {"url": f"{orthanc.url}/dicom-web"}} if way == "web" else {}
+        peer = {"dicomweb": {"url": orthanc.dicomweb_url}} if way == "web" else {}
         return quiet_site(
             pacs_port=orthanc.dicom_port, peer=peer, listener={"port": orthanc.hepacs_port} | listener
         )
