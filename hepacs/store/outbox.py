@@ -44,7 +44,7 @@ def _wanted(result: StoredResult, settings: Settings) -> Iterator[tuple[str, str
     for name, after_sign_off in message_destinations(settings).items():
         if result.status == Status.DONE:
             yield name, FINAL if result.signed_at or after_sign_off else PRELIMINARY, after_sign_off
-        elif not after_sign_off and name in {each.destination for each in handed_over(standing)}:
+        elif not after_sign_off and name in {each.destination for each in delivered(standing)}:
             # There each version replaces the last, whose figures must not stay current.
             yield name, PRELIMINARY, False
 
@@ -55,7 +55,7 @@ def message_destinations(settings: Settings) -> dict[str, bool]:
     return {name: each.after_sign_off for name, each in ((HL7, settings.hl7.send_to), (FHIR, fhir)) if each}
 
 
-def handed_over(results: Iterable[StoredResult]) -> list[Delivery]:
+def delivered(results: Iterable[StoredResult]) -> list[Delivery]:
     """What destinations have, or may have, of these results."""
     deliveries = (delivery for result in results for delivery in result.deliveries)
     return [each for each in deliveries if (each.sent_at or each.unanswered) and not each.retracts]

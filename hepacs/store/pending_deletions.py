@@ -46,16 +46,16 @@ def remove_listed(settings: Settings, database: Database) -> int:
         if not batch:
             break
         last_id, finished, folders = batch[-1].id, [], set()
-        for leftover in batch:
+        for listed in batch:
             try:
-                for path in list(settings.data_dir.glob(leftover.pattern)):
+                for path in list(settings.data_dir.glob(listed.pattern)):
                     remove(path)
                     folders.add(path.parent)
                     removed += 1
             except OSError as error:
                 failures.append(error)
             else:
-                finished += [leftover] if leftover.watch_until <= started else []
+                finished += [listed] if listed.watch_until <= started else []
         for folder in folders:
             with suppress(FileNotFoundError):
                 sync(folder)

@@ -24,7 +24,7 @@ def retract(session: Session, job_id: int, settings: Settings) -> list[str]:
             if delivery.commitment in OPEN_COMMITMENTS:
                 delivery.commitment = delivery.transaction_uid = None
     destinations = sorted({delivery.destination for delivery in withdrawn_with(newest)})
-    # The courier writes each note, as each names only what its destination got.
+    # The sender writes each note, as each names only what its destination got.
     for number, name in enumerate(destinations, 1):
         file = outbox.WITHDRAWAL if name in (outbox.HL7, outbox.FHIR) else dicom_file(f"rejection-{number}")
         newest.deliveries.append(
@@ -45,4 +45,4 @@ def retract(session: Session, job_id: int, settings: Settings) -> list[str]:
 
 def withdrawn_with(result: StoredResult) -> list[Delivery]:
     """What destinations have, or may have, of the versions that were retracted together with `result`."""
-    return outbox.handed_over(each for each in result.job.results if each.retracted_at == result.retracted_at)
+    return outbox.delivered(each for each in result.job.results if each.retracted_at == result.retracted_at)

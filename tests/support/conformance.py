@@ -9,9 +9,8 @@ from hepacs.domain import codes, identity
 from hepacs.imaging.dicom import limits, syntaxes
 from hepacs.settings import Listener, Tls
 from hepacs_service.delivery.commitment import PUSH_MODEL
-from hepacs_service.dicom import application_entity
+from hepacs_service.dicom import application_entity, storage
 from hepacs_service.dicom.fetch import archives
-from hepacs_service.dicom.listener import storing
 from hepacs_workers.writers import concepts, header, kinds, seg_frames
 
 PAGE = Path(__file__).parents[2] / "docs/conformance.md"
@@ -59,10 +58,10 @@ def _parameters():
 
 def _statuses():
     meanings = {
-        storing.STORED: "The object is on the disk and in the database, or it is hepacs's own or a resend.",
-        storing.OUT_OF_RESOURCES: "The disk or spool is full, or the database is down. Send it again later.",
-        storing.DOES_NOT_MATCH_SOP_CLASS: "The data set's SOP class or instance is not the request's.",
-        storing.CANNOT_UNDERSTAND: "The object is damaged or truncated. Error Comment gives the cause.",
+        storage.STORED: "The object is on the disk and in the database, or it is hepacs's own or a resend.",
+        storage.OUT_OF_RESOURCES: "The disk or spool is full, or the database is down. Send it again later.",
+        storage.DOES_NOT_MATCH_SOP_CLASS: "The data set's SOP class or instance is not the request's.",
+        storage.CANNOT_UNDERSTAND: "The object is damaged or truncated. Error Comment gives the cause.",
     }
     return _table(["Status", "When"], [(f"{status:04X}", meaning) for status, meaning in meanings.items()])
 

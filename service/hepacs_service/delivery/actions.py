@@ -39,7 +39,7 @@ def sign_off(session: Session, job_id: int, result_id: int, person: str, setting
     result.signed_by, result.signed_at = person, moment
     job.review = job.review | {"replaces_result": None}
     if job.due_at:
-        job.revision += 1  # a running attempt may hold leave to replace this result
+        job.revision += 1  # a running attempt may have permission to replace this result
     for delivery in result.deliveries:
         if delivery.status is DeliveryStatus.HELD:
             delivery.status, delivery.due_at = DeliveryStatus.PENDING, moment

@@ -75,7 +75,7 @@ class Committer:
         with self._database.write() as session:
             session.get(Job, job_id, with_for_update=True)
             for delivery in session.scalars(due.where(Delivery.result_id == result_id)):
-                if reference := self._enlist(delivery, transaction):
+                if reference := self._add_to_transaction(delivery, transaction):
                     request.ReferencedSOPSequence.append(reference)
         if request.ReferencedSOPSequence:
             try:
@@ -87,7 +87,7 @@ class Committer:
                 self._not_asked(transaction, error)
         return True
 
-    def _enlist(self, delivery: Delivery, transaction: str) -> Dataset | None:
+    def _add_to_transaction(self, delivery: Delivery, transaction: str) -> Dataset | None:
         if delivery.commitment_requests >= MOST_REQUESTS:
             _give_up(delivery, f"{self._peer.ae_title} answered none of {MOST_REQUESTS} commitment requests.")
             return None
@@ -151,7 +151,7 @@ def take_report(event: evt.Event, settings: Settings, database: Database, peer: 
     """Handles N-EVENT-REPORT, on the association of the request or on a later one."""
     report = event.event_information
     transaction = str(report.get("TransactionUID") or "")
-    kept = {item.get("ReferencedSOPInstanceUID") for item in report.get("ReferencedSOPSequence") or []}
+    committed = {item.get("ReferencedSOPInstanceUID") for item in report.get("ReferencedSOPSequence") or []}
     failed = {
         item.get("ReferencedSOPInstanceUID"): item.get("FailureReason") or _PROCESSING_FAILURE
         for item in report.get("FailedSOPSequence") or []
@@ -163,7 +163,7 @@ def take_report(event: evt.Event, settings: Settings, database: Database, peer: 
                 instance = _reference(settings, delivery).ReferencedSOPInstanceUID
                 if instance in failed:
                     _send_again(delivery, _FAILURE_REASONS.get(failed[instance], "unknown reason"))
-                elif instance in kept:
+                elif instance in committed:
                     delivery.commitment, delivery.error = Commitment.COMMITTED, None
     except DatabaseUnavailable:
         return _RESOURCE_LIMITATION, None

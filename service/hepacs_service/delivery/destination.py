@@ -33,7 +33,7 @@ class Refusal(HepacsError):
 
 
 @dataclass(frozen=True)
-class Item:
+class OutboxItem:
     """One row of the outbox."""
 
     delivery_id: int
@@ -55,14 +55,14 @@ def file_meta(file: Path) -> FileMetaDataset:
     return meta
 
 
-Send = Callable[[Item], None]
+Send = Callable[[OutboxItem], None]
 """Returns only once the item was accepted."""
 
 
 @dataclass(frozen=True)
 class Destination:
     name: str
-    connected: Callable[[Sequence[Item]], AbstractContextManager[Send]]
+    connected: Callable[[Sequence[OutboxItem]], AbstractContextManager[Send]]
     """Gives the way to send each of these items."""
     gets_results: bool = True
     """If not, it is sent only retractions."""

@@ -17,7 +17,7 @@ from hepacs_service.delivery.destination import (
     USUAL_TRIES,
     BrokenOff,
     Destination,
-    Item,
+    OutboxItem,
     Refusal,
     Send,
     Unreachable,
@@ -38,9 +38,9 @@ def dicom_peer(settings: Settings, peer: Peer) -> Destination:
 
 
 @contextmanager
-def _connected(settings: Settings, peer: Peer, items: Sequence[Item]) -> Iterator[Send]:
+def _connected(settings: Settings, peer: Peer, items: Sequence[OutboxItem]) -> Iterator[Send]:
     if peer.dicomweb:
-        with dicomweb.Client(settings, peer) as client:
+        with dicomweb.DicomWebClient(settings, peer) as client:
             yield lambda item: _check(peer.ae_title, client.store(item.file) or 0)
         return
     metas = {item: file_meta(item.file) for item in items}

@@ -10,7 +10,7 @@ from hepacs.store import file_names, outbox
 from hepacs.store.clinical import patients
 from hepacs.store.database import Database
 from hepacs.store.tables import Delivery
-from hepacs_service.delivery.destination import Destination, Item, Refusal
+from hepacs_service.delivery.destination import Destination, OutboxItem, Refusal
 from hepacs_service.fhir.report import send_report
 from hepacs_service.hl7.report import send_oru
 from hepacs_service.outgoing import Outgoing, short_id
@@ -19,13 +19,13 @@ _SENDERS = {outbox.HL7: send_oru, outbox.FHIR: send_report}
 
 
 def message_receiver(settings: Settings, database: Database, name: str) -> Destination:
-    def send(item: Item) -> None:
+    def send(item: OutboxItem) -> None:
         _SENDERS[name](settings, _message(database, item))
 
     return Destination(name, lambda _: nullcontext(send))
 
 
-def _message(database: Database, item: Item) -> Outgoing:
+def _message(database: Database, item: OutboxItem) -> Outgoing:
     with database.read() as session:
         delivery = session.get_one(Delivery, item.delivery_id)
         stored, study = delivery.result, delivery.result.job.study

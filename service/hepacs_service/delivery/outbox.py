@@ -13,7 +13,7 @@ from hepacs_service.delivery.destination import (
     USUAL_TRIES,
     BrokenOff,
     Destination,
-    Item,
+    OutboxItem,
     Refusal,
     Unreachable,
 )
@@ -59,12 +59,12 @@ class Outbox:
         self._waiting &= Delivery.lane.in_(self._lanes)
         self._was_away = False
 
-    def next_items(self, session: Session) -> list[Item]:
+    def next_items(self, session: Session) -> list[OutboxItem]:
         """What is due of one result. Each lane is read off an index, however long it is."""
         for lane in self._lanes:
             if rows := session.execute(self._due, {"lane": lane, "now": now()}).all():
                 return [
-                    Item(
+                    OutboxItem(
                         row.id,
                         row.job_id,
                         self._data_dir / row.folder / row.file,
@@ -76,7 +76,7 @@ class Outbox:
                 ]
         return []
 
-    def rejected_by(self, session: Session, item: Item) -> list[Path]:
+    def rejected_by(self, session: Session, item: OutboxItem) -> list[Path]:
         """The files that a retraction has to name. If there are none, it is cancelled."""
         if (note := _locked(session, item)) is None:
             return []
@@ -85,7 +85,7 @@ class Outbox:
             note.status = DeliveryStatus.CANCELLED
         return sorted({self._data_dir / each.result.folder / each.file for each in got})
 
-    def note_departure(self, session: Session, item: Item) -> bool:
+    def note_departure(self, session: Session, item: OutboxItem) -> bool:
         """Said before it goes, so that a retraction finds it even after a crash. False if it is not to go."""
         delivery = _locked(session, item)
         if delivery is None or delivery.status is not DeliveryStatus.PENDING:
@@ -93,7 +93,7 @@ class Outbox:
         delivery.unanswered = True
         return True
 
-    def note_success(self, session: Session, item: Item) -> None:
+    def note_success(self, session: Session, item: OutboxItem) -> None:
         if (delivery := _locked(session, item)) is None:
             return
         # Even if it was cancelled meanwhile: the record must say what the destination holds.
@@ -108,7 +108,7 @@ class Outbox:
             unlocked = Delivery.id.in_(held_up.with_for_update(skip_locked=True))
             session.execute(update(Delivery).where(unlocked).values(due_at=now()))
 
-    def note_failure(self, session: Session, item: Item, error: Exception) -> None:
+    def note_failure(self, session: Session, item: OutboxItem, error: Exception) -> None:
         if (delivery := _locked(session, item)) is None:
             return
         _put_off(delivery, describe(error))
@@ -128,7 +128,7 @@ class Outbox:
             _put_off(delivery, cause)
 
 
-def _locked(session: Session, item: Item) -> Delivery | None:
+def _locked(session: Session, item: OutboxItem) -> Delivery | None:
     """Under its job's lock, as people's decisions are. None if the job was erased."""
     is_there = session.scalar(_LOCK_JOB, {"job": item.job_id})
     return session.get(Delivery, item.delivery_id) if is_there else None

@@ -1,4 +1,4 @@
-"""Works off the outbox. Each destination has its own courier, so that a dead one delays no other."""
+"""Works off the outbox. Each destination has its own thread, so that a dead one delays no other."""
 
 import logging
 from collections.abc import Iterator
@@ -12,7 +12,14 @@ from hepacs.store.notifications import Work
 from hepacs.system.logs import describe
 from hepacs_service.background import on_work_due
 from hepacs_service.delivery.commitment import Committer
-from hepacs_service.delivery.destination import BrokenOff, Destination, Item, Send, Unreachable, file_meta
+from hepacs_service.delivery.destination import (
+    BrokenOff,
+    Destination,
+    OutboxItem,
+    Send,
+    Unreachable,
+    file_meta,
+)
 from hepacs_service.delivery.dicom import dicom_peer
 from hepacs_service.delivery.messages import message_receiver
 from hepacs_service.delivery.outbox import Outbox
@@ -58,7 +65,7 @@ class Sender:
                     self._outbox.note_outage(session, str(error))
         return bool(items)
 
-    def _prepare(self, item: Item) -> bool:
+    def _prepare(self, item: OutboxItem) -> bool:
         """Says whether the item's file is fit to send."""
         with self._noting_failure(item):
             if item.file.suffix != ".dcm":
@@ -72,7 +79,7 @@ class Sender:
             return bool(file_meta(item.file))
         return False
 
-    def _send_all(self, items: list[Item], send: Send) -> None:
+    def _send_all(self, items: list[OutboxItem], send: Send) -> None:
         """One commit records an item's arrival and the next one's departure."""
         arrived = None
         for item in [*items, None]:
@@ -88,7 +95,7 @@ class Sender:
                     log.info("Job %d: %s went to %s.", item.job_id, item.file.name, self._destination.name)
 
     @contextmanager
-    def _noting_failure(self, item: Item) -> Iterator[None]:
+    def _noting_failure(self, item: OutboxItem) -> Iterator[None]:
         """One item that cannot be sent must not hold up those behind it."""
         try:
             yield

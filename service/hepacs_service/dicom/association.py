@@ -15,7 +15,10 @@ from hepacs.system.logs import describe
 from hepacs_service.delivery.destination import Unreachable
 from hepacs_service.dicom import dicomweb
 from hepacs_service.dicom.application_entity import application_entity, tune_connection
+from hepacs_service.dicom.lost_response_patch import reserve_responses_for_requests
 from hepacs_service.dicom.tls import calling_context
+
+_ON_OPEN = [(evt.EVT_CONN_OPEN, tune_connection), (evt.EVT_CONN_OPEN, reserve_responses_for_requests)]
 
 
 @contextmanager
@@ -26,7 +29,10 @@ def associated(
     roles: Sequence[Any] = (),
     handlers: Sequence[Any] = (),
 ) -> Iterator[Association]:
-    """The association is not established if the peer is there but takes none of the contexts."""
+    """An association that is released afterwards. Raises Unreachable with the cause.
+
+    It is not established if the peer is there but takes none of the contexts.
+    """
     name = peer.ae_title
     tls_failures: list[str] = []
     tls = calling_context(settings.tls, tls_failures.append) if peer.tls and settings.tls else None
@@ -38,7 +44,7 @@ def associated(
             ae_title=name,
             ext_neg=list(roles),
             tls_args=(tls, peer.tls_name or peer.host) if tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, tune_connection), *handlers],
+            evt_handlers=[*_ON_OPEN, *handlers],
         )
     except (OSError, UnicodeError) as error:
         cause = describe(error) if isinstance(error, OSError) else "that is not a host name"
@@ -64,7 +70,7 @@ def accepts(association: Association, sop_class: str) -> bool:
 def echo(settings: Settings, peer: Peer) -> None:
     """Check that the peer answers, or raise Unreachable with the cause."""
     if peer.dicomweb:
-        with dicomweb.Client(settings, peer) as client:
+        with dicomweb.DicomWebClient(settings, peer) as client:
             client.search({"StudyInstanceUID": DEVICE_UID})  # no study has it
     if not peer.host:
         return

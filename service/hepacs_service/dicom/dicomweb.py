@@ -28,7 +28,7 @@ _NOT_OF_THE_REQUEST = (401, 403, 407, 408, 429, 503)
 _GATEWAY_LOST_IT = (502, 504)
 
 
-class Client:
+class DicomWebClient:
     """Raises Unreachable for a fault that may pass, and HepacsError for others. Neither quotes the server."""
 
     def __init__(self, settings: Settings, peer: Peer) -> None:

@@ -8,11 +8,12 @@ from typing import Any
 
 from hepacs.domain.errors import InputError
 from hepacs.settings import Tls
+from hepacs_service.dicom.application_entity import PduLimitedSocket
 
 log = logging.getLogger(__name__)
 
 
-class _Socket(ssl.SSLSocket):
+class _Socket(PduLimitedSocket, ssl.SSLSocket):
     """pynetdicom swallows a failure of TLS, whose cause is the one thing that an admin needs."""
 
     def do_handshake(self, block: bool = False) -> None:

@@ -85,7 +85,7 @@ def _names_of(
     """Every identity on record of this patient, merged IDs included. Raises if the ID names several."""
     local = settings.clinical.local_issuer
     records = _on_record(session, patient_id)
-    records += [each for _, each in _strays(session, settings) if each.patient_id == patient_id]
+    records += [each for _, each in _misfiled(session, settings) if each.patient_id == patient_id]
     if issuer is not None:
         records = [
             each for each in records if (each.issuer or local).casefold() == (issuer or local).casefold()
@@ -104,7 +104,7 @@ def _names_of(
 def _erase_patient(session: Session, names: Sequence[PatientIdentity], settings: Settings) -> int:
     """All but the patient's jobs. Says how many clinical values that was."""
     local = settings.clinical.local_issuer
-    for instance, identity in _strays(session, settings):
+    for instance, identity in _misfiled(session, settings):
         if any(name.matches(identity, local) for name in names):
             pending_deletions.schedule(session, [instance.path])
             instance.path = None
@@ -139,7 +139,7 @@ def _on_record(session: Session, patient_id: str) -> list[PatientIdentity]:
     return [*map(patients.of_study, studies), *clinical]
 
 
-def _strays(session: Session, settings: Settings) -> list[tuple[Instance, PatientIdentity]]:
+def _misfiled(session: Session, settings: Settings) -> list[tuple[Instance, PatientIdentity]]:
     """Objects that came into another patient's study. Only their own headers say whose they are."""
     query = select(Instance).where(
         Instance.role.in_((Role.CONFLICT, Role.DISMISSED)), Instance.path.is_not(None)

@@ -22,7 +22,7 @@ _LEASE = re.compile("[0-9a-f]{32}")
 
 def remove_orphans(settings: Settings, database: Database) -> None:
     """What belongs to no job."""
-    _remove_orphans(settings, database)
+    _remove_spool_orphans(settings, database)
     for path in (*settings.data_dir.glob("incoming/*"), *settings.data_dir.glob(".edit-*")):
         if _changed_at(path) < now() - _STALE:
             remove(path)
@@ -38,7 +38,7 @@ def remove_orphans(settings: Settings, database: Database) -> None:
         session.execute(delete(Transfer).where(stale, ~is_used))
 
 
-def _remove_orphans(settings: Settings, database: Database) -> None:
+def _remove_spool_orphans(settings: Settings, database: Database) -> None:
     with database.read() as session:
         first_job_at = session.scalar(select(func.min(Job.created_at))) or now()
     expired = now() - dt.timedelta(days=settings.retention.chosen_series_days)

@@ -25,7 +25,7 @@ def clear_expired(settings: Settings, database: Database) -> None:
         job_ids = session.scalars(_may_be_due(settings.retention)).all()
     for job_id in job_ids:
         with database.write() as session:
-            # Asked again under the lock: an image or a person may have woken the job since.
+            # Asked again under the lock: an image or a person may have made the job due since.
             job = session.scalar(select(Job).where(Job.id == job_id, _IS_IDLE).with_for_update())
             cleared = _clear(session, job, settings) if job else 0
         if cleared:
@@ -55,7 +55,7 @@ def _clear(session: Session, job: Job, settings: Settings) -> int:
         return 0  # until sign-off
     series = select(Series.id).filter_by(study_id=job.study_id)
     if chosen_is_due or (others_are_due and job.status is JobStatus.SKIPPED):
-        job.chosen = None  # so that a lab value no longer wakes it
+        job.chosen = None  # so that a lab value no longer runs it again
         stages = settings.job_dir(job.id) / STAGES_FOLDER
         pending_deletions.schedule(session, [str(stages.relative_to(settings.data_dir))])
     elif others_are_due and job.status is JobStatus.DONE and job.chosen:

@@ -11,7 +11,7 @@ from hepacs_service.housekeeping.orphans import remove_dead_attempts, remove_orp
 from hepacs_service.housekeeping.retention import clear_expired
 
 
-def tidy(settings: Settings, database: Database) -> None:
+def clean_up(settings: Settings, database: Database) -> None:
     clear_expired(settings, database)
     remove_orphans(settings, database)
     remove_dead_attempts(settings, database)
@@ -20,7 +20,7 @@ def tidy(settings: Settings, database: Database) -> None:
 @contextmanager
 def housekeeping(settings: Settings, database: Database) -> Iterator[None]:
     with (
-        repeating("Retention", lambda: tidy(settings, database), 3600),
+        repeating("Retention", lambda: clean_up(settings, database), 3600),
         repeating("Deletion", lambda: remove_listed(settings, database), 10),
     ):
         yield

@@ -16,7 +16,7 @@ from hepacs.store.tables import Role, Series, Study
 from hepacs_service.intake.pixels import inflated
 
 _LONGEST_TEXT = 256
-_KINSHIP = (
+_SERIES_KEY = (
     "StudyInstanceUID",
     "SeriesInstanceUID",
     "PatientID",
@@ -54,9 +54,9 @@ class Arrival:
         return string(self.instance.header, f"{level}InstanceUID")
 
     @property
-    def kinship(self) -> tuple[str, ...]:
+    def series_key(self) -> tuple[str, ...]:
         """Equal for images of one series and one patient."""
-        return tuple(string(self.instance.header, keyword) for keyword in _KINSHIP)
+        return tuple(string(self.instance.header, keyword) for keyword in _SERIES_KEY)
 
     @property
     def damage(self) -> str | None:

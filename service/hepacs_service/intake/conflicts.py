@@ -1,4 +1,4 @@
-"""Holding a new object against what came before. Nothing is overwritten: a contradiction needs review."""
+"""Comparing a new object with earlier ones. Nothing is overwritten: a contradiction needs review."""
 
 from pathlib import Path
 
@@ -8,8 +8,10 @@ from sqlalchemy.orm import Session
 from hepacs.store import jobs
 from hepacs.store.tables import Instance, JobStatus, Role, Study
 from hepacs_service.intake.arrival import Arrival
-from hepacs_service.intake.open_series import SETTLE_SECONDS
 from hepacs_service.intake.pixels import has_pixels_of
+
+SETTLE_SECONDS = 2
+"""The pause after an image before a worker looks, if nothing says sooner that a series is complete."""
 
 
 def reconcile(session: Session, arrival: Arrival, new: Instance, study: Study, data_dir: Path) -> bool:
@@ -21,7 +23,7 @@ def reconcile(session: Session, arrival: Arrival, new: Instance, study: Study, d
         if arrival.is_of_another_patient(known.series.study):
             new.role, new.problem = Role.CONFLICT, "An image came again with another patient's identity."
             if known.series.study is not study:
-                _cast_doubt(session, known, new)
+                _record_conflict(session, known, new)
         elif known.series_id != new.series_id or new.role is Role.CONFLICT:
             continue
         elif not (known.path and (data_dir / known.path).exists()):
@@ -38,7 +40,7 @@ def reconcile(session: Session, arrival: Arrival, new: Instance, study: Study, d
     return True
 
 
-def _cast_doubt(session: Session, known: Instance, new: Instance) -> None:
+def _record_conflict(session: Session, known: Instance, new: Instance) -> None:
     """The study that had the image first is in doubt as well."""
     job = jobs.get(session, known.series.study.job.id, lock=True)
     session.add(

@@ -5,24 +5,30 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, insert, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from hepacs.domain.errors import InputError
 from hepacs.settings import Peer, Settings
 from hepacs.store import jobs, outbox
-from hepacs.store.base import now
+from hepacs.store.base import after, now
 from hepacs.store.database import Database
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
-from hepacs.system.durable import make_folder, sync
-from hepacs_service.intake import moves
+from hepacs.system.durable import make_folder
 from hepacs_service.intake.arrival import Arrival
-from hepacs_service.intake.conflicts import reconcile
-from hepacs_service.intake.open_series import SETTLE_SECONDS, Followers, OpenSeries
-from hepacs_service.intake.space import Space
+from hepacs_service.intake.conflicts import SETTLE_SECONDS, reconcile
+from hepacs_service.intake.spool import Spool
 
 log = logging.getLogger(__name__)
+
+# A job that is still `receiving` is as the image before left it, but for its revision and its times.
+_POSTPONE = (
+    update(Job)
+    .where(Job.id == bindparam("job"), Job.status == JobStatus.RECEIVING)
+    .values(revision=Job.revision + 1)
+)
+_KNOWN = select(Instance.id).where(Instance.sop_instance_uid == bindparam("uid")).limit(1)
 
 
 @dataclass
@@ -35,55 +41,62 @@ class OpenTransfer:
     job_ids: set[int] = field(default_factory=set)
     images: Counter[str] = field(default_factory=Counter)
     """Frames so far, by series."""
-    open_series: OpenSeries | None = None
+    open_series: dict[tuple[str, ...], tuple[int, int]] = field(default_factory=dict)
+    """The job and the series of the last image, by its `series_key`."""
 
     def is_completed_by(self, arrival: Arrival) -> bool:
         """Only a hint of when to look; the worker weighs the evidence."""
         return self.images[arrival.uid("Series")] == arrival.announced_images
 
-    def series_continued_by(self, arrival: Arrival) -> OpenSeries | None:
-        """The open one, if this is another sound image of it, and not its last."""
-        series = self.open_series
-        is_kin = series and series.kinship == arrival.kinship and arrival.instance.is_image
-        return series if is_kin and not arrival.damage and not self.is_completed_by(arrival) else None
-
 
 class Inbox:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self.database = settings, database
-        self._space = Space(settings.data_dir, settings.listener, database)
-        self._followers = Followers(database, settings.data_dir)
-        self.incoming_dir = settings.data_dir / "incoming"
-        """For files on their way in. It is on the spool's file system, so they are linked and not copied."""
+        self._spool = Spool(settings, settings.listener, database)
+        self.incoming_dir = self._spool.incoming_dir
 
     def admit(self, file: Path, transfer: OpenTransfer) -> None:
-        """Put a file into the spool as well, and record it. Raises InputError if it is damaged."""
+        """Link a file from `incoming` into the spool, and record it.
+
+        Raises InputError if it is damaged, and HepacsError or OSError if it cannot be stored now.
+        """
         arrival = Arrival.read(file)
         if arrival.is_ours():
             return
-        self._space.take(arrival.size)
-        kept = self._settings.spool_dir / f"{now():%Y-%m-%d-%H}" / file.name
-        make_folder(kept.parent)
-        kept.hardlink_to(file)
-        sync(kept)
+        self._spool.reserve(arrival.size)
+        spooled = self._spool.add(file)
         transfer.images[arrival.uid("Series")] += arrival.instance.frame_count
-        series = transfer.series_continued_by(arrival)
-        if series and self._followers.add(series, arrival.uid("SOP"), kept, arrival.size):
+        if self._continue_series(arrival, spooled, transfer):
             return
-        sync(kept.parent)
         try:
-            self._record(arrival, kept, transfer)
+            self._record(arrival, spooled, transfer)
         except IntegrityError:  # another association has just created the same study
-            self._record(arrival, kept, transfer)
+            self._record(arrival, spooled, transfer)
         if arrival.damage:
             raise InputError(arrival.damage)
 
-    def _record(self, arrival: Arrival, kept: Path, transfer: OpenTransfer) -> None:
+    def _continue_series(self, arrival: Arrival, spooled: Path, transfer: OpenTransfer) -> bool:
+        """Record, at a fraction of the cost, a new image in the middle of a series. Says if it was one."""
+        ids = transfer.open_series.get(arrival.series_key)
+        if not ids or not arrival.instance.is_image or arrival.damage or transfer.is_completed_by(arrival):
+            return False
+        uid, path = arrival.uid("SOP"), str(spooled.relative_to(self._settings.data_dir))
+        with self.database.write() as session:
+            execute = session.connection().execute
+            # This comes first as it locks the job, against the same image on another association.
+            times = {"job": ids[0], "due_at": after(SETTLE_SECONDS), "last_image_at": now()}
+            if not execute(_POSTPONE, times).rowcount or execute(_KNOWN, {"uid": uid}).first():
+                return False
+            row = {"series_id": ids[1], "transfer_id": transfer.transfer_id, "sop_instance_uid": uid}
+            execute(insert(Instance), row | {"role": Role.IMAGE, "path": path, "size": arrival.size})
+        return True
+
+    def _record(self, arrival: Arrival, spooled: Path, transfer: OpenTransfer) -> None:
         """Any object, with the study, job, series and transfer that it may be the first of."""
-        transfer.backfill |= moves.is_announced(self.incoming_dir, arrival.uid("Study"))
+        transfer.backfill |= self._spool.expects_move(arrival.uid("Study"))
         with self.database.write() as session:
             job = _locked_job(session, arrival, transfer)
-            # A live send lifts a fetched job, and a fetch never puts back a live one that is under way.
+            # A live send makes a fetched job live, and a fetch never demotes a live job that is under way.
             if job.backfill and not transfer.backfill:
                 outbox.make_live(job)
             job.backfill = transfer.backfill and (job.backfill or job.due_at is None)
@@ -93,27 +106,25 @@ class Inbox:
                 sop_instance_uid=arrival.uid("SOP"),
                 role=arrival.role(trusted_for_corrections=transfer.peer.trusted_for_corrections),
                 problem=arrival.damage,
-                path=str(kept.relative_to(self._settings.data_dir)),
+                path=str(spooled.relative_to(self._settings.data_dir)),
                 size=arrival.size,
             )
             is_new = reconcile(session, arrival, instance, job.study, self._settings.data_dir)
             if is_new:
                 session.add(instance)
                 if instance.role is not Role.OTHER or not job.revision:
-                    lull = 0 if transfer.is_completed_by(arrival) else SETTLE_SECONDS
-                    _schedule(job, instance.role, lull)
-        transfer.transfer_id, transfer.open_series = instance.transfer_id, None
+                    delay = 0 if transfer.is_completed_by(arrival) else SETTLE_SECONDS
+                    _schedule(job, instance.role, delay)
+        transfer.transfer_id, transfer.open_series = instance.transfer_id, {}
         transfer.job_ids.add(job.id)
         if not is_new:
-            kept.unlink()
+            spooled.unlink()
         elif instance.role is Role.IMAGE:
-            transfer.open_series = OpenSeries(
-                arrival.kinship, job.id, instance.series_id, instance.transfer_id
-            )
+            transfer.open_series = {arrival.series_key: (job.id, instance.series_id)}
 
     def close(self, transfer: OpenTransfer, *, in_good_order: bool) -> None:
         """Record how a transfer ended, and have its jobs looked at again. Later calls do nothing."""
-        transfer_id, transfer.transfer_id = transfer.transfer_id, None
+        transfer_id, transfer.transfer_id, transfer.open_series = transfer.transfer_id, None, {}
         if transfer_id is None:
             return
         state = TransferState.RELEASED if in_good_order else TransferState.BROKEN
@@ -130,7 +141,7 @@ class Inbox:
             still_open = update(Transfer).filter_by(id=transfer_id, state=TransferState.OPEN)
             session.execute(still_open.values(state=state))
 
-    def clear_up(self) -> None:
+    def recover(self) -> None:
         """After a listener that died. The rest of `incoming_dir` is a fetch's, which may be under way."""
         make_folder(self.incoming_dir)
         for file in self.incoming_dir.glob("*.dcm"):
@@ -172,11 +183,11 @@ def _series_id(session: Session, arrival: Arrival, study: Study) -> int:
     return series.id
 
 
-def _schedule(job: Job, role: Role, lull: float) -> None:
+def _schedule(job: Job, role: Role, delay: float) -> None:
     if role in (Role.MASK, Role.OFFERED_MASK) and job.chosen:
         jobs.inputs_changed(job, JobStatus.QUEUED, "cpu")
         return
     job.last_image_at, job.chosen = now(), None
     if job.review.get("images_complete"):
         job.review = job.review | {"images_complete": False}
-    jobs.inputs_changed(job, JobStatus.RECEIVING, "gpu", lull)
+    jobs.inputs_changed(job, JobStatus.RECEIVING, "gpu", delay)

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
+from pydicom.dataset import FileMetaDataset
+from pydicom.filewriter import write_file_meta_info
 from pydicom.pixels import iter_pixels
+from pydicom.uid import UID
 
-from hepacs.imaging.dicom.elements import string
-from hepacs.imaging.dicom.encoding import file_opening
 from hepacs.imaging.dicom.frames import frames_of
-from hepacs.imaging.dicom.instances import Instance, inflate, read_instances, sop_class, transfer_syntax
+from hepacs.imaging.dicom.instances import Instance, inflate, read_instances, transfer_syntax
 from hepacs.imaging.dicom.pixels import same_pixels
 from hepacs.imaging.dicom.syntaxes import DEFLATED, EXPLICIT
-from hepacs_service.dicom.application_entity import IMPLEMENTATION_VERSION
 
 
 def has_pixels_of(new: Instance, earlier: Path) -> bool:
@@ -42,8 +42,10 @@ def inflated(instance: Instance, folder: Path) -> Iterator[Instance]:
         return
     try:
         with instance.path.open("rb") as source, copy.open("xb") as target:
-            uids = sop_class(header), string(header, "SOPInstanceUID")
-            target.write(file_opening(*uids, EXPLICIT, IMPLEMENTATION_VERSION))
+            meta = FileMetaDataset()
+            meta.TransferSyntaxUID = UID(EXPLICIT)
+            target.write(bytes(128) + b"DICM")
+            write_file_meta_info(target, meta, enforce_standard=False)  # type: ignore[arg-type]
             target.writelines(inflate(source))
         yield read_instances([copy])[0][0]
     finally:

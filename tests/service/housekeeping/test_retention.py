@@ -12,7 +12,7 @@ from hepacs.store import jobs, leases
 from hepacs.store.base import now
 from hepacs.store.pending_deletions import remove_listed
 from hepacs.store.tables import Instance, JobStatus, Role, Transfer
-from hepacs_service.housekeeping.routine import tidy
+from hepacs_service.housekeeping.routine import clean_up
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def after_days(site, days, **changes):
         job.last_image_at = job.created_at = job.current.created_at = now() - dt.timedelta(days=days)
         for name, value in changes.items():
             setattr(job, name, value)
-    tidy(site.settings, site.database)
+    clean_up(site.settings, site.database)
     remove_listed(site.settings, site.database)
     with site.database.read() as session:
         paths = session.scalars(select(Instance.path).filter_by(role=Role.IMAGE)).all()
@@ -107,7 +107,7 @@ def test_what_crashes_leave_is_removed_and_what_is_in_use_is_not(two_series):
         aged(settings.data_dir / "incoming" / "x", 30),
     ]
     debris += [aged(settings.job_dir(1) / uuid.uuid4().hex / "seg.dcm", 0)]
-    tidy(settings, site.database)
+    clean_up(settings, site.database)
     assert all(path.exists() for path in in_use) and not any(path.exists() for path in debris)
     with site.database.read() as session:
         assert {each.state for each in session.scalars(select(Transfer))} == {"released"}
@@ -122,5 +122,5 @@ def test_a_wrong_database_does_not_make_orphans_of_a_sites_files(quiet_site):
     theirs.append(aged(site.settings.job_dir(1) / uuid.uuid4().hex / "seg.dcm", 48))
     aged(theirs[-1].parent, 48)
     site.publish()
-    tidy(site.settings, site.database)
+    clean_up(site.settings, site.database)
     assert all(path.exists() for path in theirs)

@@ -15,6 +15,7 @@ from pydicom.uid import (
 from sqlalchemy import select
 
 from hepacs.store.tables import Role, Study
+from hepacs_service.intake import spool
 from hepacs_service.intake.inbox import Inbox, OpenTransfer
 from tests.support.site import Site
 from tests.support.spool import spooled, stored
@@ -28,6 +29,14 @@ def test_success_means_the_same_bytes_are_in_the_spool_and_the_database(new_site
     for (_, path), sent in zip(rows, study, strict=False):
         assert pydicom.dcmread(site.settings.data_dir / path) == pydicom.dcmread(sent)
     assert not list((site.settings.data_dir / "incoming").iterdir())
+
+
+def test_each_image_and_then_its_folder_are_flushed_before_its_row_exists(site, study, monkeypatch):
+    flushes = []
+    monkeypatch.setattr(spool, "sync", lambda path: flushes.append((path, len(stored(site)))))
+    site.send(study[:3])
+    files = [site.settings.data_dir / path for _, path in stored(site)]
+    assert flushes == [(path, rows) for rows, file in enumerate(files) for path in (file, file.parent)]
 
 
 def test_eleven_senders_of_one_new_study_make_one_job(new_site, study, database_url):

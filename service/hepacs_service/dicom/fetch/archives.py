@@ -5,7 +5,6 @@ from pathlib import Path
 
 from pydicom import Dataset
 from pynetdicom import StoragePresentationContexts, build_context, build_role
-from pynetdicom.dimse_primitives import C_GET
 from pynetdicom.status import QR_FIND_SERVICE_CLASS_STATUS, QR_MOVE_SERVICE_CLASS_STATUS, code_to_category
 
 from hepacs.domain.errors import HepacsError
@@ -14,16 +13,14 @@ from hepacs.settings import Peer, Settings
 from hepacs_service.dicom import dicomweb
 from hepacs_service.dicom.association import accepts, associated
 from hepacs_service.dicom.fetch.query import MOST_MATCHES, RETURN_KEYS, Match, Query
-from hepacs_service.dicom.listener.incoming import Incoming
-from hepacs_service.dicom.listener.storing import OUT_OF_RESOURCES, STORED, Answer, Storing
-from hepacs_service.intake.moves import LONGEST_MOVE_SECONDS
+from hepacs_service.dicom.storage import StorageProvider
+from hepacs_service.intake.spool import LONGEST_MOVE_SECONDS
 
 STUDY_ROOT_FIND = "1.2.840.10008.5.1.4.1.2.2.1"
 STUDY_ROOT_MOVE = "1.2.840.10008.5.1.4.1.2.2.2"
 STUDY_ROOT_GET = "1.2.840.10008.5.1.4.1.2.2.3"
 _LOW_PRIORITY = 2
 _UNKNOWN_DESTINATION = 0xA801
-_PENDING = 0xFF00
 _PAGE = 200
 
 
@@ -48,7 +45,7 @@ def _search(settings: Settings, peer: Peer, query: Query) -> Iterator[Match]:
     keys = query.keys() | {"includefield": "StudyDescription", "limit": str(_PAGE)}
     seen: set[str] = set()
     offset = 0
-    with dicomweb.Client(settings, peer) as client:
+    with dicomweb.DicomWebClient(settings, peer) as client:
         # A server may cut a page shorter than asked, so only a page with nothing new is the end.
         while page := [Match.of(each) for each in client.search(keys | {"offset": str(offset)})]:
             uids = {match.study_instance_uid for match in page}
@@ -81,11 +78,11 @@ def offers_get(settings: Settings, peer: Peer) -> bool:
 def download(
     settings: Settings, peer: Peer, study_uid: str, folder: Path, keep: Callable[[Path], None]
 ) -> None:
-    """By WADO-RS or C-GET. Hands each object to `keep`, as a file in `folder`."""
+    """By WADO-RS or C-GET. Each object is a file in `folder`, which `keep` has to move if it wants it."""
     if not peer.dicomweb:
         _c_get(settings, peer, study_uid, folder, keep)
         return
-    with dicomweb.Client(settings, peer) as client:
+    with dicomweb.DicomWebClient(settings, peer) as client:
         for file in client.retrieve(study_uid, folder):
             keep(file)
 
@@ -93,21 +90,6 @@ def download(
 def _c_get(
     settings: Settings, peer: Peer, study_uid: str, folder: Path, keep: Callable[[Path], None]
 ) -> None:
-    troubles: list[Exception] = []
-
-    def store(incoming: Incoming) -> Answer:
-        # An archive need not report its progress, and pynetdicom would tire of waiting for a report.
-        progress = C_GET()
-        progress.MessageIDBeingRespondedTo, progress.Status = 1, _PENDING
-        association.dimse.msg_queue.put((1, progress))
-        try:
-            keep(incoming.finish())
-        except (HepacsError, OSError) as error:
-            incoming.discard()
-            troubles.append(error)
-            return Answer(OUT_OF_RESOURCES)
-        return Answer(STORED)
-
     # The archive can send only what was agreed beforehand, and an association holds 128 contexts.
     classes = {*IMAGE_CLASSES, *(str(context.abstract_syntax) for context in StoragePresentationContexts)}
     contexts = [build_context(STUDY_ROOT_GET), *(build_context(each, list(DECODABLE)) for each in classes)]
@@ -115,11 +97,13 @@ def _c_get(
     with associated(settings, peer, contexts, roles) as association:
         if not accepts(association, STUDY_ROOT_GET):
             raise HepacsError(f"{peer.ae_title} does not offer C-GET. Try --by move.")
-        Storing(association, folder, settings.listener.max_object_mb, store)
+        provider = StorageProvider(
+            association, folder, settings.listener.max_object_mb, lambda file, _: keep(file)
+        )
         identifier = _identifier({"StudyInstanceUID": study_uid})
         answers = list(association.send_c_get(identifier, STUDY_ROOT_GET, priority=_LOW_PRIORITY))
-    if troubles:
-        raise troubles[0]
+    if provider.first_error:
+        raise provider.first_error
     _check_retrieval(settings, peer, answers)
 
 

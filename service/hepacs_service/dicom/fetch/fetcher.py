@@ -14,9 +14,8 @@ from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.tables import Instance, Job, Series, Study, Transfer, TransferState
 from hepacs.system.durable import make_folder
 from hepacs_service.dicom.fetch import archives
-from hepacs_service.intake import moves
 from hepacs_service.intake.inbox import Inbox, OpenTransfer
-from hepacs_service.intake.space import Space
+from hepacs_service.intake.spool import Spool
 
 Way = Literal["get", "move"]
 SPOOL_SHARE = 0.8
@@ -39,7 +38,7 @@ class Fetcher:
             "max_spool_gb": limits.max_spool_gb * SPOOL_SHARE,
             "min_free_disk_mb": limits.min_free_disk_mb * DISK_RESERVE,
         }
-        self._space = Space(settings.data_dir, limits.model_copy(update=tighter), database)
+        self._spool = Spool(settings, limits.model_copy(update=tighter), database)
 
     def job_of(self, study_uid: str) -> int | None:
         with self._database.read() as session:
@@ -52,8 +51,8 @@ class Fetcher:
             return set(states) == {TransferState.RELEASED}
 
     def fetch(self, study_uid: str) -> int:
-        """Gives the study's job."""
-        self._take_space(0)
+        """Gives the study's job. Raises NoRoom, Unreachable, or HepacsError if it did not come whole."""
+        self._reserve(0)
         if self._moves:
             self._move(study_uid)
         else:
@@ -69,9 +68,9 @@ class Fetcher:
             return self._way == "move"
         return not archives.offers_get(self._settings, self._peer)
 
-    def _take_space(self, size: int) -> None:
+    def _reserve(self, size: int) -> None:
         try:
-            self._space.take(size)
+            self._spool.reserve(size)
         except DatabaseUnavailable:
             raise
         except HepacsError as error:
@@ -84,11 +83,11 @@ class Fetcher:
         files: list[Path] = []
 
         def keep(file: Path) -> None:
-            self._take_space(file.stat().st_size)
-            files.append(file)
+            self._reserve(file.stat().st_size)
+            files.append(file.rename(file.with_stem(f"{file.stem}-{len(files)}")))
 
-        make_folder(self._inbox.incoming_dir)
-        with tempfile.TemporaryDirectory(prefix="fetch-", dir=self._inbox.incoming_dir) as folder:
+        make_folder(self._spool.incoming_dir)
+        with tempfile.TemporaryDirectory(prefix="fetch-", dir=self._spool.incoming_dir) as folder:
             try:
                 archives.download(self._settings, self._peer, study_uid, Path(folder), keep)
             except archives.Incomplete:
@@ -111,7 +110,7 @@ class Fetcher:
         with self._database.read() as session:
             last_before = session.scalar(select(func.max(Transfer.id))) or 0
         try:
-            with moves.announced(self._inbox.incoming_dir, study_uid):
+            with self._spool.expecting_move(study_uid):
                 archives.move(self._settings, self._peer, study_uid)
         except BaseException as error:
             # The listener may have seen an orderly end. Only we know that images are missing.

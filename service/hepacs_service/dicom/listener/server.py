@@ -1,38 +1,28 @@
 """The C-ECHO and C-STORE provider."""
 
 import logging
+import os
 import socketserver
 import ssl
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.pdu_primitives import A_RELEASE
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from hepacs.domain.errors import HepacsError, InputError
-from hepacs.imaging.dicom.elements import string
+from hepacs.domain.errors import HepacsError
 from hepacs.settings import Listener, Peer, Settings
 from hepacs.store.database import DatabaseUnavailable
-from hepacs.system.logs import describe
 from hepacs_service.delivery import commitment
 from hepacs_service.dicom.application_entity import application_entity, tune_connection
 from hepacs_service.dicom.listener.access import objection, storage_contexts
-from hepacs_service.dicom.listener.incoming import Incoming
-from hepacs_service.dicom.listener.pacing import stay_on_one_core, wait_instead_of_polling
-from hepacs_service.dicom.listener.storing import (
-    CANNOT_UNDERSTAND,
-    DOES_NOT_MATCH_SOP_CLASS,
-    OUT_OF_RESOURCES,
-    STORED,
-    Answer,
-    Storing,
-)
+from hepacs_service.dicom.storage import StorageProvider
 from hepacs_service.dicom.tls import listening_context
-from hepacs_service.intake.arrival import ContradictsRequest
 from hepacs_service.intake.inbox import Inbox, OpenTransfer
 
 log = logging.getLogger(__name__)
@@ -58,8 +48,7 @@ def _requested(event: evt.Event, settings: Settings, inbox: Inbox) -> None:
         storage.append(commitment.report_context())
         association.bind(evt.EVT_N_EVENT_REPORT, commitment.take_report, [settings, inbox.database, peer])
     association.acceptor.supported_contexts = association.acceptor.supported_contexts + storage
-    wait_instead_of_polling(association)
-    _Sender(association, peer, settings.listener, inbox)
+    _Receiver(association, peer, settings.listener, inbox)
 
 
 def _rejected(event: evt.Event) -> None:
@@ -73,31 +62,23 @@ def _closed(event: evt.Event) -> None:
         event.assoc.dul.to_user_queue.put(None)  # type: ignore[arg-type]
 
 
-class _Sender:
+class _Receiver:
     """Takes one association's objects to the inbox, and tells that how the association ended."""
 
     def __init__(self, association: Association, peer: Peer, listener: Listener, inbox: Inbox) -> None:
         self._own_title, self._inbox, self._transfer = listener.ae_title, inbox, OpenTransfer(peer)
-        self._storing = Storing(association, inbox.incoming_dir, listener.max_object_mb, self._store)
+        self._lock = threading.Lock()  # the connection may close while an object is being stored
+        StorageProvider(association, inbox.incoming_dir, listener.max_object_mb, self._store)
         association.bind(evt.EVT_ACSE_SENT, self._answered)
-        association.bind(evt.EVT_CONN_CLOSE, lambda _: self._end(in_good_order=False))
+        for ending in (evt.EVT_CONN_CLOSE, evt.EVT_ABORTED):
+            association.bind(ending, lambda _: self._end(in_good_order=False))
 
-    def _store(self, incoming: Incoming) -> Answer:
-        transfer = self._transfer
+    def _store(self, file: Path, event: evt.Event) -> None:
         # The images of a C-MOVE name who asked for them.
-        mover = string(incoming.command, "MoveOriginatorApplicationEntityTitle")
-        transfer.backfill = mover == self._own_title
-        try:
-            self._inbox.admit(incoming.finish(), transfer)
-        except (HepacsError, OSError) as error:
-            log.warning("Refused an object from %s: %s", transfer.peer.ae_title, describe(error))
-            return Answer(_status_of(error), describe(error))
-        except Exception:
-            log.exception("Could not store an object from %s.", transfer.peer.ae_title)
-            return Answer(CANNOT_UNDERSTAND)
-        finally:
-            incoming.discard()
-        return Answer(STORED)
+        mover = getattr(event.request, "MoveOriginatorApplicationEntityTitle", None) or ""
+        with self._lock:
+            self._transfer.backfill = mover.strip() == self._own_title
+            self._inbox.admit(file, self._transfer)
 
     def _answered(self, event: evt.Event) -> None:
         # EVT_RELEASED comes after the answer has gone out, and so races with the connection's close.
@@ -105,27 +86,23 @@ class _Sender:
             self._end(in_good_order=True)
 
     def _end(self, *, in_good_order: bool) -> None:
-        self._storing.discard()
         try:
-            self._inbox.close(self._transfer, in_good_order=in_good_order)
+            with self._lock:
+                self._inbox.close(self._transfer, in_good_order=in_good_order)
         except DatabaseUnavailable as error:
             log.warning("The end of a transfer was not recorded, so its jobs wait longer. %s", error)
 
 
-def _status_of(error: Exception) -> int:
-    if isinstance(error, ContradictsRequest):
-        return DOES_NOT_MATCH_SOP_CLASS
-    return CANNOT_UNDERSTAND if isinstance(error, InputError) else OUT_OF_RESOURCES
-
-
 def _accept(server: socketserver.BaseServer) -> None:
-    stay_on_one_core()
+    # Only one thread runs Python at a time, and handing that from core to core halves the speed of all.
+    with suppress(AttributeError, OSError):  # only Linux has it, and a sandbox may forbid it
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # for this thread and those that it starts
     server.serve_forever(poll_interval=0.1)
 
 
 @contextmanager
 def listening(settings: Settings, inbox: Inbox) -> Iterator[None]:
-    """Receive until the block ends."""
+    """Receive into `inbox` until the block ends. Raises HepacsError if a port cannot be opened."""
     listener = settings.listener
     entity = application_entity(listener.ae_title)
     entity.require_called_aet = True
@@ -147,7 +124,7 @@ def listening(settings: Settings, inbox: Inbox) -> Iterator[None]:
         except OSError as error:
             raise HepacsError(f"Cannot listen on {listener.host}:{port}: {error.strerror}.") from error
     # Only now is it certain that no other listener is at work here.
-    inbox.clear_up()
+    inbox.recover()
     for server, (port, tls) in zip(servers, ports, strict=True):
         server.socket.listen(128)  # type: ignore[union-attr]
         threading.Thread(target=_accept, args=(server,), name="listener", daemon=True).start()

@@ -147,7 +147,7 @@ def test_dcmtk_as_the_archive(quiet_site, archived, tmp_path, way):
     assert_came_as_backfill(site, archived)
 
 
-def test_live_scans_overtake_and_a_live_send_lifts_a_fetched_study(site_for, archived):
+def test_live_scans_overtake_and_a_live_send_makes_a_fetched_study_live(site_for, archived):
     site = site_for()
     for uid in ("1.2.1", "1.2.2"):
         fetcher_of(site).fetch(uid)
@@ -198,11 +198,8 @@ def test_a_get_keeps_nothing_of_what_there_is_no_room_for(site_for, tmp_path):
     assert not any(folder.iterdir())
 
 
-def test_a_get_that_reports_no_progress_is_waited_for_while_its_images_come(
-    quiet_site, archived, monkeypatch
-):
-    images, answers = [pydicom.dcmread(path) for path in archived.glob("1.2.1.*")], []
-    monkeypatch.setattr(archives, "_check_retrieval", lambda _settings, _peer, all_: answers.extend(all_))
+def test_a_get_that_reports_no_progress_brings_its_images(quiet_site, archived):
+    images = [pydicom.dcmread(path) for path in archived.glob("1.2.1.*")]
 
     def on_get(event):
         for image in images:
@@ -218,9 +215,7 @@ def test_a_get_that_reports_no_progress_is_waited_for_while_its_images_come(
         fetcher_of(site, "get").fetch("1.2.1")
     finally:
         archive.shutdown()
-    # pynetdicom's patience begins anew with each of these.
-    assert [answer.Status for answer, _ in answers] == [0xFF00] * 3 + [0]
-    assert_came_as_backfill(site, archived)
+    assert site.job()["series"][0]["objects"] == len(images) == 3
 
 
 def test_a_move_that_loses_an_image_is_not_taken_for_complete(quiet_site, archived):

@@ -1,30 +1,23 @@
 import errno
 import os
+import socket
 import subprocess
+import tracemalloc
 from io import BytesIO
 from pathlib import Path
 
 import pydicom
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from pydicom.uid import (
-    CTImageStorage,
-    ExplicitVRLittleEndian,
-)
+from pydicom.uid import CTImageStorage
 from pynetdicom import AE, build_context, evt
-from pynetdicom.dimse_messages import C_STORE_RQ, C_STORE_RSP
+from pynetdicom.dimse_messages import C_STORE_RQ
 from pynetdicom.dimse_primitives import C_STORE
-from pynetdicom.dsutils import create_file_meta, encode, encode_file_meta
+from pynetdicom.dsutils import encode
 from pynetdicom.pdu_primitives import P_DATA
 
-from hepacs.domain.identity import IMPLEMENTATION_CLASS_UID
-from hepacs.imaging.dicom.encoding import file_opening
-from hepacs_service.dicom.listener import storing
+from hepacs_service.dicom import storage
 from tests.support.servers import program, wait_for
 from tests.support.spool import spooled, stored
-
-UIDS = st.from_regex(r"1(\.[1-9][0-9]{0,5}){1,8}", fullmatch=True)
 
 
 def request(uid, message_id=1, data_set=b""):
@@ -46,27 +39,6 @@ def send_in_one_pdu(association, values):
     association.dul.send_pdu(primitive)
 
 
-@given(UIDS, st.integers(0, 2**16 - 1), st.sampled_from([0, 0xA700]), st.sampled_from(["", "odd", "even"]))
-def test_the_answer_and_the_file_meta_are_what_pynetdicom_would_write(uid, message_id, status, comment):
-    command, primitive, answer = request(uid, message_id).command_set, C_STORE(), C_STORE_RSP()
-    primitive.MessageIDBeingRespondedTo, primitive.Status = message_id, status
-    primitive.AffectedSOPClassUID, primitive.AffectedSOPInstanceUID = CTImageStorage, uid
-    primitive.ErrorComment = comment or None
-    answer.primitive_to_message(primitive)
-    assert storing._response(command, storing.Answer(status, comment)) == encode(
-        answer.command_set, True, True
-    )
-    meta = create_file_meta(
-        sop_class_uid=CTImageStorage,
-        sop_instance_uid=uid,
-        transfer_syntax=ExplicitVRLittleEndian,
-        implementation_uid=IMPLEMENTATION_CLASS_UID,
-        implementation_version="HEPACS",
-    )
-    opening = file_opening(CTImageStorage, uid, ExplicitVRLittleEndian, "HEPACS")
-    assert opening == bytes(128) + b"DICM" + encode_file_meta(meta)
-
-
 @pytest.mark.parametrize("pdu", [4096, 16386, 131072])
 def test_dcmtk_can_echo_and_store_whatever_the_last_fragment_is(site, study, pdu):
     address = ["-aet", "PACS", "-aec", "HEPACS", "127.0.0.1", str(site.port)]
@@ -75,11 +47,12 @@ def test_dcmtk_can_echo_and_store_whatever_the_last_fragment_is(site, study, pdu
     assert pydicom.dcmread(spooled(site)[0]).PixelData == pydicom.dcmread(study[0]).PixelData
 
 
-def test_two_requests_in_small_fragments_of_one_pdu_are_both_stored(site, study):
-    images = [pydicom.dcmread(path) for path in study[:2]]
+def test_requests_in_small_fragments_that_do_not_wait_for_their_responses_are_all_stored(site, study):
+    images = [pydicom.dcmread(path) for path in study[:3]]
     association = site.associate(images)
-    send_in_one_pdu(association, [each for image in images for each in fragments(image, 1, 64)])
-    wait_for(lambda: len(stored(site)) == 2, "both images")
+    for image in images:
+        send_in_one_pdu(association, fragments(image, 1, 64))
+    wait_for(lambda: len(stored(site)) == 3, "all images")
     association.release()
     assert [pydicom.dcmread(site.settings.data_dir / path) for _, path in stored(site)] == images
 
@@ -96,22 +69,38 @@ def test_the_answer_fits_the_sender_s_pdus(site, study, largest_pdu):
     association.release()
 
 
-@pytest.mark.parametrize("fault", ["not accepted", "in the middle of another", "over the limit"])
-def test_a_sender_that_breaks_the_protocol_is_cut_off_and_leaves_nothing(
-    site, study, caplog, monkeypatch, fault
-):
-    monkeypatch.setattr(storing, "_LARGEST_OTHER_MESSAGE_MB", 0.01)
+def test_another_message_over_the_limit_ends_the_association(site, study, caplog, monkeypatch):
+    monkeypatch.setattr(storage, "_LARGEST_OTHER_MESSAGE_MB", 0.01)
     association = site.associate([image := pydicom.dcmread(study[0])])
-    sound = fragments(image, 1, 4096)
-    values = {
-        "not accepted": fragments(image, 99, 4096)[:3],
-        "in the middle of another": sound[:2] + sound,
-        "over the limit": sound[1:-1],
-    }
-    send_in_one_pdu(association, values[fault])
+    send_in_one_pdu(association, fragments(image, 3, 4096)[1:-1])  # in the context of C-ECHO
     wait_for(lambda: association.is_aborted, "the abort")
-    wait_for(lambda: not list(site.settings.data_dir.rglob("*.dcm")), "the half file to go")
-    assert fault in caplog.text and not stored(site)
+    assert "over the limit" in caplog.text and not stored(site)
+
+
+def test_an_object_whose_sender_breaks_off_leaves_nothing(site, study):
+    association = site.associate([image := pydicom.dcmread(study[0])])
+    send_in_one_pdu(association, fragments(image, 1, 4096)[:-1])
+    association.abort()
+    site.send(study[1:2])
+    assert len(stored(site)) == len(list(site.settings.data_dir.rglob("*.dcm"))) == 1
+
+
+def test_a_pdu_that_announces_too_much_is_not_waited_for(site):
+    with socket.create_connection(("127.0.0.1", site.port), timeout=25) as connection:
+        connection.sendall(b"\x01\0" + (2**26 + 1).to_bytes(4))
+        assert connection.recv(1) == b""
+
+
+def test_a_large_object_is_not_held_in_memory(site, study, tmp_path):
+    image, size = pydicom.dcmread(study[0]), 2**25
+    image.NumberOfFrames, image.PixelData = size // len(image.PixelData), bytes(size)
+    image.save_as(large := tmp_path / "large.dcm")
+    tracemalloc.start()
+    address = ["-aet", "PACS", "-aec", "HEPACS", "127.0.0.1", str(site.port)]
+    subprocess.run([program("storescu"), *address, large], check=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < size / 2 and pydicom.dcmread(spooled(site)[0]) == image
 
 
 def test_a_disk_that_fills_up_while_receiving_is_never_success(site, study, monkeypatch):
