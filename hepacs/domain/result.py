@@ -105,6 +105,8 @@ class SeriesVerdict(Value):
     images: int
     chosen: bool
     reason: str
+    phase: Phase | None = Field(default=None, description="Set if it is the study's series of that phase.")
+    phase_checked: bool | None = Field(default=None, description="Whether its pixels show that phase.")
 
 
 class Diameter(Value):

@@ -1,17 +1,21 @@
 """A model bundle: a folder of ONNX files and the manifest that describes them."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
-from hepacs.domain.result import ModelUse, Value
+from hepacs.domain.result import Modality, ModelUse, Phase, Value
 
 MANIFEST = "manifest.json"
+SEGMENTER = "segmenter"
+"""The family of all bundles that outline something in an image."""
 _PLAIN_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"
 
 
@@ -31,6 +35,46 @@ class ModelInput(Value):
     high: float | None = None
 
 
+class SegmenterRole(StrEnum):
+    """What a segmenting bundle is used for. One bundle is in use in each role."""
+
+    LIVER = "liver"
+    """The liver with its lesions."""
+    LESIONS = "lesions"
+    SEGMENTS = "segments"
+    VEINS = "veins"
+    PROMPT = "prompt"
+    """A lesion, from a reader's line across it."""
+
+
+class Structure(Value):
+    """One thing that a bundle outlines."""
+
+    label: int = Field(ge=1, le=255, description="Its value in the label map, or its channel from 1.")
+    name: str = Field(description="'liver' and 'lesion' are those that a result is measured on.")
+    snomed: str | None = Field(default=None, description="Its SNOMED CT code.")
+
+
+class Outlining(Value):
+    """What a segmenting bundle takes and gives. The defaults hold for a manifest that does not say."""
+
+    role: SegmenterRole = SegmenterRole.LIVER
+    dimensions: Literal[2, 3] = 2
+    modalities: tuple[Modality, ...] = ("CT", "MR")
+    phases: tuple[Phase, ...] = Field(default=(), description="Empty for any. 'arterial' is early or late.")
+    structures: tuple[Structure, ...] = (
+        Structure(label=1, name="liver", snomed="10200004"),
+        Structure(label=2, name="lesion", snomed="4147007"),
+    )
+
+    def label_of(self, name: str) -> int:
+        """Raises InputError if the bundle does not give that structure."""
+        for structure in self.structures:
+            if structure.name == name:
+                return structure.label
+        raise InputError(f"A bundle in the role {self.role.value!r} must give a structure named {name!r}.")
+
+
 class Manifest(Value):
     format_version: Literal[1] = 1
     family: str = Field(pattern=_PLAIN_NAME)
@@ -41,11 +85,20 @@ class Manifest(Value):
     licence: str
     training_data: list[TrainingData]
     inputs: list[ModelInput] = Field(default=[])
+    outlining: Outlining | None = Field(default=None, description="Set for each segmenter.")
     radiomics_settings: dict[str, Any] | None = Field(default=None, description="Set if it uses radiomics.")
     settings: dict[str, Any] = Field(default={}, description="The family's own: preprocessing, outputs.")
     performance: dict[str, Any] = Field(default={})
     libraries: dict[str, str] = Field(default={})
     checksums: dict[str, str] = Field(default={}, description="SHA-256 of each file, by its name.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _segmenters_outline(cls, fields: Any) -> Any:
+        is_silent = (
+            isinstance(fields, dict) and fields.get("family") == SEGMENTER and not fields.get("outlining")
+        )
+        return fields | {"outlining": Outlining()} if is_silent else fields
 
     @field_validator("checksums")
     @classmethod
@@ -105,3 +158,14 @@ class Bundle:
             evidence=evidence or manifest.evidence,
             note=note,
         )
+
+
+def in_role(
+    bundles: Iterable[Bundle], role: SegmenterRole, modality: Modality, phase: Phase = Phase.ARTERIAL
+) -> Bundle | None:
+    """The first of `bundles` that has this role and takes such an image."""
+    for bundle in bundles:
+        takes = bundle.manifest.outlining
+        if takes and takes.role is role and modality in takes.modalities and phase in (takes.phases or Phase):
+            return bundle
+    return None

@@ -1,10 +1,15 @@
-"""A segmenter's bundle, loaded and ready."""
+"""The segmenting bundles, loaded and ready."""
 
 import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 
+from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence, weakest
+from hepacs.domain.result import Modality, Phase
 from hepacs.imaging.volume import Mask, Segmentation, Volume
-from hepacs.models.bundle import Bundle
+from hepacs.models.bundle import Bundle, Outlining, SegmenterRole, in_role
 from hepacs_workers.stages.segment.engines import Device, open_engine
 from hepacs_workers.stages.segment.postprocessing import draw
 from hepacs_workers.stages.segment.preprocessing import prepare
@@ -19,6 +24,8 @@ class Segmenter:
         self.bundle = bundle
         self.settings = SegmenterSettings.of(bundle)
         self.engine = open_engine(bundle.read(MODEL_FILE), device)
+        outlining = bundle.manifest.outlining or Outlining()
+        self._channels = [outlining.label_of(name) - 1 for name in ("liver", "lesion")]
         self._busy = threading.Lock()
 
     @property
@@ -31,7 +38,7 @@ class Segmenter:
         settings = self.settings
         prepared = prepare(volume, settings.preprocessing)
         with self._busy:
-            found = find_liver(prepared, self.engine, settings)
+            found = find_liver(prepared, lambda slices: self.engine(slices)[:, self._channels], settings)
         drawing = draw(found, volume.geometry, settings.postprocessing)
         evidence = weakest(
             self.bundle.manifest.evidence, settings.evidence.get(volume.modality, Evidence.UNVALIDATED)
@@ -48,3 +55,30 @@ class Segmenter:
             evidence=evidence,
             model=self.bundle.use(evidence, note),
         )
+
+
+@lru_cache(maxsize=len(SegmenterRole))
+def loaded(bundle: Bundle, device: Device) -> Segmenter:
+    """Raises InputError if this installation cannot run the bundle."""
+    return Segmenter(bundle, device)
+
+
+@dataclass(frozen=True)
+class Segmenters:
+    """The segmenting bundles in use. Each is loaded when it is first needed."""
+
+    bundles: Sequence[Bundle]
+    device: Device
+
+    def for_liver(self, modality: Modality = "CT") -> Segmenter:
+        if bundle := in_role(self.bundles, SegmenterRole.LIVER, modality):
+            return loaded(bundle, self.device)
+        raise InputError(f"No segmenter in use outlines the liver on arterial {modality}.")
+
+    def __call__(self, volume: Volume) -> Segmentation:
+        return self.for_liver(volume.modality).segment(volume)
+
+    def in_role(self, role: SegmenterRole, volume: Volume, phase: Phase) -> Segmentation | None:
+        """None if no bundle in that role takes such an image."""
+        bundle = in_role(self.bundles, role, volume.modality, phase)
+        return loaded(bundle, self.device).segment(volume) if bundle else None

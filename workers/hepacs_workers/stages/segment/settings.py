@@ -5,10 +5,10 @@ from pydantic import Field, ValidationError
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
 from hepacs.domain.result import Modality, Value
-from hepacs.models.bundle import Bundle
+from hepacs.models.bundle import SEGMENTER, Bundle
 from hepacs_workers.stages.segment.preprocessing import Preprocessing
 
-FAMILY = "segmenter"
+FAMILY = SEGMENTER
 MODEL_FILE = "model.onnx"
 
 
