@@ -9,9 +9,11 @@ from highdicom import sr
 from pydicom.sr.codedict import codes
 from pydicom.uid import EncapsulatedPDFStorage, ExplicitVRLittleEndian
 
+from hepacs.domain.codes import SHAPE_FEATURES
 from hepacs.report import narrative, wording
-from hepacs_workers.writers import concepts, page
+from hepacs_workers.writers import page
 from hepacs_workers.writers.pictures import key_pictures
+from hepacs_workers.writers.structured_reports import PROCEDURES, UNITS
 from hepacs_workers.writers.typesetting import rendered, typeset
 
 REQUIRED_BY_HIGHDICOM = ("StudyID", "StudyTime", "AccessionNumber", "PatientBirthDate", "PatientSex")
@@ -22,14 +24,15 @@ def results(result, stack, volume, segmentation):
     for keyword in REQUIRED_BY_HIGHDICOM:
         sources[0].setdefault(keyword, "")
     seg = seg_of(result, sources, segmentation)
-    pdf = typeset(page.report(result, stack, key_pictures(volume, segmentation, result)))
+    document = narrative.document_of(result)
+    pdf = typeset(page.report(document, result, stack, key_pictures(volume, segmentation, result)))
     summary = highdicom.sc.SCImage.from_ref_dataset(
         sources[0], rendered(pdf), "RGB", 8, "PATIENT", *new_series(), "maker", patient_orientation=("L", "F")
     )
     return [
         seg,
         report([*sources, seg], measurement_groups(result, sources, seg), [wording.lesion_summary(result)]),
-        report([*sources, seg], [survival_group(result)], narrative.as_text(result).splitlines()),
+        report([*sources, seg], [survival_group(result)], document.text.splitlines()),
         encapsulated(pdf, sources[0]),
         summary,
     ]
@@ -88,8 +91,8 @@ def lesion_figures(lesion, result, sources):
             codes.SCT.LongAxis, lesion.long_axis_mm, codes.UCUM.Millimeter, referenced_images=[image]
         ),
         *(
-            sr.Measurement(coded(name), value, coded(unit))
-            for feature, (name, unit) in concepts.KEY_RADIOMICS.items()
+            sr.Measurement(coded(name), value, UNITS[unit])
+            for feature, (name, unit) in SHAPE_FEATURES.items()
             if (value := features.get(feature)) is not None
         ),
     ]
@@ -107,7 +110,7 @@ def survival_group(result):
 
 def report(evidence, groups, lines):
     device = sr.ObserverContext(codes.DCM.Device, sr.DeviceObserverIdentifyingAttributes(highdicom.UID()))
-    procedure = coded(concepts.PROCEDURES[evidence[0].Modality])
+    procedure = PROCEDURES[evidence[0].Modality]
     content = sr.MeasurementReport(sr.ObservationContext(observer_device_context=device), procedure, groups)
     content[0].ContentSequence.extend(
         sr.TextContentItem(codes.DCM.Comment, line, "CONTAINS") for line in lines if line

@@ -1,4 +1,4 @@
-"""The private codes of DICOM, HL7 and FHIR reports. A code's value never changes once released."""
+"""The codes of DICOM, HL7 and FHIR reports. A code's value never changes once released."""
 
 from typing import NamedTuple
 
@@ -27,6 +27,9 @@ VERSION = Code("version", "Result version")
 DISCLAIMER = Code("disclaimer", "Disclaimer")
 EVIDENCE = Code("evidence", "Evidence")
 
+IMAGES = Code("images", "Images analysed")
+PHASE = Code("phase", "Phase analysed")
+PHASE_CHECKED = Code("phase_checked", "The phase was checked on the images")
 MASK = Code("mask", "Origin of the outlines")
 LIVER_VOLUME = Code("liver_volume", "Liver volume, lesions included")
 TUMOUR_FREE_VOLUME = Code("tumour_free_vol", "Tumour-free liver volume")
@@ -35,7 +38,7 @@ LESION_VOLUME = Code("lesion_volume", "Lesion volume")
 LESION_LONG_AXIS = Code("lesion_axis", "Lesion long axis")
 LESION_ROLE = Code("lesion_role", "Role of the lesion")
 INDEX_LESION = Code("index_lesion", "Index lesion")
-FURTHER_LESION = Code("further_lesion", "Further lesion")
+OTHER_LESION = Code("further_lesion", "Other lesion")
 DOUBTFUL_LESION = Code("doubtful_lesion", "Doubtful lesion, not counted")
 
 HCC_RECORDED = Code("hcc_recorded", "HCC is recorded for this patient")
@@ -53,6 +56,19 @@ UNCHECKED = Code("unchecked", "Condition not checked")
 INPUT = Code("input", "Clinical input")
 MODEL = Code("model", "Model")
 
+ALL_ADVICE = "recommendation and survival"
+"""The `what` of the withheld figure that explains why a result has no recommendation."""
+
+# Shape alone: intensity features are computed after normalising, and then have no unit to report.
+SHAPE_FEATURES = {
+    "original_shape_MeshVolume": (Code("RNU0", "Volume of Mesh", "IBSI"), "mm3"),
+    "original_shape_SurfaceArea": (Code("C0JK", "Surface Area of Mesh", "IBSI"), "mm2"),
+    "original_shape_Maximum3DDiameter": (Code("L0JK", "Maximum 3D Diameter of a Mesh", "IBSI"), "mm"),
+    "original_shape_MajorAxisLength": (Code("TDIC", "Major Axis in 3D Length", "IBSI"), "mm"),
+    "original_shape_Sphericity": (Code("QCFX", "Sphericity", "IBSI"), "1"),
+    "original_shape_Elongation": (Code("Q3CK", "Elongation", "IBSI"), "1"),
+    "original_shape_Flatness": (Code("N17B", "Flatness", "IBSI"), "1"),
+}
 CHOICES = {
     choice: Code(choice.value, meaning)
     for choice, meaning in {

@@ -1,14 +1,13 @@
 """Knowing our own reports when a PACS routes them back.
 
 A PACS may rewrite the file meta, drop private attributes, coerce the patient and even issue new UIDs.
-So each object carries two marks in standard attributes, and a segmentation also a checksum of its mask.
+So each object carries two identifiers in standard attributes, and a segmentation also a checksum of its mask.
 """
 
 import hashlib
 import secrets
 import uuid
 import zlib
-from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING
@@ -48,12 +47,9 @@ def is_own_uid(uid: str) -> bool:
     return uid == _sealed_uid(head)
 
 
-def mask_stamp(pixel_data: Iterable[bytes | memoryview]) -> str:
-    """The Derivation Description of our segmentation, given its Pixel Data in one piece or several."""
-    checksum = 0
-    for piece in pixel_data:
-        checksum = zlib.crc32(piece, checksum)
-    return f"hepacs mask, CRC-32 {checksum:08x}"
+def mask_stamp(pixel_data: bytes) -> str:
+    """The Derivation Description of our segmentation."""
+    return f"hepacs mask, CRC-32 {zlib.crc32(pixel_data):08x}"
 
 
 def is_own_output(dataset: "Dataset") -> bool:
@@ -69,7 +65,7 @@ def is_own_output(dataset: "Dataset") -> bool:
         return True
     stamp = dataset.get("DerivationDescription")
     if stamp and _has_pixels_as_written(dataset):
-        return bool(stamp == mask_stamp([dataset.PixelData]))
+        return bool(stamp == mask_stamp(dataset.PixelData))
     return own_uid
 
 

@@ -5,12 +5,8 @@ from hepacs.domain.evidence import Evidence
 from hepacs.domain.result import (
     ClinicalInput,
     Contribution,
-    Criterion,
-    Finding,
     Lesion,
-    ModelUse,
-    Prediction,
-    Recommendation,
+    Provenance,
     Result,
     Source,
     SurvivalEstimate,
@@ -22,6 +18,12 @@ IF_HCC = "If this lesion is HCC"
 NO_LESION = "No lesion found"
 NO_LESION_CAVEAT = "Automatic segmentation misses lesions, so this does not rule one out."
 GENERATED = "Generated images, not a patient."
+OUTLINED = {
+    Provenance.AUTOMATIC: "outlined automatically",
+    Provenance.ACCEPTED: "outlined automatically and accepted by a reader",
+    Provenance.PROMPTED: "outlined automatically from a reader's line or click",
+    Provenance.DRAWN: "outlined by a person",
+}
 
 # The UCUM units that people would not read as they are, with their spacing.
 _UNITS = {"": "", "1": "", "%": "%", "a": " years", "mo": " months", "10*9/L": " x 10^9/L"}
@@ -50,29 +52,41 @@ def within_sentence(text: str) -> str:
     return text if text[1:2].isupper() else text[:1].lower() + text[1:]
 
 
+def by_importance(result: Result) -> list[Lesion]:
+    return sorted(result.lesions, key=lambda lesion: (not lesion.is_index, lesion.doubtful, lesion.number))
+
+
 def source(images: Source) -> str:
+    """Which acquisition was analysed, as what phase, and on whose word."""
+    basis = "checked on the images" if images.phase_checked else "as stated, not checked on the images"
     parts = [
-        images.modality,
+        f"{images.modality}, {images.phase} phase ({basis})" if images.phase else images.modality,
+        images.acquisition,
         images.description,
-        images.date.isoformat() if images.date else "",
+        " ".join(filter(None, [images.date and f"{images.date}", images.time and f"{images.time:%H:%M:%S}"])),
         images.scanner,
     ]
     return ", ".join(filter(None, parts))
 
 
+def provenance_of(result: Result, lesion: Lesion | None) -> Provenance:
+    """Of a lesion, or else of the liver. Older results have one origin for all their outlines."""
+    own = lesion.provenance if lesion else result.liver_provenance
+    return own or (Provenance.DRAWN if result.mask_source == "person" else Provenance.AUTOMATIC)
+
+
 def mask(result: Result) -> str:
-    if result.mask_source == "person":
-        return "Outlined by a person"
-    level = f". Evidence: {evidence(result.mask_evidence)}" if result.mask_evidence else ""
-    return f"Outlined automatically{level}"
-
-
-def liver_volumes(result: Result) -> list[tuple[str, str]]:
-    volumes = {
-        codes.LIVER_VOLUME: result.liver_volume_ml,
-        codes.TUMOUR_FREE_VOLUME: result.tumour_free_volume_ml if result.lesions else None,
-    }
-    return [(code.meaning, volume(ml)) for code, ml in volumes.items() if ml is not None]
+    """Who or what outlined each structure."""
+    names = {provenance_of(result, None): ["liver"]}
+    for lesion in result.lesions:
+        name = lesion_name(lesion, result.hcc_recorded).lower()
+        names.setdefault(provenance_of(result, lesion), []).append(name)
+    if len(names) == 1:
+        text = OUTLINED[provenance_of(result, None)]
+    else:
+        text = "; ".join(f"{', '.join(members)} {OUTLINED[origin]}" for origin, members in names.items())
+    rated = result.mask_evidence if result.mask_source == "model" else None
+    return capitalised(text) + (f". Evidence: {evidence(rated)}" if rated else "")
 
 
 def lesion_summary(result: Result) -> str:
@@ -100,34 +114,13 @@ def lesion(found: Lesion, hcc_recorded: bool) -> str:
     return f"{lesion_name(found, hcc_recorded)}: {size}{note}"
 
 
-def criterion_basis(item: Criterion) -> str:
-    parts = [codes.ANSWER_SOURCES[item.source].meaning, item.detail.rstrip(".")]
-    return "; ".join(map(within_sentence, filter(None, parts)))
-
-
-def criterion(item: Criterion) -> str:
-    return f"{codes.CRITERIA[item.name].meaning}: {item.answer} ({criterion_basis(item)})"
-
-
 def contribution(item: Contribution) -> str:
     points = round(abs(item.effect) * 100)
     amount = f"{points} point{'' if points == 1 else 's'}" if points else "under 1 point"
     return f"{item.name}: {amount} towards {'AR' if item.effect > 0 else 'NAR'}"
 
 
-def recommendation_notes(advice: Recommendation) -> list[str]:
-    """What follows the criteria: DeepDMLR's view, and what would make the choice final."""
-    lines = []
-    if advice.probability_ar is not None:
-        lines.append(f"{codes.PROBABILITY_AR.meaning}: {percent(advice.probability_ar)}")
-    if advice.contributions:
-        lines.append("Moved most by " + "; ".join(map(contribution, advice.contributions)))
-    if advice.would_settle:
-        lines.append("Would settle it: " + "; ".join(advice.would_settle))
-    return lines
-
-
-def survival_label(estimate: SurvivalEstimate) -> str:
+def _survival_label(estimate: SurvivalEstimate) -> str:
     label = f"{codes.ENDPOINTS[estimate.endpoint].meaning} at {horizon(estimate.months)}"
     if estimate.operation == "any":
         return label
@@ -137,74 +130,28 @@ def survival_label(estimate: SurvivalEstimate) -> str:
 def survival_code(estimate: SurvivalEstimate) -> codes.Code:
     """Such as OS_36m or RFS_12m_NAR: one code for each figure, for readers that show a flat list."""
     operation = "" if estimate.operation == "any" else f"_{estimate.operation}"
-    return codes.Code(f"{estimate.endpoint}_{estimate.months}m{operation}", survival_label(estimate))
+    return codes.Code(f"{estimate.endpoint}_{estimate.months}m{operation}", _survival_label(estimate))
 
 
 def survival(estimate: SurvivalEstimate) -> str:
     figures = f"{percent(estimate.probability)} ({interval(estimate.lower, estimate.upper)})"
-    return f"{survival_label(estimate)}: {figures}"
-
-
-def survival_notes(prediction: Prediction) -> list[str]:
-    """How the estimates are to be read."""
-    operations = {estimate.operation for estimate in prediction.survival}
-    lines = []
-    if operations and not prediction.hcc_recorded:
-        lines.append(f"{IF_HCC} and is resected.")
-    if "any" in operations:
-        lines.append("One estimate stands for both operations.")
-    if operations - {"any"}:
-        lines.append("Figures by operation describe patients who had it, not the effect of choosing it.")
-    if any(estimate.endpoint == "RFS" for estimate in prediction.survival):
-        lines.append("Recurrence-free means alive without recurrence.")
-    return lines
-
-
-def is_probability(item: Finding) -> bool:
-    """Unit '1' is also that of scores and ratios, which must not be shown in per cent."""
-    named = any(
-        word in f"{item.name} {item.label}".lower() for word in ("probab", "risk", "surviv", "chance")
-    )
-    return named and item.unit == "1" and not isinstance(item.value, str) and 0 <= item.value <= 1
-
-
-def finding(item: Finding) -> str:
-    if isinstance(item.value, str):
-        return f"{item.label}: {item.value}"
-    ends = None if item.lower is None or item.upper is None else (item.lower, item.upper)
-    if is_probability(item):
-        return f"{item.label}: {percent(item.value)}" + (f" ({interval(*ends)})" if ends else "")
-    spread = f" ({number(ends[0])} to {number(ends[1])})" if ends else ""
-    return f"{item.label}: {number(item.value)}{_unit(item.unit)}{spread}"
+    return f"{_survival_label(estimate)}: {figures}"
 
 
 def withheld(item: Withheld) -> str:
     return f"{capitalised(item.what)}: {item.reason}"
 
 
-def unchecked(condition: str) -> str:
-    """On its own, a condition such as "no metastasis" would read as a finding."""
-    return f"Assumed, but not recorded: {condition}"
-
-
 def input_value(item: ClinicalInput) -> str:
     if isinstance(item.value, bool):
         return "yes" if item.value else "no"
     value = item.value if isinstance(item.value, str) else number(item.value)
-    return f"{item.comparator}{value}{_unit(item.unit)}"
+    return f"{item.comparator}{value}{unit(item.unit)}"
 
 
 def input_origin(item: ClinicalInput) -> str:
     return ", ".join(filter(None, [item.source, item.date.isoformat() if item.date else ""]))
 
 
-def clinical_input(item: ClinicalInput) -> str:
-    return f"{item.label}: {input_value(item)} ({input_origin(item)})"
-
-
-def model(use: ModelUse) -> str:
-    return f"{use.name} {use.version} [{use.evidence}]" + (f". {sentence(use.note)}" if use.note else "")
-
-
-def _unit(unit: str) -> str:
-    return _UNITS.get(unit, f" {unit}")
+def unit(ucum: str) -> str:
+    return _UNITS.get(ucum, f" {ucum}")

@@ -1,17 +1,19 @@
-"""What the HL7 and the FHIR way out both say of a result."""
+"""A result as it goes out, to an HL7 receiver or a FHIR server."""
 
 import datetime as dt
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from functools import cached_property
 
 from hepacs.clinical.identity import PatientIdentity
+from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain import codes
 from hepacs.domain.errors import InputError
-from hepacs.domain.result import Result, SurvivalEstimate
-from hepacs.report import narrative, rounding, wording
+from hepacs.domain.result import Lesion, Result
+from hepacs.report import narrative
+from hepacs.report.document import Document, Statement
 
 
 class State(IntEnum):
@@ -47,6 +49,10 @@ class Outgoing:
     def issued_at(self) -> dt.datetime:
         return self.retracted_at or self.signed_at or self.result.created_at
 
+    @cached_property
+    def document(self) -> Document:
+        return narrative.document_of(self.result)
+
     @property
     def text(self) -> str:
         """The whole report for a person to read. A retraction repeats none of it."""
@@ -57,7 +63,7 @@ class Outgoing:
             if self.signed_at
             else []
         )
-        return "\n\n".join([narrative.as_text(self.result), *signed])
+        return "\n\n".join([self.document.text, *signed])
 
     @property
     def report_id(self) -> str:
@@ -65,58 +71,18 @@ class Outgoing:
         return short_id("\n".join([*self.patient.key, self.study_uid]))
 
 
-class Item(NamedTuple):
-    """One coded statement."""
-
-    code: codes.Code
-    value: float | str | codes.Code
-    unit: str = ""
-    part: str = ""
-    """Tells apart the items that share a code, such as the volumes of two lesions."""
-
-
 def short_id(text: str) -> str:
     """Twenty characters, which is all that HL7 allows a control ID."""
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
-def recommendation_items(result: Result) -> Iterator[Item]:
-    yield Item(codes.STATUS, codes.STATUSES[result.status])
-    if result.reason:
-        yield Item(codes.REASON, result.reason)
-    if advice := result.recommendation:
-        yield Item(codes.HCC_RECORDED, codes.ANSWERS["yes" if result.hcc_recorded else "no"])
-        yield Item(codes.RECOMMENDATION, codes.CHOICES[advice.choice])
-        yield Item(codes.EVIDENCE, codes.EVIDENCE_LEVELS[advice.evidence], part=codes.RECOMMENDATION.value)
-        yield Item(codes.GROUNDS, advice.grounds)
-        if advice.probability_ar is not None:
-            yield Item(codes.PROBABILITY_AR, rounding.rounded_percent(advice.probability_ar), "%")
-        for number, finding in enumerate(advice.would_settle, 1):
-            yield Item(codes.WOULD_SETTLE, finding, part=str(number))
-    for number, withheld in enumerate(result.withheld, 1):
-        yield Item(codes.WITHHELD, wording.withheld(withheld), part=str(number))
-
-
-def measurement_items(result: Result) -> Iterator[Item]:
-    if result.liver_volume_ml is None:
-        return
-    yield Item(codes.LIVER_VOLUME, round(result.liver_volume_ml, 1), "mL")
-    if result.tumour_free_volume_ml is not None:
-        yield Item(codes.TUMOUR_FREE_VOLUME, round(result.tumour_free_volume_ml, 1), "mL")
-    if result.mask_evidence:
-        yield Item(codes.EVIDENCE, codes.EVIDENCE_LEVELS[result.mask_evidence], part=codes.MASK.value)
-    lesions = wording.counted_lesions(result)
-    yield Item(codes.LESION_COUNT, len(lesions), "1")
-    for lesion in lesions:
-        yield Item(codes.LESION_VOLUME, round(lesion.volume_ml, 2), "mL", str(lesion.number))
-        yield Item(codes.LESION_LONG_AXIS, round(lesion.long_axis_mm, 1), "mm", str(lesion.number))
-
-
-def survival_items(estimate: SurvivalEstimate) -> Iterator[Item]:
-    """Other systems show numbers as they come, so these are rounded as in the report."""
-    code = wording.survival_code(estimate)
-    ends = rounding.rounded_interval(estimate.lower, estimate.upper)
-    yield Item(code, rounding.rounded_percent(estimate.probability), "%", code.value)
-    for end_code, end in zip(codes.interval_of(code), ends, strict=True):
-        yield Item(end_code, end, "%", code.value)
-    yield Item(codes.EVIDENCE, codes.EVIDENCE_LEVELS[estimate.evidence], part=code.value)
+def flattened(statements: Iterable[tuple[Statement, Lesion | None]]) -> Iterator[Statement]:
+    """For messages, which nest nothing: an interval's ends and the evidence each stand alone."""
+    for statement, lesion in statements:
+        code = statement.code
+        # Routed back to hepacs, a statement under a clinical variable's name would pass for a reader's.
+        if code.scheme != codes.SCHEME or code.value in VARIABLES or (lesion and lesion.doubtful):
+            continue
+        yield from (Statement(name, value, statement.part) for name, value in statement.values)
+        if statement.evidence:
+            yield Statement(codes.EVIDENCE, codes.EVIDENCE_LEVELS[statement.evidence], code.value)

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from pydicom.sr import codedict
 from pydicom.uid import UID
 
 from hepacs.domain import codes, identity
@@ -11,7 +12,7 @@ from hepacs.settings import Listener, Tls
 from hepacs_service.delivery.commitment import PUSH_MODEL
 from hepacs_service.dicom import application_entity, storage
 from hepacs_service.dicom.fetch import archives
-from hepacs_workers.writers import concepts, header, kinds, seg_frames
+from hepacs_workers.writers import header, seg, structured_reports
 
 PAGE = Path(__file__).parents[2] / "docs/conformance.md"
 _NEWER = {"1.2.840.10008.5.1.4.1.1.66.7": "Label Map Segmentation Storage"}  # than pydicom's dictionary
@@ -25,7 +26,7 @@ def _table(headings, rows):
 def _services():
     roles = {"1.2.840.10008.1.1": ("yes", "yes")}
     roles |= dict.fromkeys([*syntaxes.IMAGE_CLASSES, *syntaxes.SEGMENTATION_CLASSES], ("no", "yes"))
-    roles |= dict.fromkeys([kind.sop_class for kind in kinds.KINDS], ("yes", "yes"))
+    roles |= dict.fromkeys([kind.sop_class for kind in header.KINDS], ("yes", "yes"))
     queries = [archives.STUDY_ROOT_FIND, archives.STUDY_ROOT_MOVE, archives.STUDY_ROOT_GET]
     roles |= dict.fromkeys([PUSH_MODEL, *queries], ("yes", "no"))
     return _table(
@@ -69,7 +70,7 @@ def _statuses():
 def _outputs():
     rows = [
         (f"`{kind.file_name}`", kind.sop_class.name, kind.modality, header.FIRST_SERIES_NUMBER + place)
-        for place, kind in enumerate(kinds.KINDS, 1)
+        for place, kind in enumerate(header.KINDS, 1)
     ]
     return _table(["File", "SOP class", "Modality", "Series Number, before adding 10 × version"], rows)
 
@@ -80,7 +81,7 @@ def _constants():
         ("Manufacturer's Model Name", identity.MODEL_NAME),
         ("Device Observer UID", identity.DEVICE_UID),
         ("Private coding scheme", f"{codes.SCHEME}, {codes.SCHEME_UID}"),
-        ("Segmentation size up to which all empty frames are kept", f"{seg_frames.FULL_GRID_BYTES >> 20} MB"),
+        ("Segmentation size up to which all empty frames are kept", f"{seg.FULL_GRID_BYTES >> 20} MB"),
     ]
     return _table(["Constant", "Value"], rows)
 
@@ -94,10 +95,35 @@ def codes_in(module):
     return [value for value in values if isinstance(value, codes.Code)]
 
 
+# By their keywords in pydicom's dictionary. Most come with highdicom's templates.
+_STANDARD = {
+    "SCT": "AnatomicalStructure MorphologicallyAbnormalStructure Liver Mass Neoplasm FindingSite Source",
+    "DCM": """SegmentationImageDerivation SourceImageForImageProcessingOperation ArtificialIntelligence
+        ImagingMeasurementReport LanguageOfContentItemAndDescendants ObserverType Device DeviceObserverUID
+        DeviceObserverName ProcedureReported ImageLibrary ImageLibraryGroup ImagingMeasurements
+        MeasurementGroup TrackingIdentifier TrackingUniqueIdentifier Finding ReferencedSegment
+        SourceSeriesForSegmentation SourceOfMeasurement AlgorithmName AlgorithmVersion Comment
+        RejectedForPatientSafetyReasons ProcessingEquipment""",
+}
+
+
 def _standard_codes():
-    used = [*codes_in(concepts), *(name for name, _ in concepts.KEY_RADIOMICS.values())]
-    rows = [(code.scheme, f"`{code.value}`", code.meaning) for code in used]
-    return _table(["Scheme", "Code", "Meaning"], sorted(rows))
+    used = [
+        *(
+            getattr(getattr(codedict.codes, key), name)
+            for key, names in _STANDARD.items()
+            for name in names.split()
+        ),
+        *structured_reports.PROCEDURES.values(),
+        *structured_reports.STANDARD_NAMES.values(),
+        *structured_reports.UNITS.values(),
+        structured_reports.QUALITATIVE_EVALUATIONS,
+        *(structured_reports.concept(name) for name, _ in codes.SHAPE_FEATURES.values()),
+    ]
+    rows = {(code.scheme_designator, f"`{code.value}`", code.meaning) for code in used}
+    return _table(
+        ["Scheme", "Code", "Meaning"], sorted(rows | {("RFC5646", "`en-US`", "English (United States)")})
+    )
 
 
 def filled(page):

@@ -3,18 +3,17 @@
 import base64
 import datetime as dt
 import uuid
-from collections.abc import Iterable
 from urllib.parse import urlencode
 
 from hepacs.domain import codes
-from hepacs.domain.result import DISCLAIMER, Result, SurvivalEstimate
-from hepacs.report import narrative, rounding, wording
+from hepacs.domain.result import SurvivalEstimate
+from hepacs.report import wording
+from hepacs.report.document import Document, Entry, Part, Quantity, Statement
 from hepacs.settings import Settings
-from hepacs_service import outgoing
 from hepacs_service.delivery.destination import Refusal
 from hepacs_service.fhir.client import Client, Resource, identifiers, token
 from hepacs_service.fhir.results import find_patient
-from hepacs_service.outgoing import Item, Outgoing, State
+from hepacs_service.outgoing import Outgoing, State, flattened
 
 REPORTS = f"{codes.SCHEME_URI}.1"
 """The system of the identifiers that all versions of a study's report share."""
@@ -55,14 +54,13 @@ def _entries(message: Outgoing, subject: Resource | None) -> list[Resource]:
     common = {"status": _STATUSES[message.state], "subject": subject}
     issued = message.issued_at.astimezone(dt.UTC).isoformat(timespec="seconds")
     observed = common | {"effectiveDateTime": scanned.isoformat() if scanned else None, "issued": issued}
-    headline = narrative.headline(result)
 
     choice = result.recommendation and _concept(codes.CHOICES[result.recommendation.choice])
-    advice = _observation(codes.RECOMMENDATION, outgoing.recommendation_items(result), headline)
+    advice = _observation(codes.RECOMMENDATION, message.document, Part.DECISION)
     advice = _entry("Observation", f"{name}-recommendation", observed | advice)
-    liver = _observation(codes.LIVER_VOLUME, outgoing.measurement_items(result), headline)
+    liver = _observation(codes.LIVER_VOLUME, message.document, Part.MEASUREMENTS)
     liver = _entry("Observation", f"{name}-measurements", observed | liver)
-    risk = {"occurrenceDateTime": issued, "basis": [_link(liver)]} | _assessment(result, scanned)
+    risk = {"occurrenceDateTime": issued, "basis": [_link(liver)]} | _assessment(message.document, scanned)
     risk = _entry("RiskAssessment", f"{name}-survival", common | risk)
 
     accession = {
@@ -132,47 +130,46 @@ def _concept(code: codes.Code, part: str = "") -> Resource:
     return {"coding": [coding], "text": f"{code.meaning} ({part})" if part else code.meaning}
 
 
-def _value(item: Item) -> Resource:
-    if isinstance(item.value, codes.Code):
-        return {"valueCodeableConcept": _concept(item.value)}
-    if isinstance(item.value, str):
-        return {"valueString": item.value}
-    return {"valueQuantity": {"value": item.value, "unit": item.unit, "system": _UCUM, "code": item.unit}}
+def _value(statement: Statement) -> Resource:
+    if isinstance(value := statement.value, Quantity):
+        return {
+            "valueQuantity": {"value": value.rounded, "unit": value.unit, "system": _UCUM, "code": value.unit}
+        }
+    return {"valueString": value} if isinstance(value, str) else {"valueCodeableConcept": _concept(value)}
 
 
-def _observation(code: codes.Code, items: Iterable[Item], absence: str) -> Resource:
-    """The item with `code` is the value, and the others are components."""
-    value: Resource = {"dataAbsentReason": {"text": absence}}
+def _observation(code: codes.Code, document: Document, part: Part) -> Resource:
+    """The statement with `code` is the value, and the others are components."""
+    value: Resource = {"dataAbsentReason": {"text": document.headline}}
     components = []
-    for item in items:
-        if item.code == code:
-            value = _value(item)
-        elif item.value != "":
-            components.append({"code": _concept(item.code, item.part)} | _value(item))
+    for statement in (*document.context, *flattened(document.statements(part))):
+        if statement.code == code:
+            value = _value(statement)
+        elif statement.value != "":
+            components.append({"code": _concept(statement.code, statement.part)} | _value(statement))
     category = [{"coding": [{"system": f"{_TERMINOLOGY}/observation-category", "code": "imaging"}]}]
-    return {
-        "category": category,
-        "code": _concept(code),
-        "note": [{"text": DISCLAIMER}],
-        "component": components,
-    } | value
+    note = [{"text": document.disclaimer}]
+    return {"category": category, "code": _concept(code), "note": note, "component": components} | value
 
 
-def _assessment(result: Result, scanned: dt.date | None) -> Resource:
-    notes = wording.survival_notes(result) or ["This version of the result has no survival estimate."]
-    inputs = [f"Input: {wording.clinical_input(each)}" for each in result.inputs]
+def _assessment(document: Document, scanned: dt.date | None) -> Resource:
+    survival = document.section("survival")
+    notes = survival.notes or ["This version of the result has no survival estimate."]
+    inputs = [f"Input: {line}" for line in document.section("inputs").lines]
     return {
         "code": _concept(codes.SURVIVAL),
-        "prediction": [_prediction(estimate, scanned) for estimate in result.survival],
-        "note": [{"text": text} for text in (*notes, *inputs, DISCLAIMER)],
+        "prediction": [_prediction(entry, scanned) for entry in survival.entries],
+        "note": [{"text": text} for text in (*notes, *inputs, document.disclaimer)],
     }
 
 
-def _prediction(estimate: SurvivalEstimate, scanned: dt.date | None) -> Resource:
+def _prediction(entry: Entry, scanned: dt.date | None) -> Resource:
+    estimate, (statement,) = entry.subject, entry.statements
+    assert isinstance(estimate, SurvivalEstimate) and isinstance(statement.value, Quantity)
     prediction = {
-        "outcome": _concept(wording.survival_code(estimate)),
-        "probabilityDecimal": rounding.rounded_percent(estimate.probability) / 100,
-        "rationale": f"{wording.survival(estimate)}. The probability is of surviving, from 0 to 1, as if "
+        "outcome": _concept(statement.code),
+        "probabilityDecimal": statement.value.rounded / 100,
+        "rationale": f"{entry.text()}. The probability is of surviving, from 0 to 1, as if "
         f"the resection were on the day of the scan. Evidence: {wording.evidence(estimate.evidence)}.",
     }
     if scanned:

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 
 from hepacs.domain import codes
 from hepacs.domain.errors import HepacsError, InputError
-from hepacs.domain.result import DISCLAIMER
+from hepacs.report.document import Part, Quantity, Statement
 from hepacs.settings import Settings
 from hepacs.settings.clinical import Hl7Receiver
 from hepacs.system.logs import describe
-from hepacs_service import outgoing
 from hepacs_service.delivery.destination import BrokenOff, Refusal, Unreachable
 from hepacs_service.hl7.message import components, joined, segment, segments_of, time_stamp
 from hepacs_service.hl7.mllp import FrameReader, TooLarge, framed
-from hepacs_service.outgoing import Item, Outgoing, State
+from hepacs_service.outgoing import Outgoing, State, flattened
 
 ANSWER_SECONDS = 60
 # OBR-25 and OBX-11.
@@ -95,27 +94,29 @@ def _cause(error: OSError) -> str:
 
 
 def _results(message: Outgoing) -> Iterator[dict[int, str]]:
-    result = message.result
+    document, version = message.document, message.result.version
     lines = "~".join(map(components, message.text.splitlines()))
     yield {2: "TX", 3: components(*codes.SUMMARY), 5: lines}
-    items = [
-        Item(codes.DISCLAIMER, DISCLAIMER),
-        Item(codes.VERSION, result.version),
-        Item(codes.Code("110180", "Study Instance UID", "DCM"), message.study_uid),
-        *outgoing.recommendation_items(result),
-        *outgoing.measurement_items(result),
-        *(item for estimate in result.survival for item in outgoing.survival_items(estimate)),
+    statements = [
+        Statement(codes.DISCLAIMER, document.disclaimer),
+        Statement(codes.VERSION, Quantity(version, version, "")),
+        Statement(codes.Code("110180", "Study Instance UID", "DCM"), message.study_uid),
+        *document.context,
+        *flattened(document.statements(*Part)),
     ]
-    # OBX-4 groups an estimate with its interval, and a lesion's volume with its diameter.
-    for code, value, unit, part in items:
-        kind = "CWE" if isinstance(value, codes.Code) else "TX" if isinstance(value, str) else "NM"
-        text = components(*value) if isinstance(value, codes.Code) else components(value)
+    for statement in statements:
+        value, unit = statement.value, ""
+        if isinstance(value, Quantity):
+            kind, text, unit = "NM", components(f"{value.rounded:f}".rstrip("0").rstrip(".")), value.unit
+        else:
+            kind, text = ("TX", components(value)) if isinstance(value, str) else ("CWE", components(*value))
         if message.retracted_at:
             text, unit = '""', ""  # The null value erases what a receiver holds under this code.
         yield {
             2: kind,
-            3: components(*code),
-            4: components(part),
+            3: components(*statement.code),
+            # It groups an estimate with its interval, and a lesion's volume with its diameter.
+            4: components(statement.part),
             5: text,
             6: unit and components(unit, unit, "UCUM"),
         }

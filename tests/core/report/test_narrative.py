@@ -61,4 +61,4 @@ def test_the_reason_for_no_recommendation_stands_under_the_headline():
     other = Withheld(what="radiomics", reason="the lesion is one voxel")
     reason = Withheld(what="recommendation and survival", reason="the patient is Child-Pugh B")
     outside = Prediction(withheld=[other, reason])
-    assert narrative.opening(outside) == "No recommendation. The patient is Child-Pugh B."
+    assert narrative.document_of(outside).opening == "No recommendation. The patient is Child-Pugh B."

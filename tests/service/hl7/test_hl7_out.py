@@ -5,6 +5,7 @@ import hl7
 import pytest
 from hl7apy.parser import parse_message
 
+from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Clinical, Settings
 from hepacs_service.delivery.destination import BrokenOff, Refusal, Unreachable
@@ -14,6 +15,7 @@ from hepacs_service.hl7.results import results_in
 from hepacs_service.outgoing import short_id
 from tests.support.hospital import Hl7Receiver
 from tests.support.outgoing import LATER, MESSAGE, PATIENT
+from tests.support.results import EVERYTHING
 
 
 def send(receiver, message=MESSAGE):
@@ -83,3 +85,17 @@ def test_a_receiver_that_has_stopped_and_a_scan_with_no_patient():
         send(receiver)
     with pytest.raises(InputError, match="no patient ID"):
         replace(MESSAGE, patient=replace(PATIENT, patient_id=""))
+
+
+def test_all_of_the_document_goes_out_but_nothing_that_would_come_back_as_a_readers_finding():
+    source = MESSAGE.result.source.model_copy(update={"phase": "late arterial", "phase_checked": False})
+    result = MESSAGE.result.model_copy(update=dict(EVERYTHING) | {"source": source})
+    with Hl7Receiver() as receiver:
+        found = results(send(receiver, replace(MESSAGE, result=result)))
+    assert parse_message(receiver.messages[0]).validate()
+    values = [
+        str(found[code][5]) for code in ("phase", "score.albi", "microvascular_invasion.probability_upper")
+    ]
+    assert values == ["late arterial", "-2.6431", "45"]
+    assert str(found["phase_checked"][5]).startswith("no^")
+    assert not found.keys() & VARIABLES.keys()

@@ -5,7 +5,7 @@ import pydicom
 from hepacs.domain import codes
 from hepacs.imaging.dicom import syntaxes
 from hepacs_service.dicom.listener.access import STORAGE_CLASSES
-from hepacs_workers.writers.kinds import KINDS
+from hepacs_workers.writers.header import KINDS
 from tests.support.conformance import PAGE, filled
 
 

@@ -1,9 +1,12 @@
 import io
+import unicodedata
 import warnings
 
 import numpy as np
 import pydicom
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hepacs.clinical.header import identity_of
 from hepacs.domain.errors import InputError
@@ -12,6 +15,7 @@ from hepacs.domain.identity import is_own_output
 from hepacs.domain.result import Result, SeriesVerdict
 from hepacs.imaging.files import read_mask
 from hepacs_workers.writers import write_notice
+from hepacs_workers.writers.header import long_string
 from tests.support.reports import balls, case_of, dciodvfy_errors, named, small_case, small_images
 
 
@@ -167,3 +171,18 @@ def test_pydicom_writes_each_file_again_to_the_same_bytes(everything):
         assert len(list(dataset.iterall())) > 20  # Decodes them, or pydicom would copy their bytes.
         dataset.save_as(again, enforce_file_format=True)
         assert again.getvalue() == path.read_bytes(), path.name
+
+
+@given(st.text(max_size=100))
+def test_any_text_becomes_one_valid_value(text):
+    element = pydicom.DataElement(
+        "CodeMeaning", "LO", long_string(text), validation_mode=pydicom.config.RAISE
+    )
+    assert element.VM <= 1
+    assert not [each for each in element.value if unicodedata.category(each) == "Cc"]
+
+
+def test_no_name_reaches_a_log(tmp_path, caplog):
+    caplog.set_level("INFO")
+    small_case(tmp_path / "in", small_images(PatientName="SECRET")).write(tmp_path / "out")
+    assert "SECRET" not in caplog.text

@@ -9,9 +9,9 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from hepacs.domain.result import DISCLAIMER, Withheld
+from hepacs.report.narrative import document_of
 from hepacs_workers.writers import overlay_picture, page, typesetting
-from hepacs_workers.writers.pictures import SIDE, key_pictures
-from hepacs_workers.writers.segments import LESION_COLOUR, LIVER_COLOUR
+from hepacs_workers.writers.pictures import LESION_COLOUR, LIVER_COLOUR, SIDE, key_pictures
 from tests.support.reports import balls, small_case, small_images
 
 A4 = pytest.approx((595.3, 841.9), abs=0.1)
@@ -127,7 +127,8 @@ def test_markup_and_control_characters_in_a_header_stay_text(tmp_path):
 @example("\x00\x1b\ufeff\u200d\u202e\ufe0f\U0001f600\ue000\uffff")
 @example("\u0e31\u0301\u094d\u2028")
 def test_no_text_stops_the_page(small, text):
-    content = page.notice(small.saying(reason=f"x{text}").result, small.stack.middle.instance.header)
+    result = small.saying(reason=f"x{text}").result
+    content = page.notice(document_of(result), result, small.stack.middle.instance.header)
     assert typesetting.typeset(content).startswith(b"%PDF")
 
 

@@ -12,10 +12,12 @@ from highdicom.legacy import LegacyConvertedEnhancedCTImage
 from pydicom.uid import generate_uid
 from scipy.spatial.transform import Rotation
 
+from hepacs.domain.result import Phase, Provenance
 from hepacs.imaging.files import read_mask
-from hepacs_workers.writers import seg_frames
-from hepacs_workers.writers.seg import write_seg
-from hepacs_workers.writers.segments import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR, segments_of
+from hepacs_workers.writers import header
+from hepacs_workers.writers.pictures import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR
+from hepacs_workers.writers.seg import build_seg, liver_seg
+from hepacs_workers.writers.structures import liver_and_lesions
 from tests.support.reports import balls, dciodvfy_errors, named, small_case, small_images
 
 GRIDS = {
@@ -137,7 +139,7 @@ def test_a_persons_mask_is_manual(small, tmp_path):
 
 
 def test_past_the_size_limit_lesions_drop_their_empty_frames(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(seg_frames, "FULL_GRID_BYTES", 1000)
+    monkeypatch.setattr("hepacs_workers.writers.seg.FULL_GRID_BYTES", 1000)
     written = small.write(tmp_path)
     filled = sum(int(voxels.any(axis=(1, 2)).sum()) for voxels in expected_segments(small)[1:])
     assert written.read("seg").NumberOfFrames == len(small.stack.frames) + filled
@@ -149,13 +151,62 @@ def test_memory_does_not_grow_with_lesions_times_slices(tmp_path):
     lesions = [((x, y, z), 2.5) for x in (-14, 0, 14) for y in (-14, 0, 14) for z in (-14, 0, 14)]
     images = small_images(axes=((1, 0, 0), (0, 1, 0), (0, 0, 2)), shape=(48, 160, 160))
     case = small_case(tmp_path / "in", images, lambda geometry: balls(geometry, lesions))
-    segments = segments_of(case.result, case.segmentation)
-    assert len(segments) == 28
+    structures = liver_and_lesions(case.result, case.segmentation)
+    assert len(structures) == 28
+    liver_seg(case.result, case.stack, structures, case.segmentation)  # highdicom loads its tables
     tracemalloc.start()
-    write_seg(case.result, case.stack, case.segmentation, segments, tmp_path / "seg.dcm")
+    seg = liver_seg(case.result, case.stack, structures, case.segmentation)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < (tmp_path / "seg.dcm").stat().st_size
+    # A mask for each segment would alone take eight times the file's pixels.
+    assert peak < 6 * len(seg.PixelData)
+
+
+def test_any_structures_can_be_written_and_may_overlap(small, tmp_path):
+    liver = liver_and_lesions(small.result, small.segmentation)[0]
+    structures = [dataclasses.replace(liver, label=name, tracking_uid=generate_uid()) for name in "AB"]
+    masks = np.zeros((*small.volume.geometry.shape, 2), np.uint8)
+    masks[2:9, 5:20, 5:20, 0] = masks[6:12, 15:30, 10:40, 1] = 1
+    seg, _ = build_seg(header.SEG, small.result, small.stack, structures, masks)
+    header.save(seg, small.stack.middle.instance.header, tmp_path / "seg.dcm")
+    assert dciodvfy_errors(tmp_path / "seg.dcm") == []
+    read = highdicom.seg.segread(tmp_path / "seg.dcm")
+    assert np.array_equal(read.get_pixels_by_source_instance(small.result.source.sop_instance_uids), masks)
+
+
+def test_each_structure_has_its_own_provenance_and_a_lesion_its_tracking_uid(small, tmp_path):
+    first, second = small.result.lesions
+    lesions = [
+        first.model_copy(update={"provenance": Provenance.DRAWN, "tracking_uid": "2.25.7"}),
+        second.model_copy(update={"provenance": Provenance.ACCEPTED}),
+    ]
+    case = small.saying(mask_source="person", liver_provenance=Provenance.AUTOMATIC, lesions=lesions)
+    written = case.write(tmp_path)
+    segments = written.read("seg").SegmentSequence
+    assert [each.SegmentAlgorithmType for each in segments] == ["AUTOMATIC", "MANUAL", "SEMIAUTOMATIC"]
+    assert segments[1].TrackingUID == named(written.read("measurements"), "112040")[0].UID == "2.25.7"
+    assert dciodvfy_errors(tmp_path / "seg.dcm") == []
+    words = (
+        "Liver outlined automatically; mass 1 outlined by a person; "
+        "mass 2 outlined automatically and accepted by a reader"
+    )
+    assert words in written.page_text
+    assert {named(written.read(name), "mask")[0].TextValue for name in ("measurements", "decision")} == {
+        words
+    }
+
+
+@pytest.mark.parametrize(("checked", "basis"), [(True, "(checked on"), (False, "not checked on the images)")])
+def test_every_file_says_which_phase_and_acquisition_was_analysed(small, checked, basis, tmp_path):
+    stated = {
+        "phase": Phase.LATE_ARTERIAL,
+        "phase_checked": checked,
+        "acquisition": "series 4 (acquisition 2)",
+    }
+    written = small.saying(source=small.result.source.model_copy(update=stated)).write(tmp_path)
+    reports = [named(written.read(name), "images")[0].TextValue for name in ("measurements", "decision")]
+    for text in (written.page_text, written.read("seg").ImageComments, *reports):
+        assert all(words in text for words in ("late arterial phase", basis, "series 4 (acquisition 2)"))
 
 
 def test_the_segments_have_the_colours_of_the_page(first_day):

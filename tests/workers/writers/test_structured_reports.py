@@ -142,7 +142,8 @@ def test_the_decision_carries_the_whole_prediction(everything):
     assert figure(report, "probability_AR") == (35, pytest.approx(33.7))
     assert figure(report, "score.albi")[1] == -2.6431
     assert figure(report, "microvascular_invasion.probability_upper") == (45, pytest.approx(41))
-    assert named(report, "score.bclc")[0].TextValue == "A [published]"
+    (stage,) = named(report, "score.bclc")
+    assert (stage.TextValue, answer(stage, "evidence")) == ("A", "published")
     assert {
         "Sphericity: 12 points towards NAR",
         "expected margin",

@@ -1,8 +1,8 @@
-"""The files that people and viewers get, all drawn from one Result."""
+"""The files that people and viewers get, all rendered from one document."""
 
+from hepacs_workers.writers.documents import write_rejection_note
 from hepacs_workers.writers.outputs import warm_up, write_notice, write_outputs
 from hepacs_workers.writers.pictures import overlay_picture
-from hepacs_workers.writers.rejection import write_rejection_note
 from hepacs_workers.writers.verification import write_verified_copy
 
 __all__ = [

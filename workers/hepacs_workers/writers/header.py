@@ -1,10 +1,18 @@
-"""What every output has in common: the source's patient and study, and a series of its own."""
+"""What every DICOM output has in common: the source's patient and study, and a series of its own.
+
+highdicom refuses headers that are sparse or break the standard, and quotes names in its warnings. So it
+builds each object from headers that name nobody, and `save` puts the patient in.
+"""
 
 import datetime as dt
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from pydicom import config, uid
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset
 
 from hepacs.domain import identity
@@ -12,10 +20,8 @@ from hepacs.domain.errors import InputError
 from hepacs.domain.header_text import header_text
 from hepacs.domain.result import Result
 from hepacs.imaging.dicom.elements import items, string
-from hepacs.imaging.dicom.encoding import Elements, Item, item
 from hepacs.imaging.dicom.instances import sop_class
-from hepacs.imaging.dicom.splitting import grouped
-from hepacs_workers.writers.kinds import KINDS, Kind
+from hepacs.store.file_names import dicom_file
 
 FIRST_SERIES_NUMBER = 9000
 UNVERIFIED = "unverified"
@@ -27,60 +33,105 @@ _ISSUERS = ("IssuerOfPatientIDQualifiersSequence", "IssuerOfAccessionNumberSeque
 _ISSUER_PARTS = ("LocalNamespaceEntityID", "UniversalEntityID", "UniversalEntityIDType")
 _TIME = re.compile(r"([01]\d|2[0-3])([0-5]\d(([0-5]\d|60)(\.\d{1,6})?)?)?")
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
+_NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def new_output(kind: Kind, source: Dataset, result: Result) -> Elements:
-    """The start of one of a result's objects, in the study of the image `source`."""
-    elements = new_object(kind, source, result.created_at)
-    made = f"v{result.version} {result.created_at:%Y-%m-%d}"
-    return elements | {
-        "SeriesNumber": elements["SeriesNumber"] + 10 * result.version,
-        "SeriesDescription": f"hepacs {kind.title} {made}, {UNVERIFIED}, research use",
-    }
+class Kind(NamedTuple):
+    """A kind of DICOM object that hepacs writes."""
+
+    name: str
+    sop_class: uid.UID
+    modality: str
+    title: str
+    """Its word in the series description."""
+
+    @property
+    def file_name(self) -> str:
+        return dicom_file(self.name)
 
 
-def new_object(kind: Kind, source: Dataset, made_at: dt.datetime) -> Elements:
+SEG = Kind("seg", uid.SegmentationStorage, "SEG", "segmentation")
+MEASUREMENTS = Kind("measurements", uid.ComprehensiveSRStorage, "SR", "measurements")
+DECISION = Kind("decision", uid.ComprehensiveSRStorage, "SR", "decision")
+REPORT = Kind("report", uid.EncapsulatedPDFStorage, "DOC", "report")
+SUMMARY = Kind("summary", uid.SecondaryCaptureImageStorage, "OT", "summary")
+NOTICE = Kind("notice", uid.SecondaryCaptureImageStorage, "OT", "notice")
+REJECTION = Kind("rejection", uid.KeyObjectSelectionDocumentStorage, "KO", "rejection note")
+KINDS = (SEG, MEASUREMENTS, DECISION, REPORT, SUMMARY, NOTICE, REJECTION)
+
+
+def new_series(kind: Kind, result: Result | None) -> dict[str, Any]:
+    """The arguments that all of highdicom's objects take. A rejection note belongs to no `result`."""
+    made_at = result.created_at if result else dt.datetime.now().astimezone()
+    made = f"v{result.version} {made_at:%Y-%m-%d}, {UNVERIFIED}, research use" if result else made_at.date()
     return {
-        "SpecificCharacterSet": "ISO_IR 192",
-        "SOPClassUID": kind.sop_class,
-        "Modality": kind.modality,
-        "SeriesNumber": FIRST_SERIES_NUMBER + KINDS.index(kind) + 1,
-        "SeriesDescription": f"hepacs {kind.title} {made_at:%Y-%m-%d}",
-        "InstanceNumber": 1,
-        "Manufacturer": identity.MANUFACTURER,
-        "ManufacturerModelName": identity.MODEL_NAME,
-        "DeviceSerialNumber": "1",
-        "SoftwareVersions": identity.software_version(),
-        **_patient_and_study(source),
-        **new_series(made_at),
+        "series_instance_uid": identity.new_uid(),
+        "series_number": FIRST_SERIES_NUMBER + KINDS.index(kind) + 1 + 10 * (result.version if result else 0),
+        "series_description": f"hepacs {kind.title} {made}",
+        "sop_instance_uid": identity.new_uid(),
+        "instance_number": 1,
+        "manufacturer": identity.MANUFACTURER,
+        "manufacturer_model_name": identity.MODEL_NAME,
+        "device_serial_number": "1",
+        "software_versions": identity.software_version(),
+        "specific_character_set": "ISO_IR 192",
+        "transfer_syntax_uid": uid.ExplicitVRLittleEndian,
+        **dict.fromkeys(("series_date", "content_date"), f"{made_at:%Y%m%d}"),
+        **dict.fromkeys(("series_time", "content_time"), f"{made_at:%H%M%S}"),
     }
 
 
-def new_series(made_at: dt.datetime) -> Elements:
-    """What makes an object a new instance in a new series."""
-    return {
-        "SOPInstanceUID": identity.new_uid(),
-        "SeriesInstanceUID": identity.new_uid(),
-        **dict.fromkeys(("SeriesDate", "ContentDate", "InstanceCreationDate"), f"{made_at:%Y%m%d}"),
-        **dict.fromkeys(("SeriesTime", "ContentTime", "InstanceCreationTime"), f"{made_at:%H%M%S}"),
+def reference_to(header: Dataset) -> Dataset:
+    """What highdicom needs to refer to an instance: its UIDs, and an empty patient and study."""
+    blank = dict.fromkeys([*_IDENTIFYING, "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime"], "")
+    uids = {name: string(header, name) for name in ("SeriesInstanceUID", "SOPInstanceUID")}
+    return unchecked(blank | uids | {"StudyInstanceUID": study_uid(header), "SOPClassUID": sop_class(header)})
+
+
+def study_uid(source: Dataset) -> str:
+    if not (study := string(source, "StudyInstanceUID")):
+        raise InputError("the image has no Study Instance UID, so a report has no study to go into")
+    return study
+
+
+def save(output: Dataset, source: Dataset, path: Path) -> Dataset:
+    """Write an object under the patient and study of the image `source`, and give it back."""
+    time = string(source, "StudyTime").replace(":", "")
+    values: dict[str, Any] = {
+        "StudyTime": time if _TIME.fullmatch(time) else "",
+        "PatientSex": sex_of(source),
     }
+    for keyword in ("StudyDate", "PatientBirthDate"):
+        date = date_of(source, keyword)
+        values[keyword] = date.isoformat().replace("-", "") if date else ""
+    values |= {keyword: header_text(source, keyword) for keyword in _IDENTIFYING}
+    optional: dict[str, Any] = {keyword: long_string(header_text(source, keyword)) for keyword in _DESCRIBING}
+    optional["IssuerOfPatientID"] = header_text(source, "IssuerOfPatientID")
+    for keyword in _ISSUERS:
+        for issuer in items(source, keyword):
+            if parts := {part: text for part in _ISSUER_PARTS if (text := header_text(issuer, part))}:
+                optional[keyword] = [unchecked(parts)]
+    output.update(unchecked(values | {keyword: value for keyword, value in optional.items() if value}))
+    output.save_as(path, enforce_file_format=True)
+    return output
 
 
-def reference(header: Dataset, **further: Any) -> Item:
-    return item(
-        ReferencedSOPClassUID=sop_class(header),
-        ReferencedSOPInstanceUID=string(header, "SOPInstanceUID"),
-        **further,
-    )
+def unchecked(values: Mapping[str, Any]) -> Dataset:
+    """Values from a scanner, which pydicom would quote in a warning if they break the standard."""
+    dataset = Dataset()
+    for keyword, value in values.items():
+        dataset.add(DataElement(keyword, dictionary_VR(keyword), value, validation_mode=config.IGNORE))
+    return dataset
 
 
-def study_references(headers: Sequence[Dataset]) -> Item:
-    """Instances of one study, series by series, as a structured report lists its evidence."""
-    series = [
-        item(SeriesInstanceUID=uid, ReferencedSOPSequence=[reference(header) for header in members])
-        for uid, members in grouped(headers, lambda header: string(header, "SeriesInstanceUID")).items()
-    ]
-    return item(StudyInstanceUID=string(headers[0], "StudyInstanceUID"), ReferencedSeriesSequence=series)
+def plain(text: str) -> str:
+    """Without control characters, which DICOM forbids in text and no font can print."""
+    return _NOT_TEXT.sub(" ", text)
+
+
+def long_string(text: str) -> str:
+    """As one value of the VR LO, in which a backslash would start another."""
+    return plain(text).replace("\\", "/")[:64]
 
 
 def date_of(source: Dataset, keyword: str) -> dt.date | None:
@@ -93,30 +144,3 @@ def date_of(source: Dataset, keyword: str) -> dt.date | None:
 
 def sex_of(source: Dataset) -> str:
     return _SEXES.get(string(source, "PatientSex").upper(), "")
-
-
-def _patient_and_study(source: Dataset) -> Elements:
-    study = string(source, "StudyInstanceUID")
-    if not study:
-        raise InputError("the image has no Study Instance UID, so a report has no study to go into")
-    time = string(source, "StudyTime").replace(":", "")
-    values: Elements = {
-        "StudyInstanceUID": study,
-        "StudyTime": time if _TIME.fullmatch(time) else "",
-        "PatientSex": sex_of(source),
-    }
-    for keyword in ("StudyDate", "PatientBirthDate"):
-        date = date_of(source, keyword)
-        values[keyword] = date.isoformat().replace("-", "") if date else ""
-    values |= {keyword: _as_it_came(source, keyword) for keyword in _IDENTIFYING}
-    values |= {keyword: header_text(source, keyword) or None for keyword in _DESCRIBING}
-    values["IssuerOfPatientID"] = _as_it_came(source, "IssuerOfPatientID") or None
-    for keyword in _ISSUERS:
-        for issuer in items(source, keyword):
-            if parts := {part: text for part in _ISSUER_PARTS if (text := _as_it_came(issuer, part))}:
-                values[keyword] = [item(**parts)]
-    return values
-
-
-def _as_it_came(source: Dataset, keyword: str) -> bytes:
-    return header_text(source, keyword).encode(errors="replace")

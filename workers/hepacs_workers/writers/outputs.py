@@ -5,48 +5,62 @@ from pathlib import Path
 from pydicom.dataset import Dataset
 
 from hepacs.domain.result import Result, Status
-from hepacs.imaging.dicom.encoding import save
+from hepacs.report.narrative import document_of
 from hepacs.store import file_names
 from hepacs_workers.scan import Scan
-from hepacs_workers.writers import kinds, page
-from hepacs_workers.writers.decision import decision_report
-from hepacs_workers.writers.documents import write_encapsulated_pdf, write_secondary_capture
-from hepacs_workers.writers.header import study_references
-from hepacs_workers.writers.measurements import measurements_report
+from hepacs_workers.writers import header, page
+from hepacs_workers.writers.documents import encapsulated_pdf, secondary_capture
 from hepacs_workers.writers.pictures import key_pictures
-from hepacs_workers.writers.seg import source_headers, write_seg
-from hepacs_workers.writers.segments import segments_of
-from hepacs_workers.writers.typesetting import rendered, typeset
+from hepacs_workers.writers.seg import liver_seg
+from hepacs_workers.writers.structured_reports import StructuredReports
+from hepacs_workers.writers.structures import liver_and_lesions, point_in_liver
+from hepacs_workers.writers.typesetting import typeset
 
 
 def write_outputs(result: Result, scan: Scan, folder: Path) -> None:
-    """The five DICOM files, report.pdf and result.json.
+    """Write the five DICOM files, report.pdf and result.json for a finished result and its scan.
 
-    Each call makes new UIDs. The caller flushes the folder to the disk.
+    Each call makes new UIDs. The caller flushes the folder to the disk. Raises InputError if the images name
+    no study.
     """
-    stack, source = scan.stack, scan.stack.middle.instance.header
-    segments = segments_of(result, scan.segmentation)
-    seg = write_seg(result, stack, scan.segmentation, segments, folder / kinds.SEG.file_name)
-    evidence = study_references([*source_headers(stack), seg])
-    save(measurements_report(result, stack, segments, seg, evidence), folder / kinds.MEASUREMENTS.file_name)
-    save(decision_report(result, stack, segments, evidence), folder / kinds.DECISION.file_name)
-    pdf = typeset(page.report(result, stack, key_pictures(scan.volume, scan.segmentation, result)))
+    stack, segmentation, document = scan.stack, scan.segmentation, document_of(result)
+    source = stack.middle.instance.header
+    structures = liver_and_lesions(result, segmentation)
+    seg = liver_seg(result, stack, structures, segmentation)
+    reports = StructuredReports(
+        document, result, stack, structures, seg, point_in_liver(segmentation.mask.labels)
+    )
+    pdf = typeset(page.report(document, result, stack, key_pictures(scan.volume, segmentation, result)))
+    outputs = {
+        header.SEG: seg,
+        header.MEASUREMENTS: reports.measurements(),
+        header.DECISION: reports.decision(),
+        header.REPORT: encapsulated_pdf(pdf, document, result, source),
+        header.SUMMARY: secondary_capture(header.SUMMARY, pdf, document, result, source),
+    }
+    for kind, output in outputs.items():
+        header.save(output, source, folder / kind.file_name)
     (folder / file_names.PDF).write_bytes(pdf)
-    write_encapsulated_pdf(pdf, source, result, folder)
-    write_secondary_capture(kinds.SUMMARY, pdf, source, result, folder)
     write_json(result, folder)
 
 
-def write_notice(result: Result, header: Dataset, folder: Path) -> None:
-    """notice.dcm, which says in the study of the image `header` why there is no report, and result.json."""
-    write_secondary_capture(kinds.NOTICE, typeset(page.notice(result, header)), header, result, folder)
+def write_notice(result: Result, source: Dataset, folder: Path) -> None:
+    """notice.dcm, which says in the study of the image `source` why there is no report, and result.json."""
+    header.save(_notice(result, source), source, folder / header.NOTICE.file_name)
     write_json(result, folder)
 
 
 def warm_up() -> None:
-    """Loads the fonts and both engines, so that the first patient does not wait."""
-    rendered(typeset(page.notice(Result(status=Status.FAILED), Dataset())))
+    """Loads the fonts, both PDF engines and highdicom's tables, so that the first patient does not wait."""
+    _notice(Result(status=Status.FAILED), header.unchecked({"StudyInstanceUID": "1"}))
 
 
 def write_json(result: Result, folder: Path) -> None:
     (folder / file_names.RESULT_JSON).write_text(result.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def _notice(result: Result, source: Dataset) -> Dataset:
+    document = document_of(result)
+    return secondary_capture(
+        header.NOTICE, typeset(page.notice(document, result, source)), document, result, source
+    )

@@ -32,7 +32,7 @@
   par(text(size: 14pt, weight: "bold", lang: data.language, data.name))
   block(above: 2.8mm, data.details.map(((label, value)) => box[#text(fill: grey, label) #box(value)]).join(h(5mm)))
   if data.images != "" { par[#text(fill: grey)[Images] #data.images] }
-  if data.generated != "" { par(text(weight: "bold", fill: amber, data.generated)) }
+  if data.warning != "" { par(text(weight: "bold", fill: amber, data.warning)) }
   if "unprintable" in sys.inputs {
     par(text(fill: amber)[
       #sys.inputs.unprintable stands for characters that no font on this server can print.
@@ -61,43 +61,39 @@
     ..data.pictures.map(picture => small(picture.caption)),
   )
   let keys = data.legend.map(((name, colour)) => [#swatch(colour) #name])
-  block(above: 2.2mm, small((..keys, box(data.mask)).join[ #h(2.5mm)]))
+  block(above: 2.2mm, small(keys.join[ #h(2.5mm)]))
 }
 
-#let lesions() = {
-  [= Liver and lesions]
-  rows((1fr, auto), align: (left, right), data.volumes.map(((label, value)) => (label, strong(value))))
-  if data.lesions.len() > 0 {
-    let cells = data.lesions.map(lesion => (
-      [#swatch(lesion.colour) #lesion.name #small(lesion.note)], strong(lesion.axis), strong(lesion.volume),
-    ))
-    let header = ([], small[Axial long axis], small[Volume])
-    block(above: 2.8mm, below: 2mm, rows((1fr, auto, auto), align: (left, right, right), (header, cells)))
-  }
-  for note in data.lesion_notes { par(small(note)) }
-}
-
-#let grounds() = if data.criteria.len() + data.advice_notes.len() > 0 {
-  [= Criteria for anatomical resection]
-  let cells = data.criteria.map(((name, answer, basis)) => ([#name \ #small(basis)], strong(answer)))
-  block(below: 2.4mm, rows((1fr, auto), align: (left, right), cells))
-  for note in data.advice_notes { par(note) }
-}
-
-#let gauge(estimate) = box(width: 100%, height: 2mm, {
-  let (low, high) = estimate.ends
+#let gauge(point, low, high) = box(width: 100%, height: 2mm, {
   place(horizon, line(length: 100%, stroke: 0.8pt + faint))
   place(horizon, dx: low * 1%, rect(width: (high - low) * 1%, height: 1.6mm, radius: 0.8mm, fill: blue.lighten(65%)))
-  place(horizon, dx: estimate.point * 1% - 1.1mm, circle(radius: 1.1mm, fill: blue))
+  place(horizon, dx: point * 1% - 1.1mm, circle(radius: 1.1mm, fill: blue))
 })
 
-#let survival() = if data.survival.len() > 0 {
-  [= Survival after resection]
+#let estimates(section) = {
   let header = ([], small[Estimate], small[Interval], small[0 #h(1fr) 50 #h(1fr) 100%], small[Evidence])
-  let cells = data.survival.map(it => (it.label, strong(it.figure), it.interval, gauge(it), small(it.evidence)))
+  let cells = section.rows.map(it => (it.label, strong(it.values.first()), it.note, gauge(..it.gauge), small(it.evidence)))
   let align = (left, right, right, left, left).map(side => side + horizon)
-  block(below: 2.2mm, rows((1fr, auto, auto, 38mm, auto), align: align, (header, cells)))
-  par(small(data.survival_notes.join(" ")))
+  rows((1fr, auto, auto, 38mm, auto), align: align, (header, cells))
+}
+
+// An entry with one value has it in the last column.
+#let entries(section) = {
+  let count = calc.max(section.columns.len(), 1)
+  let headed = section.rows.any(row => row.values.len() > 1)
+  let header = if headed { ([], section.columns.map(name => small(upper(name.first()) + name.slice(1)))) } else { () }
+  let cells = section.rows.map(row => {
+    let label = if "colour" in row [#swatch(row.colour) #row.label #small(row.note)]
+      else if row.note != "" [#row.label \ #small(row.note)] else [#row.label]
+    (grid.cell(colspan: 1 + count - row.values.len(), label), row.values.map(strong))
+  })
+  rows((1fr,) + (auto,) * count, align: (left,) + (right,) * count, (header, cells))
+}
+
+#let tabled(section) = {
+  [= #section.title]
+  block(below: 2.4mm, if section.rows.any(row => "gauge" in row) { estimates(section) } else { entries(section) })
+  if section.place == "half" { for note in section.notes { par(note) } } else { par(small(section.notes.join(" "))) }
 }
 
 #let lists = if data.lists.len() > 0 {
@@ -115,8 +111,9 @@
   verdict
   if is-report {
     pictures()
-    block(above: 4.2mm, grid(columns: (1fr, 1fr), column-gutter: 8mm, lesions(), grounds()))
-    survival()
+    let halves = data.tables.filter(section => section.place == "half").map(tabled)
+    block(above: 4.2mm, grid(columns: (1fr, 1fr), column-gutter: 8mm, row-gutter: 4.2mm, ..halves))
+    for section in data.tables.filter(section => section.place == "full") { tabled(section) }
   }
   lists
 }

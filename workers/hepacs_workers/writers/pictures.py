@@ -11,8 +11,14 @@ from hepacs.domain.result import Lesion, Result
 from hepacs.imaging.boxes import bounding_box, grown
 from hepacs.imaging.volume import Segmentation, Volume
 from hepacs.report import wording
-from hepacs_workers.writers.segments import LIVER_COLOUR, Colour, by_importance, colour_of, widest_slice
 from hepacs_workers.writers.views import View
+
+Colour = tuple[int, int, int]
+
+# Told apart with any common colour blindness.
+LIVER_COLOUR = (86, 180, 233)
+LESION_COLOUR = (255, 106, 40)
+DOUBTFUL_COLOUR = (240, 228, 66)
 
 SIDE = 520
 """Of a picture, in pixels."""
@@ -45,7 +51,7 @@ def key_pictures(volume: Volume, segmentation: Segmentation, result: Result) -> 
     for view, (axis, index, subject) in zip(views, cuts, strict=True):
         image = _in_grey(view, volume, window)
         _draw_findings(image, view, segmentation, result)
-        _draw_bearings(image, view)
+        _draw_orientation(image, view)
         pictures.append(Picture(image, f"{subject}, {view.name}", None if axis else index))
     return pictures
 
@@ -60,11 +66,19 @@ def overlay_picture(volume: Volume, segmentation: Segmentation, result: Result) 
     return sheet
 
 
+def colour_of(lesion: Lesion) -> Colour:
+    return DOUBTFUL_COLOUR if lesion.doubtful else LESION_COLOUR
+
+
+def widest_slice(labels: NDArray[np.uint8]) -> int:
+    return int(np.argmax([np.count_nonzero(plane) for plane in labels]))
+
+
 def _cuts(
     result: Result, labels: NDArray[np.uint8], centre: NDArray[np.float64]
 ) -> list[tuple[int, int, str]]:
     """For each picture the array's axis, the index along it, and what it is meant to show."""
-    lesions = by_importance(result)
+    lesions = wording.by_importance(result)
     cuts: dict[tuple[int, int], str] = {}
     for lesion in lesions:
         cuts.setdefault((0, lesion.long_axis.slice_index), wording.lesion_name(lesion, result.hcc_recorded))
@@ -104,7 +118,7 @@ def _draw_findings(image: Image.Image, view: View, segmentation: Segmentation, r
             _annotate(ImageDraw.Draw(image), view, lesion, inside)
 
 
-def _draw_bearings(image: Image.Image, view: View) -> None:
+def _draw_orientation(image: Image.Image, view: View) -> None:
     """The patient's sides, and a scale."""
     pen = ImageDraw.Draw(image)
     left, top = view.edge_letters

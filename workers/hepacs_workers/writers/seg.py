@@ -1,149 +1,153 @@
-"""seg.dcm: a BINARY Segmentation on the source grid."""
+"""BINARY Segmentations on the source grid."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
+import highdicom
 import numpy as np
+from numpy.typing import NDArray
+from pydicom import uid
 from pydicom.dataset import Dataset
-from pydicom.uid import generate_uid
+from pydicom.sr.codedict import codes
+from pydicom.valuerep import DSfloat
 
 from hepacs.domain import identity
-from hepacs.domain.result import DISCLAIMER, ModelUse, Result
-from hepacs.imaging.dicom.encoding import Elements, Item, coded, item, save
+from hepacs.domain.result import DISCLAIMER, Provenance, Result
+from hepacs.imaging.dicom.instances import sop_class
 from hepacs.imaging.dicom.stacks import Stack
 from hepacs.imaging.volume import Segmentation
-from hepacs_workers.writers import concepts, kinds, seg_frames
-from hepacs_workers.writers.header import new_output, reference
-from hepacs_workers.writers.segments import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR, Segment
+from hepacs.report import wording
+from hepacs_workers.writers import header
+from hepacs_workers.writers.structures import Structure
 
-# The segments' colours as DICOM holds them (PS3.3 C.10.7.1.1).
-_CIELAB = {
-    LIVER_COLOUR: [45761, 29808, 23959],
-    LESION_COLOUR: [41360, 46713, 48762],
-    DOUBTFUL_COLOUR: [58401, 29471, 52288],
-}
+FULL_GRID_BYTES = 64 * 2**20
+"""Some viewers misplace the frames of a sparse Segmentation, so empty ones are written up to this size."""
+
+_ALGORITHM_TYPES = {Provenance.AUTOMATIC: "AUTOMATIC", Provenance.DRAWN: "MANUAL"}
 
 
-def source_headers(stack: Stack) -> list[Dataset]:
-    """One for each instance, however many frames it has."""
-    return [instance.header for instance in dict.fromkeys(frame.instance for frame in stack.frames)]
+def build_seg(
+    kind: header.Kind, result: Result, stack: Stack, structures: Sequence[Structure], masks: NDArray[np.uint8]
+) -> tuple[Dataset, list[int]]:
+    """A Segmentation of any structures, for `header.save`, and the slice that each of its frames lies on.
+
+    `masks` is a map of the structures' numbers on the stack's grid. Structures that overlap need a fourth
+    axis instead, with a mask of 0 and 1 for each.
+    """
+    sources = _single_frame_sources(stack)
+    seg = highdicom.seg.Segmentation(
+        sources,
+        masks,
+        "BINARY",
+        [_description(number, structure) for number, structure in enumerate(structures, 1)],
+        content_label="HEPACS",
+        omit_empty_frames=len(structures) * np.prod(masks.shape[:3]) > 8 * FULL_GRID_BYTES,
+        **header.new_series(kind, result),
+    )
+    slice_at = {tuple(source.ImagePositionPatient): index for index, source in enumerate(sources)}
+    groups = seg.PerFrameFunctionalGroupsSequence
+    slices = [slice_at[tuple(group.PlanePositionSequence[0].ImagePositionPatient)] for group in groups]
+    _refer_to_originals(seg, stack, slices)
+    seg.ImageComments = header.plain(f"{wording.source(result.source or stack.source())}. {DISCLAIMER}")[
+        :10240
+    ]
+    seg.DerivationDescription = identity.mask_stamp(seg.PixelData)
+    return seg, slices
 
 
-def write_seg(
-    result: Result, stack: Stack, segmentation: Segmentation, segments: Sequence[Segment], path: Path
+def liver_seg(
+    result: Result, stack: Stack, structures: Sequence[Structure], segmentation: Segmentation
 ) -> Dataset:
-    """Gives the UIDs of the file as a header, for the reports to refer to."""
-    _, rows, columns = stack.geometry.shape
-    frames = seg_frames.frames_to_write(segments, stack.geometry.shape)
-    pixels = seg_frames.packed_pixels(frames, segmentation)
-    sources = [reference(header) for header in source_headers(stack)]
-    # Some exports name no frame of reference, and readers need one to place the frames.
-    frame_of_reference = stack.middle.string("FrameOfReferenceUID") or generate_uid(
-        entropy_srcs=[stack.series_uid]
+    """seg.dcm, in which the first segment is the whole liver and each lesion overlaps it.
+
+    A mask for each segment would take 80 MB a lesion for a long CT. So highdicom gets one label map, and the
+    lesions are then added to the liver's frames, which come first.
+    """
+    whole = segmentation.mask.labels != 0
+    numbers = np.zeros(256, np.uint8)
+    numbers[[lesion.number for lesion in result.lesions]] = range(2, len(structures) + 1)
+    labels = np.ascontiguousarray(np.maximum(numbers[segmentation.lesion_map], whole))
+    # One voxel on each slice, taken out again below, gives the liver all its frames in a sparse file too.
+    planes = labels.reshape(len(labels), -1)
+    planes[np.arange(len(planes)), planes.argmin(axis=1)] = 1
+    seg, slices = build_seg(header.SEG, result, stack, structures, labels)
+    changes = np.packbits(((labels == 1) ^ whole)[slices[: len(labels)]], bitorder="little")
+    liver = np.frombuffer(seg.PixelData, np.uint8, len(changes)) ^ changes
+    seg.PixelData = b"".join([liver.data, memoryview(seg.PixelData)[len(liver) :]])
+    seg.DerivationDescription = identity.mask_stamp(seg.PixelData)
+    seg.SegmentsOverlap = "YES" if result.lesions else "NO"
+    seg.ContentDescription = f"Liver and lesions, {header.UNVERIFIED}, for research use"
+    return seg
+
+
+def _description(number: int, structure: Structure) -> highdicom.seg.SegmentDescription:
+    model, algorithm = structure.model, None
+    if structure.provenance is not Provenance.DRAWN:
+        name, version = (
+            (f"hepacs {model.name}", model.version) if model else ("hepacs", identity.software_version())
+        )
+        algorithm = highdicom.AlgorithmIdentificationSequence(
+            header.long_string(name), codes.DCM.ArtificialIntelligence, header.long_string(version)
+        )
+    segment = highdicom.seg.SegmentDescription(
+        number,
+        structure.label,
+        structure.category,
+        structure.code,
+        _ALGORITHM_TYPES.get(structure.provenance, "SEMIAUTOMATIC"),
+        algorithm,
+        tracking_uid=structure.tracking_uid,
+        tracking_id=structure.label,
+        anatomic_regions=[structure.region] if structure.region else None,
+        display_color=highdicom.color.CIELabColor.from_rgb(*structure.colour),
     )
-    lossy = any(frame.string("LossyImageCompression") == "01" for frame in stack.frames)
-    seg = new_output(kinds.SEG, stack.middle.instance.header, result) | {
-        "ImageType": ["DERIVED", "PRIMARY"],
-        "ImageComments": DISCLAIMER,
-        "DerivationDescription": identity.mask_stamp(pixels),
-        "ContentLabel": "HEPACS",
-        "ContentDescription": "Liver and lesions, unverified, for research use",
-        "ContentCreatorName": "",
-        "FrameOfReferenceUID": frame_of_reference,
-        "PositionReferenceIndicator": "",
-        "ReferencedSeriesSequence": [
-            item(SeriesInstanceUID=stack.series_uid, ReferencedInstanceSequence=sources)
-        ],
-        "SegmentationType": "BINARY",
-        "SegmentsOverlap": "YES" if len(segments) > 1 else "NO",
-        "SegmentSequence": [_describe(segment, segmentation.model) for segment in segments],
-        "SharedFunctionalGroupsSequence": [_shared_groups(stack)],
-        "PerFrameFunctionalGroupsSequence": seg_frames.functional_groups(frames, stack),
-        "NumberOfFrames": len(frames),
-        "Rows": rows,
-        "Columns": columns,
-        "SamplesPerPixel": 1,
-        "PhotometricInterpretation": "MONOCHROME2",
-        "PixelRepresentation": 0,
-        "BitsAllocated": 1,
-        "BitsStored": 1,
-        "HighBit": 0,
-        "LossyImageCompression": "01" if lossy else "00",
-        **_dimensions(),
-    }
-    save(seg, path, pixels)
-    header = Dataset()
-    for keyword in ("SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID"):
-        setattr(header, keyword, seg[keyword])
-    return header
+    segment.SegmentDescription = f"{structure.description}, {wording.OUTLINED[structure.provenance]}"
+    return segment
 
 
-def _describe(segment: Segment, model: ModelUse | None) -> Item:
-    category = concepts.ABNORMAL_STRUCTURE if segment.lesion else concepts.ANATOMICAL_STRUCTURE
-    return item(
-        SegmentNumber=segment.number,
-        SegmentLabel=segment.label,
-        SegmentDescription=_in_words(segment),
-        SegmentedPropertyCategoryCodeSequence=[coded(category)],
-        SegmentedPropertyTypeCodeSequence=[coded(segment.finding)],
-        AnatomicRegionSequence=[coded(concepts.LIVER)] if segment.lesion else None,
-        TrackingID=segment.label,
-        TrackingUID=segment.tracking_uid,
-        RecommendedDisplayCIELabValue=_CIELAB[segment.colour],
-        **_algorithm(model),
-    )
-
-
-def _algorithm(model: ModelUse | None) -> Elements:
-    if model is None:
-        return {"SegmentAlgorithmType": "MANUAL"}
-    name = f"hepacs {model.name}"
-    family = [coded(concepts.ARTIFICIAL_INTELLIGENCE)]
-    return {
-        "SegmentAlgorithmType": "AUTOMATIC",
-        "SegmentAlgorithmName": name,
-        "SegmentationAlgorithmIdentificationSequence": [
-            item(AlgorithmFamilyCodeSequence=family, AlgorithmName=name, AlgorithmVersion=model.version)
-        ],
-    }
-
-
-def _in_words(segment: Segment) -> str:
-    if segment.lesion is None:
-        return "Liver, lesions included"
-    return f"{segment.label}, not counted" if segment.lesion.doubtful else segment.label
-
-
-def _shared_groups(stack: Stack) -> Item:
+def _single_frame_sources(stack: Stack) -> list[Dataset]:
+    """Each slice as a plain image on the volume's regular grid, however sparse or unusual its header is."""
     axes = stack.geometry.affine[:3, :3]
     column_step, row_step, _ = stack.geometry.spacing
     across, down = axes[:, 0] / column_step, axes[:, 1] / row_step
     # Along the normal, which under a tilted gantry is shorter than the step from position to position.
-    (thickness,) = seg_frames.decimals([abs(float(np.cross(across, down) @ axes[:, 2]))])
-    measures = item(
-        PixelSpacing=seg_frames.decimals([row_step, column_step]),
-        SliceThickness=thickness,
-        SpacingBetweenSlices=thickness,
+    (thickness,) = _decimals([abs(np.cross(across, down) @ axes[:, 2])])
+    lossy = any(frame.string("LossyImageCompression") == "01" for frame in stack.frames)
+    # Some exports name no frame of reference, and readers need one to place the frames.
+    space = stack.middle.string("FrameOfReferenceUID") or uid.generate_uid(entropy_srcs=[stack.series_uid])
+    shared = header.unchecked(
+        {
+            "SOPClassUID": uid.CTImageStorage if stack.modality == "CT" else uid.MRImageStorage,
+            "FrameOfReferenceUID": space,
+            "Rows": stack.geometry.shape[1],
+            "Columns": stack.geometry.shape[2],
+            "ImageOrientationPatient": _decimals([*across, *down]),
+            "PixelSpacing": _decimals([row_step, column_step]),
+            "SliceThickness": thickness,
+            "SpacingBetweenSlices": thickness,
+            "LossyImageCompression": "01" if lossy else "00",
+        }
     )
-    orientation = item(ImageOrientationPatient=seg_frames.decimals([*across, *down]))
-    return item(PixelMeasuresSequence=[measures], PlaneOrientationSequence=[orientation])
+    sources = [header.reference_to(frame.instance.header) for frame in stack.frames]
+    for source, frame in zip(sources, stack.frames, strict=True):
+        source.update(shared)
+        source.ImagePositionPatient = _decimals(frame.position)
+    return sources
 
 
-def _dimensions() -> Elements:
-    organization = generate_uid(None)
-    indices = [
-        item(
-            DimensionOrganizationUID=organization,
-            DimensionIndexPointer=keyword,
-            FunctionalGroupPointer=group,
-            DimensionDescriptionLabel=keyword,
-        )
-        for keyword, group in (
-            ("ReferencedSegmentNumber", "SegmentIdentificationSequence"),
-            ("ImagePositionPatient", "PlanePositionSequence"),
-        )
-    ]
-    return {
-        "DimensionOrganizationSequence": [item(DimensionOrganizationUID=organization)],
-        "DimensionIndexSequence": indices,
-    }
+def _refer_to_originals(seg: Dataset, stack: Stack, slices: Sequence[int]) -> None:
+    """A slice may really be one frame of a multi-frame image, and a stack only some of its frames."""
+    for group, index in zip(seg.PerFrameFunctionalGroupsSequence, slices, strict=True):
+        if (frame := stack.frames[index]).frame_number:
+            (image,) = group.DerivationImageSequence[0].SourceImageSequence
+            image.ReferencedSOPClassUID = sop_class(frame.instance.header)
+            image.ReferencedFrameNumber = frame.frame_number
+    (series,) = seg.ReferencedSeriesSequence
+    listed = dict(zip((frame.instance for frame in stack.frames), seg.SourceImageSequence, strict=True))
+    for instance, item in listed.items():
+        item.ReferencedSOPClassUID = sop_class(instance.header)
+    series.ReferencedInstanceSequence = list(listed.values())
+    del seg.SourceImageSequence
+
+
+def _decimals(numbers: Sequence[float]) -> list[DSfloat]:
+    return [DSfloat(round(float(number), 10), auto_format=True) for number in numbers]

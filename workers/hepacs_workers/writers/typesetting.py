@@ -15,7 +15,7 @@ import pypdfium2
 import typst
 from numpy.typing import NDArray
 
-from hepacs.imaging.dicom.encoding import plain
+from hepacs_workers.writers.header import plain
 
 PIXELS_PER_INCH = 144
 UNPRINTABLE = "[?]"

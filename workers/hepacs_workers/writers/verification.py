@@ -1,21 +1,18 @@
 """A copy of decision.dcm that a named person has verified."""
 
 import datetime as dt
-import io
 from pathlib import Path
 
 import pydicom
 from pydicom.dataset import Dataset
 from pydicom.errors import InvalidDicomError
-from pydicom.filereader import read_dataset
 from pydicom.uid import generate_uid
 
 from hepacs.domain import identity
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import DISCLAIMER
-from hepacs.imaging.dicom.encoding import item
 from hepacs.report.narrative import UNVERIFIED_IN_BRIEF
-from hepacs_workers.writers.header import UNVERIFIED, new_series, study_references
+from hepacs_workers.writers.header import UNVERIFIED, unchecked
 
 _LONGEST_NAME = 64
 
@@ -30,21 +27,30 @@ def write_verified_copy(
     person, organization = _plain(person, "person's name"), _plain(organization, "organization")
     verified_at = verified_at or dt.datetime.now().astimezone()
     report = _read_unverified(decision)
-    observer = item(
-        VerifyingObserverName=person if "^" in person else f"{person}^",
-        VerifyingObserverIdentificationCodeSequence=[],
-        VerifyingOrganization=organization,
-        VerificationDateTime=f"{verified_at:%Y%m%d%H%M%S%z}",
-    )
-    changes = item(
-        **new_series(verified_at),
-        SeriesDescription=report.SeriesDescription.replace(UNVERIFIED, "verified"),
-        VerificationFlag="VERIFIED",
-        PreliminaryFlag="FINAL",
-        VerifyingObserverSequence=[observer],
-        PredecessorDocumentsSequence=[study_references([report])],
-    )
-    report.update(read_dataset(io.BytesIO(changes), is_implicit_VR=False, is_little_endian=True))
+    observer = {
+        "VerifyingObserverName": person if "^" in person else f"{person}^",
+        "VerifyingObserverIdentificationCodeSequence": [],
+        "VerifyingOrganization": organization,
+        "VerificationDateTime": f"{verified_at:%Y%m%d%H%M%S%z}",
+    }
+    instance = {
+        "ReferencedSOPClassUID": report.SOPClassUID,
+        "ReferencedSOPInstanceUID": report.SOPInstanceUID,
+    }
+    series = {"SeriesInstanceUID": report.SeriesInstanceUID, "ReferencedSOPSequence": [unchecked(instance)]}
+    study = {"StudyInstanceUID": report.StudyInstanceUID, "ReferencedSeriesSequence": [unchecked(series)]}
+    changes = {
+        "SOPInstanceUID": identity.new_uid(),
+        "SeriesInstanceUID": identity.new_uid(),
+        **dict.fromkeys(("SeriesDate", "ContentDate", "InstanceCreationDate"), f"{verified_at:%Y%m%d}"),
+        **dict.fromkeys(("SeriesTime", "ContentTime", "InstanceCreationTime"), f"{verified_at:%H%M%S}"),
+        "SeriesDescription": report.SeriesDescription.replace(UNVERIFIED, "verified"),
+        "VerificationFlag": "VERIFIED",
+        "PreliminaryFlag": "FINAL",
+        "VerifyingObserverSequence": [unchecked(observer)],
+        "PredecessorDocumentsSequence": [unchecked(study)],
+    }
+    report.update(unchecked(changes))
     verified = f"Machine output verified by {person.replace('^', ' ').strip()}"
     for element in report.iterall():
         if element.keyword == "TextValue" and element.value in (DISCLAIMER, UNVERIFIED_IN_BRIEF):

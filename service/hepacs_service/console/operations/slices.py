@@ -22,7 +22,7 @@ from hepacs.system.durable import make_folder, write_durably
 from hepacs_service.console.state import ConsoleState
 from hepacs_workers.jobs.stored_scan import stored_mask, stored_scan
 from hepacs_workers.writers import overlay_picture
-from hepacs_workers.writers.segments import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR, Colour, widest_slice
+from hepacs_workers.writers.pictures import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR, Colour, widest_slice
 from hepacs_workers.writers.views import View
 
 

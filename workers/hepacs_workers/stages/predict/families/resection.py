@@ -1,5 +1,6 @@
 """The choice of resection, and survival after it, for the patients whom the models describe."""
 
+from hepacs.domain.codes import ALL_ADVICE
 from hepacs.domain.result import Prediction, Withheld
 from hepacs.models.registry import Registry
 from hepacs_workers.stages.predict.decision import decide
@@ -12,7 +13,7 @@ from hepacs_workers.stages.predict.targets import FAMILY
 
 def contribute(case: PatientInputs, registry: Registry) -> Prediction:
     if reason := why_not_covered(case):
-        return Prediction(withheld=[Withheld(what="recommendation and survival", reason=reason)])
+        return Prediction(withheld=[Withheld(what=ALL_ADVICE, reason=reason)])
     selector = Selector(case)
     models = selector.models(registry.active(FAMILY))
     decision = decide(selector, models)
