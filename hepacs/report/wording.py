@@ -63,7 +63,7 @@ def source(images: Source) -> str:
         f"{images.modality}, {images.phase} phase ({basis})" if images.phase else images.modality,
         images.acquisition,
         images.description,
-        " ".join(filter(None, [images.date and f"{images.date}", images.time and f"{images.time:%H:%M:%S}"])),
+        " ".join(str(each).partition(".")[0] for each in (images.date, images.time) if each is not None),
         images.scanner,
     ]
     return ", ".join(filter(None, parts))

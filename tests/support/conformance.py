@@ -103,7 +103,7 @@ _STANDARD = {
         DeviceObserverName ProcedureReported ImageLibrary ImageLibraryGroup ImagingMeasurements
         MeasurementGroup TrackingIdentifier TrackingUniqueIdentifier Finding ReferencedSegment
         SourceSeriesForSegmentation SourceOfMeasurement AlgorithmName AlgorithmVersion Comment
-        RejectedForPatientSafetyReasons ProcessingEquipment""",
+        RejectedForQualityReasons RejectedForPatientSafetyReasons ProcessingEquipment""",
 }
 
 

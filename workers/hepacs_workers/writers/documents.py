@@ -42,19 +42,17 @@ def secondary_capture(
         picture, "RGB", 8, "PATIENT", header.study_uid(source), patient_orientation=("L", "F"), **series
     )
     # highdicom asks for an orientation, which a page does not have.
-    output.PatientOrientation, output.ImageType, output.BodyPartExamined = (
-        "",
-        ["DERIVED", "SECONDARY"],
-        "LIVER",
-    )
+    output.PatientOrientation = []
+    output.ImageType, output.BodyPartExamined = ["DERIVED", "SECONDARY"], "LIVER"
     output.ConversionType, output.BurnedInAnnotation = "WSD", "YES"
     output.ImageComments = header.plain(f"{document.opening[:2000]} {document.disclaimer}")
     return output
 
 
-def write_rejection_note(headers: Sequence[Dataset], target: Path) -> Path:
+def write_rejection_note(headers: Sequence[Dataset], target: Path, *, replaced: bool = False) -> Path:
     """A Key Object Selection that tells an archive to hide these objects, as in IHE's IOCM profile.
 
+    They are unsafe, or only `replaced` by a newer version.
     Raises InputError unless they are hepacs's own, and of one study.
     """
     if len({each.get("StudyInstanceUID") for each in headers}) != 1:
@@ -62,7 +60,9 @@ def write_rejection_note(headers: Sequence[Dataset], target: Path) -> Path:
     # An archive may delete what a note names, so a scanner's image must never get into one.
     if not all(map(is_own_output, headers)):
         raise InputError("only objects that hepacs wrote can be retracted")
-    title = standard.DCM.RejectedForPatientSafetyReasons
+    title = (
+        standard.DCM.RejectedForQualityReasons if replaced else standard.DCM.RejectedForPatientSafetyReasons
+    )
     content = highdicom.ko.KeyObjectSelection(title, headers, observer_device_context=device_observer())
     evidence = [header.reference_to(each) for each in headers]
     note = highdicom.ko.KeyObjectSelectionDocument(

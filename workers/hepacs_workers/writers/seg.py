@@ -1,5 +1,6 @@
 """BINARY Segmentations on the source grid."""
 
+import math
 from collections.abc import Sequence
 
 import highdicom
@@ -40,7 +41,7 @@ def build_seg(
         "BINARY",
         [_description(number, structure) for number, structure in enumerate(structures, 1)],
         content_label="HEPACS",
-        omit_empty_frames=len(structures) * np.prod(masks.shape[:3]) > 8 * FULL_GRID_BYTES,
+        omit_empty_frames=len(structures) * math.prod(masks.shape[:3]) > 8 * FULL_GRID_BYTES,
         **header.new_series(kind, result),
     )
     slice_at = {tuple(source.ImagePositionPatient): index for index, source in enumerate(sources)}
@@ -110,7 +111,7 @@ def _single_frame_sources(stack: Stack) -> list[Dataset]:
     column_step, row_step, _ = stack.geometry.spacing
     across, down = axes[:, 0] / column_step, axes[:, 1] / row_step
     # Along the normal, which under a tilted gantry is shorter than the step from position to position.
-    (thickness,) = _decimals([abs(np.cross(across, down) @ axes[:, 2])])
+    (thickness,) = _decimals([abs(float(np.cross(across, down) @ axes[:, 2]))])
     lossy = any(frame.string("LossyImageCompression") == "01" for frame in stack.frames)
     # Some exports name no frame of reference, and readers need one to place the frames.
     space = stack.middle.string("FrameOfReferenceUID") or uid.generate_uid(entropy_srcs=[stack.series_uid])

@@ -204,11 +204,11 @@ def _items(statement: Statement, children: Sequence[sr.ContentItem] = ()) -> Ite
             if each
         ]
         if coded or children:
-            item.ContentSequence = [*coded, *children]
+            item.ContentSequence = sr.ContentSequence([*coded, *children])
         yield item
 
 
 def _container(name: Code, children: Sequence[sr.ContentItem]) -> sr.ContainerContentItem:
     container = sr.ContainerContentItem(name, is_content_continuous=False, relationship_type=CONTAINS)
-    container.ContentSequence = list(children)
+    container.ContentSequence = sr.ContentSequence(children)
     return container
