@@ -1,4 +1,4 @@
-"""Each further family: training on 1,500 generated rows, predicting 10,000, and one through the API."""
+"""Each family but resection: training on 1,500 generated rows, predicting 10,000, and one through the API."""
 
 import statistics
 import tempfile
@@ -11,9 +11,9 @@ from hepacs.clinical.variable import Timing
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.models.registry import Registry
 from hepacs_export.cohorts.table import read_cohort
-from hepacs_export.tabular.families.early_survival import EarlySurvival
-from hepacs_export.tabular.families.nomogram import Nomogram
-from hepacs_export.tabular.families.treatment import Treatment
+from hepacs_export.tabular.recipes.early_survival import EarlySurvivalRecipe
+from hepacs_export.tabular.recipes.nomogram import NomogramRecipe
+from hepacs_export.tabular.recipes.treatment import TreatmentRecipe
 from hepacs_workers.stages.predict.any_table import AnyTableModel, read_any_table
 from hepacs_workers.stages.predict.table_model import TableModel
 from tests.support import families
@@ -55,7 +55,7 @@ def seconds(work, *arguments):
 def predict_cohort(recipe, bundle, data):
     """From the patients' values to their figures, with the models' loading."""
     model = TableModel(bundle)
-    recipe.predict(model, data.scaled_by(model.scaling))
+    recipe.run(model, data.scaled_by(model.scaling))
 
 
 def predict_table(bundle, table):
@@ -84,11 +84,11 @@ def main(folder):
     count = TRAINING_ROWS
     work = {
         "treatment": (
-            Treatment(),
+            TreatmentRecipe,
             families.treatment_columns(count, 0, families.PAPERS_TREATMENTS) | bystanders(count),
         ),
-        "early-survival": (EarlySurvival(), families.early_columns(count)),
-        "nomogram": (Nomogram(radiomics=True), families.nomogram_columns(count, 0, FEATURES)),
+        "early-survival": (EarlySurvivalRecipe, families.early_columns(count)),
+        "nomogram": (NomogramRecipe, families.nomogram_columns(count, 0, FEATURES)),
         "automl": (None, families.marker_columns(count) | bystanders(count)),
     }
     for family, (recipe, columns) in work.items():

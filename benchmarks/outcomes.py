@@ -26,10 +26,10 @@ from threadpoolctl import threadpool_limits
 from hepacs.models.registry import Registry
 from hepacs_export.cohorts.table import Cohort, CohortInfo, write_cohort
 from hepacs_export.tabular.dataset import Dataset
-from hepacs_export.tabular.resection.fitting import INNER_FOLDS
-from hepacs_export.tabular.resection.screening import PENALTIES
-from hepacs_export.tabular.resection.site_training import RADIOMICS
-from hepacs_export.tabular.resection.validation import Plan, train
+from hepacs_export.tabular.recipes.resection.architectures import architecture_of
+from hepacs_export.tabular.recipes.resection.fitting import INNER_FOLDS, Fitter
+from hepacs_export.tabular.recipes.resection.screening import PENALTIES
+from hepacs_export.tabular.recipes.resection.site import RADIOMICS
 from hepacs_workers.stages.predict import predict
 from hepacs_workers.stages.predict.table_model import TableModel
 from tests.support.cases import RADIOMICS_SETTINGS, record, scan
@@ -71,11 +71,14 @@ def usual_search(data, members):
 
 def compare_one_head(patients, registry):
     data = Dataset.of(patients, FEATURES)
-    plan = Plan([HEAD], [RADIOMICS], processes=1)
-    members = train(data, plan, []).ensembles[RADIOMICS.name][HEAD].members
+
+    def fit():
+        return Fitter(data[data.operation != ""], [HEAD]).fit(HEAD, RADIOMICS, architecture_of(HEAD))
+
+    members = fit().members
     with threadpool_limits(1):
         ours, usual = (
-            seconds(lambda: train(data, plan, []), 3),
+            seconds(fit, 3),
             seconds(lambda: usual_search(data, members)),
         )
     print(f"Fitting one ensemble: {ours:.2f} s; GridSearchCV {usual:.2f} s; ratio {usual / ours:.1f}")

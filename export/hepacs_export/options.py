@@ -1,21 +1,16 @@
 """What the commands of training and evaluation share. It is quick to import, so that --help is."""
 
-from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from hepacs.cli.options import writable
-from hepacs.domain.errors import InputError, NeedsReview
-from hepacs.models.bundle import Bundle
+from hepacs.cli.options import ConfigOption, writable
+from hepacs.domain.errors import InputError
 from hepacs.models.registry import Registry
 from hepacs.settings import load_settings
 
-if TYPE_CHECKING:
-    from hepacs_export.evaluation.report import Report
-
-REPORT = "report.html"
 WITHIN_DAYS = 90
 
 
@@ -63,22 +58,25 @@ def check_training(source: Path, out: Path, public: bool = False) -> None:
         raise InputError("Give a cohort table, or else a folder with --public.")
 
 
-def conclude_training(bundles: Sequence[Bundle], out: Path, next_step: str) -> None:
-    if not bundles:
-        raise NeedsReview(f"No model was good enough to write. See {out / REPORT}.")
-    for bundle in bundles:
-        print(f"Wrote {bundle.label} ({bundle.manifest.evidence})")
-    print(f"Read {out / REPORT}, then: {next_step}")
+def evaluation_command(family: str) -> typer.Typer:
+    """`hepacs evaluate FAMILY`, for a module of recipes with a function `evaluate`."""
+    app, example = typer.Typer(), f"hepacs evaluate {family} later.csv --model trained --out later.html"
 
+    @app.command(
+        family, help=f"Measure a bundle of the {family} family on another table.\n\nExample: {example}"
+    )
+    def evaluate(
+        table: TableArgument, model: ModelOption, out: ReportOption = None, config: ConfigOption = None
+    ) -> None:
+        bundles = Registry(load_settings(config).models_dir).resolve(model)
+        if other := next((each for each in bundles if each.manifest.family != family), None):
+            raise InputError(f"{other.label} is of the family {other.manifest.family}, not {family}.")
+        from hepacs_export.evaluation.report import Report
 
-def bundles_named(model: str, family: str, config: Path | None) -> list[Bundle]:
-    bundles = Registry(load_settings(config).models_dir).resolve(model)
-    if other := next((each for each in bundles if each.manifest.family != family), None):
-        raise InputError(f"{other.label} is of the family {other.manifest.family}, not {family}.")
-    return bundles
+        recipes = import_module(f"hepacs_export.tabular.recipes.{family.replace('-', '_')}")
+        recipes.evaluate(bundles, table, report := Report(f"The {family} family on {table.name}"))
+        report.print()
+        if out:
+            report.write(out)
 
-
-def publish(report: "Report", out: Path | None) -> None:
-    report.print()
-    if out:
-        report.write(out)
+    return app

@@ -1,6 +1,5 @@
 """Whether a scanner's newest scans still give the inputs that its earlier scans, and other scanners, give."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -153,12 +152,11 @@ def _values(scans: Sequence[_Scan], name: str) -> list[float]:
 def _shift(
     name: str, label: str, reference: Reference, new: list[float], old: list[float], tests: int
 ) -> Shift:
-    # Mann-Whitney by its normal approximation. SciPy's would bring all of SciPy into the listener's process.
-    _, position, ties = np.unique(new + old, return_inverse=True, return_counts=True)
-    ranks = (np.cumsum(ties) - (ties - 1) / 2)[position]
-    share = float(ranks[: len(new)].mean() - (len(new) + 1) / 2) / len(old)
-    error = math.sqrt(ranks.var(ddof=1) / (len(new) * len(old) * len(ranks)))
-    p_value = min(tests * math.erfc(abs(share - 0.5) / error / math.sqrt(2)), 1) if error else 1
+    from scipy.stats import mannwhitneyu  # Slow to import, and most sites have too few scans for it.
+
+    test = mannwhitneyu(new, old, use_continuity=False, method="asymptotic")
+    share = float(test.statistic) / (len(new) * len(old))
+    p_value = min(tests * float(np.nan_to_num(test.pvalue, nan=1)), 1)
     return Shift(
         name=name,
         label=label,

@@ -32,7 +32,8 @@ from hepacs.store.base import Base
 from hepacs.store.clinical import record_typed
 from hepacs.store.database import Database
 from hepacs_export.cohorts.table import Cohort, CohortInfo
-from hepacs_export.tabular.resection.site_training import Study, train_site
+from hepacs_export.tabular.recipes.resection.site import SiteRecipe
+from hepacs_export.tabular.training import train
 from hepacs_service.delivery.actions import sign_off
 from hepacs_service.dicom.listener.server import listening
 from hepacs_service.intake.inbox import Inbox
@@ -51,9 +52,7 @@ def outcome_bundles(folder):
     features = [f"original_shape_{name}" for name in ("Sphericity", "Elongation", "Flatness")]
     settings = default_settings("CT").model_dump()
     info = CohortInfo(generated=True, modality="CT", contrast="iodinated", radiomics_settings=settings)
-    study = Study.of(Cohort(generated_patients(200, features), info), None)
-    folder.mkdir()
-    trained = train_site(study, folder, 2, False, 1).bundles
+    trained = train([SiteRecipe(Cohort(generated_patients(200, features), info), folds=2)], folder)
     return [each for each in trained if each.manifest.name in ("deepdmlr-radiomics", "deepsplr-clinical")]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
 from hepacs_export.cohorts.phantoms import generated_outcomes
-from hepacs_export.cohorts.table import Patient
+from hepacs_export.cohorts.table import Participant
 
 _SOURCE = "generated"
 # Median and spread on the log scale of variables that have no effect.
@@ -42,5 +42,5 @@ def generated_patients(count, features, seed=0):
             Observation(name, round(float(column[row]), 2), _SOURCE) for name, column in clinical.items()
         ]
         record = ClinicalRecord().filled_with(each.as_input() for each in known)
-        patients.append(Patient(record, outcome, dict(zip(features, values[row].tolist(), strict=True))))
+        patients.append(Participant(record, outcome, dict(zip(features, values[row].tolist(), strict=True))))
     return patients

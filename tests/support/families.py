@@ -1,4 +1,4 @@
-"""Generated tables with planted effects for the further model families, and training on them."""
+"""Generated tables with planted effects for the other model families, and training on them."""
 
 import json
 

@@ -10,7 +10,7 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.domain.errors import InputError, NeedsReview
 from hepacs.domain.result import ContrastKind, Modality, Result
 from hepacs_export.cohorts.history import Content, History, LeftOut, Omissions, PastScan, commonest_first
-from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome, Patient
+from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome, Participant
 from hepacs_workers.radiomics import default_settings
 from hepacs_workers.stages.predict.eligibility import check_eligibility
 from hepacs_workers.stages.predict.patient_inputs import PatientInputs, ScanEvidence
@@ -59,7 +59,7 @@ class Built:
 
 
 class _Row(NamedTuple):
-    patient: Patient
+    patient: Participant
     mask: str
 
 
@@ -151,8 +151,8 @@ def _row(result: Result, record: ClinicalRecord, outcome: Outcome, wanted: Wante
         values["age"] = values["age"].model_copy(update={"value": float(OLDEST), "comparator": ">="})
     unused = {name: reason for name, reason in record.unused.items() if name not in values}
     mask = "a person" if result.mask_source == "person" else f"the segmenter ({result.mask_evidence})"
-    return _Row(Patient(ClinicalRecord(None, values, unused), outcome, case.features), mask)
+    return _Row(Participant(ClinicalRecord(None, values, unused), outcome, case.features), mask)
 
 
-def _digest(patient: Patient) -> bytes:
+def _digest(patient: Participant) -> bytes:
     return hashlib.sha256(repr((patient.features, patient.outcome)).encode()).digest()

@@ -37,7 +37,7 @@ class PastScan(Generic[Content]):
 
 
 @dataclass(frozen=True)
-class Resection:
+class PastResection:
     date: dt.date
     outcome: Outcome
 
@@ -53,7 +53,7 @@ class History(Generic[Content]):
     place: str = ""
     """Where a person finds them if they have no scan."""
 
-    def resection(self) -> Resection:
+    def resection(self) -> PastResection:
         """The first operation, with what followed. Raises LeftOut."""
         if self.scans and not self.scans[0].patient.patient_id:
             raise LeftOut("the scan has no patient ID")
@@ -75,7 +75,7 @@ class History(Generic[Content]):
             raise LeftOut("the birth date or sex differs under one patient ID")
         dated = Observation("operation_date", day.isoformat(), "").as_input()
         try:
-            return Resection(day, Outcome.of(follow_up.filled_with([dated])))
+            return PastResection(day, Outcome.of(follow_up.filled_with([dated])))
         except InputError as error:
             raise LeftOut(f"the follow-up cannot be right: {error}") from None
 

@@ -41,7 +41,7 @@ _FOLLOW_UP = (
 
 
 @dataclass(frozen=True)
-class _Patient:
+class _PhantomPatient:
     """Size, brightness and AFP are in standard deviations from the typical."""
 
     patient_id: str
@@ -59,12 +59,12 @@ def write_past(folder: Path, count: int, seed: int) -> None:
     past, new = [], []
     for row in progress("Generating", range(count)):
         date = _FIRST_SCAN + dt.timedelta(int(random.integers(1500)))
-        patient = _Patient(f"PAST-{seed}-{row + 1:04}", date, size[row], brightness[row], afp[row])
+        patient = _PhantomPatient(f"PAST-{seed}-{row + 1:04}", date, size[row], brightness[row], afp[row])
         own = folder / "past" / patient.patient_id
         write_mask(_write_scan(patient, own, row % _BODIES, random)[1], own / "mask.nii.gz")
         past.append([*_baseline(patient, random), *_follow_up(date + dt.timedelta(7), outcomes[row])])
     for row in range(NEW_PATIENTS):
-        patient = _Patient(f"NEW-{row + 1}", dt.date.today(), 0, 0, 0)
+        patient = _PhantomPatient(f"NEW-{row + 1}", dt.date.today(), 0, 0, 0)
         own = folder / "new" / patient.patient_id
         _write_seg(*_write_scan(patient, own, row, random), own / "0-mask.dcm")
         new.append(_baseline(patient, random))
@@ -99,7 +99,7 @@ def _body(number: int) -> tuple[Volume, Mask]:
 
 
 def _write_scan(
-    patient: _Patient, folder: Path, body: int, random: np.random.Generator
+    patient: _PhantomPatient, folder: Path, body: int, random: np.random.Generator
 ) -> tuple[list[Dataset], Mask]:
     healthy, liver = _body(body)
     geometry, tissues = healthy.geometry, np.zeros_like(liver.labels)
@@ -139,7 +139,7 @@ def _write_seg(images: list[Dataset], mask: Mask, path: Path) -> None:
     ).save_as(path)
 
 
-def _baseline(patient: _Patient, random: np.random.Generator) -> list[object]:
+def _baseline(patient: _PhantomPatient, random: np.random.Generator) -> list[object]:
     afp = round(40 * np.exp(1.8 * patient.afp), 1)
     return [patient.patient_id, patient.date, "yes", afp, random.integers(38, 48), random.integers(120, 300)]
 

@@ -12,8 +12,9 @@ from hepacs.clinical.span import Span
 from hepacs.clinical.values import read_value
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.errors import InputError
+from hepacs.models.bundle import TrainingData
 from hepacs.tables import read_table
-from hepacs_export.cohorts.table import DAYS_A_MONTH, Outcome, Patient
+from hepacs_export.cohorts.table import DAYS_A_MONTH, Cohort, CohortInfo, Outcome, Participant
 
 Rows = list[dict[str, str]]
 _EVENTS = {"0": False, "1": True}
@@ -23,13 +24,13 @@ _EVENTS = {"0": False, "1": True}
 class PublicCohort:
     name: str
     file: str
-    read: Callable[[Rows], Iterable[Patient]]
+    read: Callable[[Rows], Iterable[Participant]]
     citation: str
     licence: str = "not stated"
 
 
-def read_public_cohorts(folder: Path, cohorts: Iterable[PublicCohort]) -> list[Patient]:
-    patients = []
+def read_public_cohorts(folder: Path, cohorts: Iterable[PublicCohort]) -> Cohort:
+    patients, sources = [], []
     for cohort in cohorts:
         path = folder / cohort.file
         if not path.is_file():
@@ -46,10 +47,11 @@ def read_public_cohorts(folder: Path, cohorts: Iterable[PublicCohort]) -> list[P
         except (KeyError, ValueError, InputError) as error:
             raise InputError(f"{cohort.file} is not the table of {cohort.name}: {error}.") from None
         patients += [replace(patient, centre=cohort.name) for patient in read]
-    return patients
+        sources.append(TrainingData(name=cohort.name, citation=cohort.citation, licence=cohort.licence))
+    return Cohort(patients, CohortInfo(generated=False), sources)
 
 
-def _patient(outcome: Outcome, **values: str | float | bool | Span | None) -> Patient:
+def _patient(outcome: Outcome, **values: str | float | bool | Span | None) -> Participant:
     """Each value as a clinical table would give it, in the vocabulary's unit. A Span is a band."""
     bands = {name: value for name, value in values.items() if isinstance(value, Span)}
     readings = (
@@ -60,7 +62,7 @@ def _patient(outcome: Outcome, **values: str | float | bool | Span | None) -> Pa
     known = (
         Observation(each.variable.name, each.value, "table", each.comparator) for each in readings if each
     )
-    return Patient(ClinicalRecord().filled_with(each.as_input() for each in known), outcome, bands=bands)
+    return Participant(ClinicalRecord().filled_with(each.as_input() for each in known), outcome, bands=bands)
 
 
 def _outcome(
@@ -73,7 +75,7 @@ def _outcome(
     return replace(overall, rfs_time=float(rfs_time) * months, recurrence=_EVENTS[recurrence])
 
 
-def _gao(rows: Rows) -> Iterator[Patient]:
+def _gao(rows: Rows) -> Iterator[Participant]:
     for row in rows:
         # The headings hold legends, double spaces and full-width brackets.
         cell = {" ".join(heading.split("(")[0].split()[:2]): value for heading, value in row.items()}
@@ -92,7 +94,7 @@ def _gao(rows: Rows) -> Iterator[Patient]:
         )
 
 
-def _gse14520(rows: Rows) -> Iterator[Patient]:
+def _gse14520(rows: Rows) -> Iterator[Participant]:
     for row in rows:
         yield _patient(
             _outcome(
@@ -108,7 +110,7 @@ def _gse14520(rows: Rows) -> Iterator[Patient]:
         )
 
 
-def _asaur(rows: Rows) -> Iterator[Patient]:
+def _asaur(rows: Rows) -> Iterator[Participant]:
     # Its vascular invasion may be microscopic, so it excludes nobody.
     for row in rows:
         yield _patient(
@@ -122,7 +124,7 @@ def _asaur(rows: Rows) -> Iterator[Patient]:
         )
 
 
-def _mengchao(rows: Rows) -> Iterator[Patient]:
+def _mengchao(rows: Rows) -> Iterator[Participant]:
     ages: dict[str, str | Span] = {"<40": "<40", "40~60": Span(40, 60), ">60": ">60"}
     sizes: dict[str, str | Span] = {"<5": "<5", "5~10": Span(math.nextafter(5, 6), 10), ">10": ">10"}
     for row in rows:
@@ -139,7 +141,7 @@ def _mengchao(rows: Rows) -> Iterator[Patient]:
         )
 
 
-def _liri(rows: Rows) -> Iterator[Patient]:
+def _liri(rows: Rows) -> Iterator[Participant]:
     for row in rows:
         if row["Historogical..type"] != "HCC":
             continue
@@ -161,7 +163,7 @@ def _liri(rows: Rows) -> Iterator[Patient]:
         )
 
 
-def _gse76427(rows: Rows) -> Iterator[Patient]:
+def _gse76427(rows: Rows) -> Iterator[Participant]:
     # Size and number are known only as far as the stages imply them.
     for row in rows:
         tnm, bclc = row["tnm_staging_clinical"], row["bclc_staging"]
@@ -176,7 +178,7 @@ def _gse76427(rows: Rows) -> Iterator[Patient]:
         )
 
 
-def _sysucc(rows: Rows) -> Iterator[Patient]:
+def _sysucc(rows: Rows) -> Iterator[Participant]:
     """A treatment is given for those who had just one of the two. Other kinds are not recorded."""
     treatments = {("1", "0"): "resection", ("0", "1"): "TACE"}
     for row in _first_visits(rows):
@@ -197,7 +199,7 @@ def _sysucc(rows: Rows) -> Iterator[Patient]:
             yield replace(patient, treatment=treatments.get((row["Resection"], row["Embolization"])))
 
 
-def _sysucc_resected(rows: Rows) -> Iterator[Patient]:
+def _sysucc_resected(rows: Rows) -> Iterator[Participant]:
     return _sysucc([row for row in _first_visits(rows) if row["Resection"] == "1"])
 
 
@@ -205,7 +207,7 @@ def _first_visits(rows: Rows) -> Rows:
     return list({row["ID"]: row for row in reversed(rows)}.values())[::-1]
 
 
-def _newcastle(rows: Rows) -> Iterator[Patient]:
+def _newcastle(rows: Rows) -> Iterator[Participant]:
     treatments = {
         "Supportive care": "supportive",
         "TACE": "TACE",

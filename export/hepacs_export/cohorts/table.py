@@ -8,7 +8,7 @@ import datetime as dt
 import logging
 import re
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -24,6 +24,7 @@ from hepacs.clinical.variable import Kind, spelling_key
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import ClinicalInput, ContrastKind, Modality, Value
+from hepacs.models.bundle import TrainingData
 from hepacs.tables import Table, read_table, write_csv
 from hepacs_workers.stages.predict.table_model import contrast_kind
 
@@ -97,7 +98,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Patient:
+class Participant:
     record: ClinicalRecord
     """What was known before the operation."""
     outcome: Outcome
@@ -125,8 +126,10 @@ class Patient:
 
 @dataclass(frozen=True)
 class Cohort:
-    patients: list[Patient]
+    patients: list[Participant]
     info: CohortInfo
+    published: Sequence[TrainingData] = ()
+    """The source of each centre, if the patients are those of public cohorts."""
 
     @property
     def feature_names(self) -> list[str]:
@@ -176,7 +179,7 @@ def read_cohort(path: Path) -> Cohort:
             if row.place not in positions:
                 raise InputError("a cohort is one sheet, and this is another")
             position, follow_up = positions[row.place], follow_up_of(row.observations)
-            patient = Patient(
+            patient = Participant(
                 record_of_row(row),
                 Outcome.of(follow_up),
                 {name: values[position] for name, values in features.items()},
@@ -184,8 +187,8 @@ def read_cohort(path: Path) -> Cohort:
                 treatment=follow_up.text("treatment"),
             )
             # A model would be tested on what it was trained on.
-            for mark in filter(None, [row.patient.patient_id, *patient.fingerprints]):
-                if (first := first_places.setdefault(mark, row.place)) != row.place:
+            for key in filter(None, [row.patient.patient_id, *patient.fingerprints]):
+                if (first := first_places.setdefault(key, row.place)) != row.place:
                     raise InputError(f"the patient of {first} again; a cohort has one row for each patient")
             patients.append(patient)
         except InputError as error:

@@ -1,6 +1,7 @@
 """Agreement between two judges of the same patients."""
 
 import numpy as np
+from sklearn.metrics import cohen_kappa_score
 
 from hepacs_export.evaluation.bootstrap import Flags, Floats, Interval, Rows, bootstrap
 
@@ -11,11 +12,10 @@ def kappa(first: Flags, second: Flags) -> Interval | None:
         return None
 
     def statistic(rows: Rows) -> float:
-        one, other = first[rows].mean(), second[rows].mean()
-        by_chance = one * (1 - other) + other * (1 - one)
-        return float(1 - (first[rows] != second[rows]).mean() / by_chance) if by_chance else float("nan")
+        varies = np.ptp(np.r_[first[rows], second[rows]].astype(int))
+        return float(cohen_kappa_score(first[rows], second[rows]) if varies else np.nan)
 
-    return bootstrap(statistic, len(first))
+    return bootstrap(statistic, len(first), resamples=400)
 
 
 def intraclass_correlation(first: Floats, second: Floats) -> float:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
+from sklearn.metrics import brier_score_loss
 
 from hepacs_export.evaluation.bootstrap import Floats, Interval
 from hepacs_export.evaluation.survival import Labels
@@ -51,8 +52,8 @@ def hosmer_lemeshow(labels: Labels, probability: Floats) -> float:
 
 
 def brier_score(labels: Labels, probability: Floats) -> float:
-    known = labels.known
-    return float(np.average((labels.yes - probability)[known] ** 2, weights=labels.weight[known]))
+    known = labels[labels.known]
+    return float(brier_score_loss(known.yes, probability[labels.known], sample_weight=known.weight))
 
 
 def net_benefit(labels: Labels, probability: Floats, thresholds: Floats) -> Floats:

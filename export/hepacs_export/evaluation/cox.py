@@ -1,10 +1,11 @@
-"""Cox's proportional hazards model, with Breslow's handling of ties."""
+"""Cox's proportional hazards model, from statsmodels, with Breslow's handling of ties."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import optimize, stats
+from statsmodels.duration.hazard_regression import PHReg
 
 from hepacs_export.evaluation.bootstrap import Floats, Interval
 from hepacs_export.evaluation.survival import FollowUp
@@ -30,59 +31,34 @@ class CoxFit:
 def fit_cox(
     columns: NDArray[np.floating], follow_up: FollowUp, strata: NDArray | None = None, ridge: float = 0.0
 ) -> CoxFit:
-    """Fit by Newton's method. Each stratum has its own baseline hazard; `ridge` is a penalty per patient."""
-    groups = _risk_sets(columns, follow_up, strata)
-    penalty = max(ridge * follow_up.known.sum(), _LEAST_PENALTY)
-    coefficients = np.zeros(columns.shape[1])
-    for _ in range(50):
-        gradient, information = _derivatives(groups, coefficients)
-        information += penalty * np.eye(len(coefficients))
-        step = np.linalg.solve(information, gradient - penalty * coefficients)
-        longest = np.abs(step).max(initial=0)
-        coefficients += step / max(longest, 1)
-        if longest < 1e-6:
-            break
-    return CoxFit(coefficients, np.sqrt(np.diag(np.linalg.inv(information))))
+    """Each stratum has its own baseline hazard, and `ridge` is a penalty per patient.
+
+    The time that it takes follows the number of distinct times of events.
+    """
+    model, penalty = _model(columns, follow_up, strata), max(ridge * follow_up.known.sum(), _LEAST_PENALTY)
+    # PHReg's own penalised fit gives no standard errors.
+    best = optimize.minimize(
+        lambda line: penalty * line @ line / 2 - model.loglike(line),
+        np.zeros(columns.shape[1]),
+        method="trust-exact",
+        jac=lambda line: penalty * line - model.score(line),
+        hess=lambda line: penalty * np.eye(len(line)) - model.hessian(line),
+        tol=1e-3,
+    )
+    return CoxFit(best.x, np.sqrt(np.diag(np.linalg.inv(best.hess))))
 
 
 def univariate_p_values(
     columns: NDArray[np.floating], follow_up: FollowUp, strata: NDArray | None = None
 ) -> Floats:
     """The score test of each column's own Cox model, all in one pass."""
-    gradient, information = _derivatives(_risk_sets(columns, follow_up, strata), np.zeros(columns.shape[1]))
-    return stats.chi2.sf(gradient**2 / np.maximum(np.diag(information), _LEAST_PENALTY), 1)
+    model, null = _model(columns, follow_up, strata), np.zeros(columns.shape[1])
+    information = np.maximum(np.diag(np.eye(len(null)) * -model.hessian(null)), _LEAST_PENALTY)
+    return stats.chi2.sf(model.score(null) ** 2 / information, 1)
 
 
-@dataclass(frozen=True)
-class _Stratum:
-    """Patients from the longest followed to the shortest, so that a risk set is a run from the first."""
-
-    columns: Floats
-    events: NDArray[np.intp]
-    last_at_risk: NDArray[np.intp]
-
-
-def _risk_sets(columns: NDArray[np.floating], follow_up: FollowUp, strata: NDArray | None) -> list[_Stratum]:
-    labels = np.zeros(len(columns)) if strata is None else strata
-    groups = []
-    for label in np.unique(labels[follow_up.known]):
-        rows = np.flatnonzero(follow_up.known & (labels == label))
-        rows = rows[np.argsort(-follow_up.months[rows])]
-        descending, events = -follow_up.months[rows], np.flatnonzero(follow_up.event[rows])
-        last_at_risk = np.searchsorted(descending, descending[events], side="right") - 1
-        groups.append(_Stratum(columns[rows] - columns[rows].mean(axis=0, dtype=float), events, last_at_risk))
-    return groups
-
-
-def _derivatives(groups: list[_Stratum], coefficients: Floats) -> tuple[Floats, Floats]:
-    """The gradient of the partial log-likelihood, and the information matrix."""
-    gradient, information = np.zeros(len(coefficients)), np.zeros((len(coefficients),) * 2)
-    for group in groups:
-        columns, last = group.columns, group.last_at_risk
-        hazard = np.exp(columns @ coefficients)
-        total = np.cumsum(hazard)[last]
-        means = np.cumsum(hazard[:, None] * columns, axis=0)[last] / total[:, None]
-        expected = hazard * np.cumsum(np.bincount(last, 1 / total, len(hazard))[::-1])[::-1]
-        gradient += columns[group.events].sum(axis=0) - means.sum(axis=0)
-        information += (columns.T * expected) @ columns - means.T @ means
-    return gradient, information
+def _model(columns: NDArray[np.floating], follow_up: FollowUp, strata: NDArray | None) -> PHReg:
+    groups = np.zeros(len(columns)) if strata is None else np.unique(strata, return_inverse=True)[1]
+    # An unknown time is as good as being lost at once.
+    months, centred = np.nan_to_num(follow_up.months) + follow_up.known, columns - columns.mean(0, float)
+    return PHReg(months, centred, follow_up.event, strata=groups, missing="none", hasconst=False)

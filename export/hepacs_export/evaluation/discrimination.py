@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 from scipy import stats
+from sklearn import metrics
 
 from hepacs_export.evaluation.bootstrap import Floats, Interval
 from hepacs_export.evaluation.survival import FollowUp, Labels
@@ -21,10 +22,7 @@ class Comparison:
 
 def roc_curve(labels: Labels, score: Floats) -> tuple[Floats, Floats]:
     """The false and the true positive rate at each threshold, from (0, 0) to (1, 1)."""
-    known = labels[labels.known]
-    _, step = np.unique(-score[labels.known], return_inverse=True)
-    false, true = (np.cumsum(np.bincount(step, known.weight * side)) for side in (~known.yes, known.yes))
-    return np.r_[0, false / false[-1]], np.r_[0, true / true[-1]]
+    return _roc(labels, score)[:2]
 
 
 def auc(labels: Labels, score: Floats) -> Interval:
@@ -49,8 +47,8 @@ def delong_test(labels: Labels, first: Floats, second: Floats) -> Comparison:
 
 def youden_threshold(labels: Labels, score: Floats) -> float:
     """The least score of a yes at which sensitivity and specificity add up to the most."""
-    false, true = roc_curve(labels, score)
-    return float(np.unique(score[labels.known])[::-1][np.argmax((true - false)[1:])])
+    false, true, thresholds = _roc(labels, score)
+    return float(thresholds[1 + np.argmax((true - false)[1:])])
 
 
 def concordance(follow_up: FollowUp, risk: Floats) -> float:
@@ -70,6 +68,11 @@ def concordance(follow_up: FollowUp, risk: Floats) -> float:
         for own in risks:
             insort(outlasting, own)
     return right / pairs if pairs else float("nan")
+
+
+def _roc(labels: Labels, score: Floats) -> tuple[Floats, Floats, Floats]:
+    known = labels[labels.known]
+    return metrics.roc_curve(known.yes, score[labels.known], sample_weight=known.weight)
 
 
 def _placements(labels: Labels, score: Floats) -> tuple[float, Floats]:

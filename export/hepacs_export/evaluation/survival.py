@@ -34,7 +34,7 @@ class FollowUp:
 
 @dataclass(frozen=True)
 class Labels:
-    """A yes or no for each patient, and how much it counts. Weight 0 marks an unknown answer."""
+    """A yes or no for each patient, and how much it counts. Weight 0 means that it is unknown."""
 
     yes: Flags
     weight: Floats

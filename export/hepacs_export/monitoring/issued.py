@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from hepacs.cli.terminal import progress
 from hepacs.domain.result import Prediction
 from hepacs.store import jobs
-from hepacs_export.cohorts.history import History, LeftOut, Omissions, Resection
+from hepacs_export.cohorts.history import History, LeftOut, Omissions, PastResection
 from hepacs_export.cohorts.stored import StoredArchive, standing
 
 _SAID = ("recommendation", "survival", "findings", "models")
-"""All that is kept of a result, whose radiomics would fill the memory."""
+"""All that is taken from a result, whose radiomics would fill the memory."""
 
 
 @dataclass(frozen=True)
 class Issued:
     said: Prediction
-    resection: Resection
+    resection: PastResection
     generated: bool
     was_sent: bool
     """It reached a destination before the operation, so the surgeons may have seen it."""

@@ -6,8 +6,7 @@ from itertools import groupby
 from hepacs.models.drift import ScannerDrift
 from hepacs.report.rounding import number
 from hepacs_export.evaluation.report import Report
-from hepacs_export.monitoring.agreement import LEAST_PATIENTS, Agreement
-from hepacs_export.monitoring.evaluation import LiveEvaluation
+from hepacs_export.monitoring.evaluation import LEAST_PATIENTS, LiveEvaluation, SurgeonAgreement
 from hepacs_export.monitoring.probabilities import LEAST_OF_EACH, Assessed, Assessment, Measures
 
 _MOST_UNFOLLOWED = 0.2
@@ -105,7 +104,7 @@ def _draw(report: Report, measured: Sequence[Assessed]) -> None:
         report.figure(figure, f"{each.assessment.output}, model: {each.assessment.model}.")
 
 
-def _agreement(report: Report, found: Agreement) -> None:
+def _agreement(report: Report, found: SurgeonAgreement) -> None:
     if any(group.share for group in found.groups):
         report.table(
             ("Recommendations", "Patients", "Agreed", "Share", "Always the commoner", "Cohen's kappa"),

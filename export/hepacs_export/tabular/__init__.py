@@ -1,1 +1,1 @@
-"""What the training of every model of a table shares: its arrays, its calibration, ONNX and the bundle."""
+"""Models of tables: one trainer, and a recipe for each family."""

@@ -1,34 +1,30 @@
-"""From ONNX graphs and their settings to a bundle that a worker can run."""
+"""From ONNX graphs and their settings to a bundle that a worker can run, with its card."""
 
 import datetime as dt
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from hepacs.cli.terminal import print_table, printable
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.evidence import Evidence
-from hepacs.domain.result import Value
+from hepacs.domain.result import DISCLAIMER, Value
 from hepacs.models.bundle import Bundle, Manifest, ModelInput, TrainingData
-from hepacs_export.cohorts.public import PublicCohort
-from hepacs_export.cohorts.table import CohortInfo
-from hepacs_export.evaluation.report import Report
-from hepacs_export.tabular.card import Measured, card_text
-from hepacs_export.tabular.dataset import Dataset
-from hepacs_export.tabular.figures import Figures
+from hepacs.report import rounding, wording
+from hepacs_export.cohorts.table import Cohort, CohortInfo
+from hepacs_export.evaluation.bootstrap import Interval
 from hepacs_workers.stages.predict.scaling import ColumnScale, Scaling
-from hepacs_workers.stages.predict.table_model import Head, TableSettings, unit_of
+from hepacs_workers.stages.predict.table_model import Head, TableSettings, label_of, unit_of
 
 _LIBRARIES = ("hepacs", "numpy", "scikit-learn", "imbalanced-learn", "skl2onnx", "onnx")
 _PUBLIC_VERSION = "1"
 
 
 @dataclass(frozen=True)
-class Provenance:
+class Origin:
     """What all the bundles of one training share."""
 
     version: str
@@ -39,41 +35,60 @@ class Provenance:
     limits: Sequence[str]
 
     @classmethod
-    def site(cls, info: CohortInfo, patients: int, limits: Sequence[str]) -> "Provenance":
-        name = "A generated cohort" if info.generated else "The site's own cohort"
-        source = TrainingData(name=name, citation="unpublished", licence="the site's own", patients=patients)
+    def of(cls, cohort: Cohort, centres: Sequence[str], limits: Sequence[str]) -> "Origin":
+        """`centres` has the centre of each patient who is trained on."""
+        info = cohort.info
+        if cohort.published:
+            sources = [s.model_copy(update={"patients": centres.count(s.name)}) for s in cohort.published]
+            return cls(_PUBLIC_VERSION, Evidence.PUBLIC_DATA, "Apache-2.0", sources, info, limits)
+        name, licence = "A generated cohort" if info.generated else "The site's own cohort", "the site's own"
+        source = TrainingData(name=name, citation="unpublished", licence=licence, patients=len(centres))
         now = dt.datetime.now(dt.UTC).strftime("%Y%m%d.%H%M%S")
-        evidence = Evidence.SIMULATED if info.generated else Evidence.SITE
-        return cls(now, evidence, source.licence, [source], info, limits)
-
-    @classmethod
-    def public(cls, data: Dataset, cohorts: Sequence[PublicCohort], limits: Sequence[str]) -> "Provenance":
-        sources = [
-            TrainingData(
-                name=each.name,
-                citation=each.citation,
-                licence=each.licence,
-                patients=int((data.centre == each.name).sum()),
-            )
-            for each in cohorts
-        ]
-        info = CohortInfo(generated=False)
-        return cls(_PUBLIC_VERSION, Evidence.PUBLIC_DATA, "Apache-2.0", sources, info, limits)
+        return cls(
+            now, Evidence.SIMULATED if info.generated else Evidence.SITE, licence, [source], info, limits
+        )
 
 
 @dataclass(frozen=True)
-class Draft:
+class Figures:
+    """How a model did on patients that it had not seen: as a table for its card, and for its manifest."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    performance: dict[str, Any]
+    beats_chance: bool
+    baseline: str = ""
+    gain: Interval | None = None
+    """Over the baseline. None if the cohort cannot give one."""
+
+    @property
+    def gain_sentence(self) -> str:
+        if self.gain is None:
+            return self.baseline and f"The cohort cannot give its baseline, {self.baseline}."
+        return f"Gain over the baseline, {self.baseline}: {self.gain:+.3f}."
+
+    def as_json(self) -> dict[str, Any]:
+        gain = {"baseline": self.baseline, "gain": self.gain and self.gain.as_json()}
+        return self.performance | (gain if self.baseline else {})
+
+
+@dataclass(frozen=True)
+class BundleDraft:
     """A bundle that has as yet no figures and no card."""
 
     family: str
     name: str
     description: str
-    provenance: Provenance
+    origin: Origin
     inputs: list[ModelInput]
     settings: Value
     graphs: Mapping[str, bytes]
     """By the name of the file, without `.onnx`."""
     radiomics_settings: dict[str, Any] | None = None
+    structure: Sequence[str] = ()
+    """Markdown for the card, on what the model is made of."""
+    checked: Mapping[str, float] = field(default_factory=dict)
+    """What the export measured, for the manifest."""
 
     @classmethod
     def of_heads(
@@ -81,20 +96,20 @@ class Draft:
         family: str,
         name: str,
         description: str,
-        provenance: Provenance,
+        origin: Origin,
         scaling: Scaling,
         heads: dict[str, Head],
         graphs: Mapping[str, bytes],
         **others: Any,
-    ) -> "Draft":
+    ) -> "BundleDraft":
         """With the scaling of just the inputs that the heads use, and the kind of scan if any is radiomic."""
         used = {each for head in heads.values() for each in head.inputs}
-        modality, contrast = provenance.info.kind_of_scan if used - VARIABLES.keys() else (None, None)
+        modality, contrast = origin.info.kind_of_scan if used - VARIABLES.keys() else (None, None)
         scales = {each: scaling.column(at) for at, each in enumerate(scaling.names) if each in used}
         settings = TableSettings(modality=modality, contrast=contrast, scaling=scales, heads=heads, **others)
         inputs = [model_input(each, scale, unit_of(each)) for each, scale in scales.items()]
-        radiomics = provenance.info.radiomics_settings if modality else None
-        return cls(family, name, description, provenance, inputs, settings, graphs, radiomics)
+        radiomics = origin.info.radiomics_settings if modality else None
+        return cls(family, name, description, origin, inputs, settings, graphs, radiomics)
 
     @contextmanager
     def on_trial(self) -> Iterator[Bundle]:
@@ -102,25 +117,27 @@ class Draft:
         with tempfile.TemporaryDirectory() as folder:
             yield self._seal(Path(folder), self._manifest({}))
 
-    def write_if_better(self, root: Path, figures: Figures, method: str, report: Report) -> list[Bundle]:
-        """Print the figures, and write it if it beats chance. One for every site must beat its baseline."""
-        print_table(figures.header, figures.rows)
-        print(printable(figures.gain_sentence), end="\n\n")
-        beats_baseline = figures.gain and figures.gain.lower > 0
-        if figures.beats_chance and (beats_baseline or self.provenance.evidence is not Evidence.PUBLIC_DATA):
-            gain = {"baseline": figures.baseline, "gain": figures.gain and figures.gain.as_json()}
-            method = f"{method} {figures.gain_sentence}"
-            return [
-                self.write(root, Measured(figures.for_manifest | gain, method, figures.header, figures.rows))
-            ]
-        refuse(self.name, "its baseline" if figures.beats_chance else "chance", report)
-        return []
-
-    def write(self, root: Path, measured: Measured, structure: Sequence[str] = ()) -> Bundle:
-        manifest, folder = self._manifest(measured.figures), root / self.name
+    def write(self, root: Path, figures: Figures, method: str) -> Bundle:
+        manifest, folder = self._manifest(figures.as_json() | dict(self.checked)), root / self.name
         folder.mkdir(parents=True)
-        card = card_text(manifest, measured, self.provenance.limits, structure)
-        (folder / "CARD.md").write_text(card, encoding="utf-8")
+        inputs = [(label_of(each.name), each.unit, _range(each)) for each in self.inputs]
+        sources = [(s.name, str(s.patients), s.citation, s.licence) for s in manifest.training_data]
+        card = [
+            f"# {manifest.name} {manifest.version}",
+            f"{manifest.description}. Evidence: {wording.evidence(manifest.evidence)}.",
+            f"{DISCLAIMER} Licence of the weights: {manifest.licence}.",
+            "## Inputs",
+            markdown_table(("Input", "Unit", "Range in training"), inputs),
+            *self.structure,
+            "## Measured",
+            f"{method} {figures.gain_sentence}".strip(),
+            markdown_table(figures.header, figures.rows),
+            "## Training data",
+            markdown_table(("Cohort", "Patients used", "Source", "Licence"), sources),
+            "## Limits",
+            "\n".join(f"- {limit}" for limit in self.origin.limits),
+        ]
+        (folder / "CARD.md").write_text("\n\n".join(card) + "\n", encoding="utf-8")
         return self._seal(folder, manifest)
 
     def _seal(self, folder: Path, manifest: Manifest) -> Bundle:
@@ -129,15 +146,14 @@ class Draft:
         return Bundle.seal(folder, manifest)
 
     def _manifest(self, performance: dict[str, Any]) -> Manifest:
-        provenance = self.provenance
         return Manifest(
             family=self.family,
             name=self.name,
-            version=provenance.version,
+            version=self.origin.version,
             description=self.description,
-            evidence=provenance.evidence,
-            licence=provenance.licence,
-            training_data=provenance.training_data,
+            evidence=self.origin.evidence,
+            licence=self.origin.licence,
+            training_data=self.origin.training_data,
             inputs=self.inputs,
             radiomics_settings=self.radiomics_settings,
             settings=self.settings.model_dump(mode="json"),
@@ -146,11 +162,17 @@ class Draft:
         )
 
 
-def refuse(name: str, rival: str, report: Report) -> None:
-    report.warning(text := f"Not written: {name} was not shown to be better than {rival}.")
-    print(text)
-
-
 def model_input(name: str, scale: ColumnScale | None, unit: str = "") -> ModelInput:
     low, high = (scale.quantiles[0], scale.quantiles[-1]) if scale else (None, None)
     return ModelInput(name=name, unit=unit, low=low, high=high)
+
+
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A cell may be a heading from somebody's table, with a bar or a line break in it."""
+    lines = (header, ["---"] * len(header), *rows)
+    cells = ([" ".join(cell.replace("|", r"\|").split()) for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+
+
+def _range(seen: ModelInput) -> str:
+    return " to ".join(rounding.number(end) for end in (seen.low, seen.high) if end is not None)

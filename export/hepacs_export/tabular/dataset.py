@@ -1,7 +1,6 @@
 """A cohort as arrays: the patients whom the models would be used for, read as a worker would read them."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,10 +10,9 @@ from numpy.typing import NDArray
 from hepacs.clinical.span import Span
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.result import Operation
-from hepacs_export.cohorts.table import Patient
+from hepacs_export.cohorts.table import Participant
 from hepacs_export.evaluation.bootstrap import Flags, Floats, Rows
 from hepacs_export.evaluation.survival import FollowUp, Labels, event_by
-from hepacs_workers.stages.predict.eligibility import check_eligibility
 from hepacs_workers.stages.predict.patient_inputs import PatientInputs
 from hepacs_workers.stages.predict.scaling import Scaling
 from hepacs_workers.stages.predict.table_model import Columns
@@ -37,11 +35,11 @@ class Dataset:
     follow_up: dict[str, FollowUp]
     operation: NDArray[np.str_]
     centre: NDArray[np.str_]
-    aside: Mapping[str, Floats] = field(default_factory=dict)
-    """Further values of each patient, which no model reads, such as a rival's score."""
+    extras: Mapping[str, Floats] = field(default_factory=dict)
+    """Other values of each patient, which no model reads, such as a rival's score."""
 
     @classmethod
-    def of(cls, patients: Sequence[Patient], names: Sequence[str]) -> "Dataset":
+    def of(cls, patients: Sequence[Participant], names: Sequence[str]) -> "Dataset":
         shape = len(patients), len(names), 2
         spans = np.array([_spans(patient, names) for patient in patients]).reshape(shape)
         follow_up = {
@@ -57,9 +55,9 @@ class Dataset:
 
     def __getitem__(self, rows: Rows | Flags) -> "Dataset":
         follow_up = {endpoint: times[rows] for endpoint, times in self.follow_up.items()}
-        aside = {name: values[rows] for name, values in self.aside.items()}
+        extras = {name: values[rows] for name, values in self.extras.items()}
         low, high = self.low[rows], self.high[rows]
-        return Dataset(self.names, low, high, follow_up, self.operation[rows], self.centre[rows], aside)
+        return Dataset(self.names, low, high, follow_up, self.operation[rows], self.centre[rows], extras)
 
     def with_columns(self, names: Sequence[str]) -> "Dataset":
         columns = [self.names.index(name) for name in names]
@@ -87,6 +85,10 @@ class Dataset:
     def is_clinical(self) -> Flags:
         return np.array([name in VARIABLES for name in self.names], dtype=bool)
 
+    def measurable(self, heads: Iterable[str]) -> dict[str, Labels]:
+        """The heads that have two patients of each class, which an AUC needs."""
+        return {head: labels for head in heads if min((labels := self.labels(head)).counts) >= 2}
+
     def labels(self, head: str) -> Labels:
         """What a head of the resection models is to predict."""
         if head == DECISION:
@@ -109,19 +111,6 @@ class Dataset:
         return Labels(yes, weight * (reaching | ~losing) if reaching.any() else weight)
 
 
-def sift(
-    patients: Iterable[Patient], objection: Callable[[Patient], str | None]
-) -> tuple[list[Patient], Counter[str]]:
-    """Those to whom there is no objection, and a count of the others by it."""
-    judged = [(patient, objection(patient)) for patient in patients]
-    return [patient for patient, why in judged if not why], Counter(why for _, why in judged if why)
-
-
-def exclusion(patient: Patient) -> str | None:
-    """The first reason why a worker would give no figure from the resection models."""
-    return next(iter(check_eligibility(PatientInputs(patient.record)).exclusions), None)
-
-
 def informative(data: Dataset) -> Dataset:
     """With only the columns that are recorded for most patients, and vary."""
 
@@ -139,7 +128,7 @@ def stratified_folds(strata: Sequence[NDArray], count: int) -> list[Flags]:
     return [fold == number for number in range(count)]
 
 
-def _spans(patient: Patient, names: Sequence[str]) -> list[tuple[float, float]]:
+def _spans(patient: Participant, names: Sequence[str]) -> list[tuple[float, float]]:
     case = PatientInputs(patient.record)
 
     def span_of(name: str) -> Span | None:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 from scipy.special import expit, log_expit
+from sklearn.linear_model import LogisticRegression
 
 from hepacs_export.evaluation.bootstrap import Floats
 from hepacs_export.evaluation.survival import Labels
@@ -57,13 +58,18 @@ class Recalibration:
 def logistic_fit(
     design: Floats, yes: NDArray[np.bool_], weight: Floats, precision: Floats
 ) -> tuple[Floats, Floats]:
-    """The coefficients and their information matrix, by Newton's method."""
-    line = np.zeros(design.shape[1])
-    for _ in range(50):
-        probability = expit(design @ line)
-        information = (design.T * weight * probability * (1 - probability)) @ design + np.diag(precision)
-        step = np.linalg.solve(information, (weight * (yes - probability)) @ design - precision * line)
-        line += step / max(np.abs(step).max(), 1)
-        if np.abs(step).max() < 1e-6:
-            break
-    return line, information
+    """The coefficients and their information matrix. Each has a normal prior of this precision about 0."""
+    # Rows of no weight show the solver both classes where the patients do not.
+    rows, deviation = np.r_[design, design[:1], design[:1]], precision**-0.5
+    model = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-8)
+    line = model.fit(rows * deviation, np.r_[yes, False, True], np.r_[weight, 0, 0]).coef_[0] * deviation
+    probability = expit(design @ line)
+    return line, (design.T * weight * probability * (1 - probability)) @ design + np.diag(precision)
+
+
+def linear_classifier(coefficients: Floats, intercept: float) -> LogisticRegression:
+    """A line that was fitted by other means, in a form that can vote and be exported."""
+    model = LogisticRegression()
+    model.classes_, model.n_features_in_ = np.array([0, 1]), len(coefficients)
+    model.intercept_, model.coef_ = np.array([intercept]), coefficients[None]
+    return model

@@ -6,7 +6,7 @@ import pytest
 from hepacs.clinical.variable import Kind, Timing
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.errors import InputError
-from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome, Patient, read_cohort, write_cohort
+from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome, Participant, read_cohort, write_cohort
 from hepacs_export.tabular.dataset import Dataset
 from tests.support.cases import RADIOMICS_SETTINGS, record
 from tests.support.cohorts import generated_patients
@@ -51,7 +51,7 @@ def test_every_variable_can_be_written_and_read_back(tmp_path):
         v for v in VARIABLES.values() if v.timing is not Timing.FOLLOW_UP and v.kind is not Kind.SEGMENTS
     ]
     known = record(couinaud_segments="4a,5", **{variable.name: example(variable) for variable in before})
-    write_cohort(Cohort([Patient(known, Outcome("AR"))], INFO), tmp_path / "cohort.csv")
+    write_cohort(Cohort([Participant(known, Outcome("AR"))], INFO), tmp_path / "cohort.csv")
     assert read_cohort(tmp_path / "cohort.csv").patients[0].record.values == known.values
 
 

@@ -1,4 +1,4 @@
-from hepacs_export.tabular.card import markdown_table
+from hepacs_export.tabular.bundling import markdown_table
 
 
 def test_a_heading_from_somebodys_table_stays_in_its_cell():

@@ -1,5 +1,5 @@
 from hepacs.clinical.record import ClinicalRecord
-from hepacs_export.cohorts.table import Outcome, Patient
+from hepacs_export.cohorts.table import Outcome, Participant
 from hepacs_export.tabular.dataset import Dataset
 
 
@@ -10,7 +10,7 @@ def test_a_centre_that_followed_nobody_to_the_horizon_does_not_count_by_its_deat
         "lost nobody": [(10, True)],
     }
     patients = [
-        Patient(ClinicalRecord(), Outcome("AR", *outcome), centre=centre)
+        Participant(ClinicalRecord(), Outcome("AR", *outcome), centre=centre)
         for centre, outcomes in followed.items()
         for outcome in outcomes
     ]

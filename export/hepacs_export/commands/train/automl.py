@@ -43,7 +43,9 @@ def automl(
     Example: hepacs train automl markers.csv --label diagnosis --out trained
     """
     check_training(table, out)
-    from hepacs_export.tabular.automl.labelled import Wishes
-    from hepacs_export.tabular.automl.running import train_table
+    from hepacs_export.tabular.recipes.automl import AutomlRecipe
+    from hepacs_export.tabular.recipes.automl.labelled import TableOptions
+    from hepacs_export.tabular.training import train
 
-    train_table(table, Wishes(label, positive, group, ignore or (), keep or ()), out, folds, progress_file)
+    options = TableOptions(label, positive, group, ignore or (), keep or ())
+    train([AutomlRecipe(table, options, folds, progress_file)], out)

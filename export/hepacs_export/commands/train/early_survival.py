@@ -4,13 +4,7 @@ from typing import Annotated
 
 import typer
 
-from hepacs_export.options import (
-    CohortArgument,
-    FoldsOption,
-    OutOption,
-    PublicOption,
-    check_training,
-)
+from hepacs_export.options import CohortArgument, FoldsOption, OutOption, PublicOption, check_training
 
 app = typer.Typer()
 
@@ -33,12 +27,10 @@ def early_survival(
     Example: hepacs train early-survival cohort.csv --out trained
     """
     check_training(cohort, out, public)
-    from hepacs_export.cohorts.public import WITH_SIZE_AND_AFP
+    from hepacs_export.cohorts.public import WITH_SIZE_AND_AFP, read_public_cohorts
     from hepacs_export.cohorts.table import read_cohort
-    from hepacs_export.tabular.families.early_survival import EarlySurvival
-    from hepacs_export.tabular.families.running import train_public, train_site
+    from hepacs_export.tabular.recipes.early_survival import EarlySurvivalRecipe
+    from hepacs_export.tabular.training import train
 
-    if public:
-        train_public([(EarlySurvival(select), WITH_SIZE_AND_AFP)], cohort, out, folds)
-    else:
-        train_site([EarlySurvival(select)], read_cohort(cohort), out, folds)
+    read = read_public_cohorts(cohort, WITH_SIZE_AND_AFP) if public else read_cohort(cohort)
+    train([EarlySurvivalRecipe(read, folds, select)], out)

@@ -2,13 +2,7 @@
 
 import typer
 
-from hepacs_export.options import (
-    CohortArgument,
-    FoldsOption,
-    OutOption,
-    PublicOption,
-    check_training,
-)
+from hepacs_export.options import CohortArgument, FoldsOption, OutOption, PublicOption, check_training
 
 app = typer.Typer()
 
@@ -25,16 +19,13 @@ def nomogram(
     Example: hepacs train nomogram cohort.csv --out trained
     """
     check_training(cohort, out, public)
-    from hepacs_export.cohorts.public import WITH_EXACT_AFP_AND_RECURRENCE
+    from hepacs_export.cohorts.public import WITH_EXACT_AFP_AND_RECURRENCE, read_public_cohorts
     from hepacs_export.cohorts.table import read_cohort
-    from hepacs_export.tabular.families.nomogram import FINDINGS, Nomogram
-    from hepacs_export.tabular.families.running import train_public, train_site
+    from hepacs_export.tabular.recipes.nomogram import FINDINGS, NomogramRecipe, RadiomicsNomogram
+    from hepacs_export.tabular.training import train
 
-    if public:
-        train_public([(Nomogram(), WITH_EXACT_AFP_AND_RECURRENCE)], cohort, out, folds)
-        return
-    read = read_cohort(cohort)
-    recipes = [Nomogram(radiomics=True)] if read.feature_names else []
-    if not recipes or any(name in patient.record.values for patient in read.patients for name in FINDINGS):
-        recipes.append(Nomogram())
-    train_site(recipes, read, out, folds)
+    read = read_public_cohorts(cohort, WITH_EXACT_AFP_AND_RECURRENCE) if public else read_cohort(cohort)
+    kinds: list[type[NomogramRecipe]] = [RadiomicsNomogram] if read.feature_names else []
+    if not kinds or any(name in patient.record.values for patient in read.patients for name in FINDINGS):
+        kinds.append(NomogramRecipe)
+    train([kind(read, folds) for kind in kinds], out)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hepacs.domain.errors import InputError
-from hepacs_export.options import REPORT, FoldsOption, OutOption, check_training, conclude_training
+from hepacs_export.options import FoldsOption, OutOption, check_training
 
 app = typer.Typer()
 
@@ -37,16 +37,14 @@ def resection(
     if public and external:
         raise InputError("--public takes no --external: each public cohort is left out in turn.")
     # Imported here, so that --help does not wait for the training libraries.
+    from hepacs_export.cohorts.public import RESECTION_COHORTS, read_public_cohorts
     from hepacs_export.cohorts.table import read_cohort
-    from hepacs_export.tabular.resection.shipped import train_shipped
-    from hepacs_export.tabular.resection.site_report import write_report
-    from hepacs_export.tabular.resection.site_training import Study, train_site
+    from hepacs_export.tabular.recipes.resection.shipped import ShippedRecipe
+    from hepacs_export.tabular.recipes.resection.site import SiteRecipe
+    from hepacs_export.tabular.training import train
 
     if public:
-        bundles = train_shipped(cohort, out, processes or -1)
+        train([ShippedRecipe(read_public_cohorts(cohort, RESECTION_COHORTS))], out, processes or -1)
     else:
-        study = Study.of(read_cohort(cohort), read_cohort(external) if external else None)
-        training = train_site(study, out, folds, compare, processes or -1)
-        write_report(training, out / REPORT)
-        bundles = training.bundles
-    conclude_training(bundles, out, f"hepacs models activate {out}")
+        recipe = SiteRecipe(read_cohort(cohort), folds, read_cohort(external) if external else None, compare)
+        train([recipe], out, processes or -1)

@@ -2,13 +2,7 @@
 
 import typer
 
-from hepacs_export.options import (
-    CohortArgument,
-    FoldsOption,
-    OutOption,
-    PublicOption,
-    check_training,
-)
+from hepacs_export.options import CohortArgument, FoldsOption, OutOption, PublicOption, check_training
 
 app = typer.Typer()
 
@@ -24,13 +18,13 @@ def treatment(
     Example: hepacs train treatment cohort.csv --out trained
     """
     check_training(cohort, out, public)
-    from hepacs_export.cohorts.public import NEWCASTLE, SYSUCC
+    from hepacs_export.cohorts.public import NEWCASTLE, SYSUCC, read_public_cohorts
     from hepacs_export.cohorts.table import read_cohort
-    from hepacs_export.tabular.families.running import train_public, train_site
-    from hepacs_export.tabular.families.treatment import AllReferrals, IntermediateStage, Treatment
+    from hepacs_export.tabular.recipes.treatment import AllReferrals, IntermediateStage, TreatmentRecipe
+    from hepacs_export.tabular.training import train
 
     if public:
-        work = [(IntermediateStage(), [SYSUCC]), (AllReferrals(), [NEWCASTLE])]
-        train_public(work, cohort, out, folds)
+        sysucc, newcastle = (read_public_cohorts(cohort, [each]) for each in (SYSUCC, NEWCASTLE))
+        train([IntermediateStage(sysucc, folds), AllReferrals(newcastle, folds)], out)
     else:
-        train_site([Treatment()], read_cohort(cohort), out, folds)
+        train([TreatmentRecipe(read_cohort(cohort), folds)], out)

@@ -1,4 +1,4 @@
-"""From measurements and clinical data to a recommendation, survival estimates and further findings."""
+"""From measurements and clinical data to a recommendation, survival estimates and other findings."""
 
 import importlib
 import pkgutil

@@ -37,10 +37,10 @@ class TableFamily:
         if not (chosen and (reason := why_not_covered(case))):
             return part
         # Whatever its own cohort held: a result that withholds survival must not give it by another name.
-        kept = [finding for finding in part.findings if finding.name in self.without_prognosis]
+        allowed = [finding for finding in part.findings if finding.name in self.without_prognosis]
         withheld = Withheld(what=f"prognosis by the {self.name} model", reason=reason)
         return Prediction(
-            findings=kept, withheld=[*part.withheld, withheld], models=part.models if kept else []
+            findings=allowed, withheld=[*part.withheld, withheld], models=part.models if allowed else []
         )
 
     def explain(self, case: PatientInputs, registry: Registry) -> tuple[Prediction, list[Chart]]:

@@ -38,6 +38,14 @@ class Horizon(NamedTuple):
         return (self.endpoint, other.endpoint) == ("RFS", "OS") and other.months <= self.months and comparable
 
 
+def head_title(head: str) -> str:
+    if head == DECISION:
+        return "AR or NAR"
+    horizon = Horizon.of(head)
+    after = "" if horizon.operation == "any" else f" after {horizon.operation}"
+    return f"{horizon.months // 12}-year {horizon.endpoint}{after}"
+
+
 def horizons_of(operation: Operation) -> list[Horizon]:
     return [Horizon("OS", 36, operation), *(Horizon("RFS", months, operation) for months in (12, 24, 36))]
 

@@ -15,7 +15,7 @@ from hepacs_workers.stages.predict.table_model import Columns, TableModel, label
 _NAMED_INPUTS = 3
 
 
-class Outlook(Value):
+class RiskHorizons(Value):
     """A bundle's `details`."""
 
     horizons: list[int]
@@ -40,13 +40,13 @@ def shap_values(model: TableModel, head: str, columns: Columns) -> Floats:
     return model.run(head, trials)[:, 0].reshape(len(columns), -1) @ (weights[others] * (2 * given - 1))
 
 
-def _curve(chosen: Chosen) -> tuple[Outlook, dict[int, Floats]]:
-    outlook = Outlook.model_validate(chosen.model.settings.details)
+def _curve(chosen: Chosen) -> tuple[RiskHorizons, dict[int, Floats]]:
+    outlook = RiskHorizons.model_validate(chosen.model.settings.details)
     curve = survival_curve(chosen.model, outlook.heads, chosen.row)[:, 0]
     return outlook, dict(zip(outlook.horizons, curve, strict=True))
 
 
-def _effects(chosen: Chosen, outlook: Outlook) -> dict[str, float]:
+def _effects(chosen: Chosen, outlook: RiskHorizons) -> dict[str, float]:
     """The greatest first."""
     values = shap_values(chosen.model, outlook.heads[-1], chosen.row)[0]
     return {label_of(chosen.model.inputs[at]): float(values[at]) for at in np.argsort(-np.abs(values))}

@@ -1,0 +1,1 @@
+"""The recipe of each family of models, for `training` to run."""
