@@ -8,18 +8,27 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from hepacs.imaging.boxes import Box, areas_along, bounding_box, grown
-from hepacs.imaging.resampling import within
+from hepacs.imaging.resampling import long_axis, within
 from hepacs.imaging.volume import LIVER, Geometry, Segmentation, Volume
 
 LEAST_LIVER_ML = 100
+LEAST_MODEL_LIVER_ML = 300
+"""A model that finds less has been shown some other part of the body, or only a corner of the liver."""
+LEAST_TRUNK_MM = 200
+"""From left to right. An adult's trunk is wider, and a head or a thigh is narrower."""
 PLAUSIBLE_LIVER_ML = (500, 7000)
 PLAUSIBLE_LIVER_HU = (-40, 250)
 MOST_TUMOUR_SHARE = 0.85
+LEAST_CONTACT = 0.4
+"""Of a lesion's surface, against the liver. The model card says how real tumours compare."""
+LEAST_CONTACT_ML = 4
 CUT_SHARE = 0.3
 """Of the organ's largest cross-section. A clipped dome or tip leaves less than this on the scan's edge."""
 LEAST_CONFIDENCE = 0.7
 LEAST_LESION_SLICES = 4
 """In fewer, most of a lesion is its two end slices, which it fills only in part."""
+
+_GAP_MM = 6
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,10 @@ def check(volume: Volume, segmentation: Segmentation) -> list[Concern]:
     if liver_ml < LEAST_LIVER_ML or not parenchyma.any():
         return [Concern("no_liver", "No liver was found in the images.")]
 
+    by_model = segmentation.confidence is not None
+    if by_model and (reason := _not_a_liver(volume, segmentation.mask.labels, liver_ml)):
+        return [Concern("no_liver", f"No liver was found in the images. {reason}")]
+
     lesions = _counted_lesions(segmentation, box)
     concerns = []
     if _is_cut(labels > 0, box, shape):
@@ -51,8 +64,17 @@ def check(volume: Volume, segmentation: Segmentation) -> list[Concern]:
 
     if np.count_nonzero(parenchyma) < (1 - MOST_TUMOUR_SHARE) * np.count_nonzero(labels):
         concerns.append(Concern("implausible", "Nearly all of the liver is marked as lesion."))
-    if any(not _touches_liver(lesion, segmentation.mask.labels[around]) for around, lesion in lesions):
-        concerns.append(Concern("implausible", "A lesion lies outside the liver."))
+    for around, lesion in lesions:
+        contact = _contact(lesion, segmentation.mask.labels[around])
+        is_mass = np.count_nonzero(lesion) * volume.geometry.voxel_ml >= LEAST_CONTACT_ML
+        if not contact or (by_model and is_mass and contact < LEAST_CONTACT):
+            where = (
+                "mostly outside the liver, and may belong to another organ"
+                if contact
+                else "outside the liver"
+            )
+            concerns.append(Concern("implausible", f"A lesion lies {where}."))
+            break
     if volume.modality == "CT":
         level = float(np.median(volume.voxels[box][parenchyma][::17]))
         if not PLAUSIBLE_LIVER_HU[0] <= level <= PLAUSIBLE_LIVER_HU[1]:
@@ -61,6 +83,36 @@ def check(volume: Volume, segmentation: Segmentation) -> list[Concern]:
     if segmentation.confidence is not None:
         concerns += _doubts(segmentation.confidence, [lesion for _, lesion in lesions], volume.geometry)
     return concerns
+
+
+def _not_a_liver(volume: Volume, labels: NDArray[np.uint8], liver_ml: float) -> str | None:
+    if liver_ml < LEAST_MODEL_LIVER_ML:
+        return f"The {liver_ml:.0f} mL that looked like it are not a liver, or are only a corner of one."
+    width = _body_width_mm(volume, labels)
+    if width is not None and width < LEAST_TRUNK_MM:
+        return (
+            f"What looked like it is not a liver: the body is {width:.0f} mm wide there,"
+            " like a head or a limb, and too narrow for an adult's trunk."
+        )
+    return None
+
+
+def _body_width_mm(volume: Volume, labels: NDArray[np.uint8]) -> float | None:
+    """From left to right, around the mask's largest section. None if the images do not show both sides."""
+    through = 2 - long_axis(volume.geometry)
+    level = int(areas_along(labels, through).argmax())
+    plane, section = volume.voxels.take(level, through), labels.take(level, through) > 0
+    steps = np.delete(volume.geometry.affine[0, 2::-1], through)
+    across = int(np.abs(steps).argmax())
+    # The limit for MR is low, lest suppressed fat part the liver from the body wall.
+    tissue = plane > (-500 if volume.modality == "CT" else 0.05 * np.nanpercentile(plane, 99))
+    reach = max(1, round(_GAP_MM / abs(steps[across])))
+    parts, _ = ndimage.label(ndimage.maximum_filter(tissue | section, reach))
+    body = (tissue | section) & (parts == parts[section].min())
+    first, last = np.flatnonzero(body.any(axis=1 - across))[[0, -1]]
+    if first == 0 or last == plane.shape[across] - 1:
+        return None
+    return float((last - first + 1) * abs(steps[across]))
 
 
 def _doubts(confidence: float, lesions: list[NDArray[np.bool_]], geometry: Geometry) -> list[Concern]:
@@ -100,5 +152,7 @@ def _is_cut(region: NDArray[np.bool_], box: Box, shape: tuple[int, ...]) -> bool
     return False
 
 
-def _touches_liver(lesion: NDArray[np.bool_], labels: NDArray[np.uint8]) -> bool:
-    return bool((ndimage.maximum_filter(lesion, 3) & (labels == LIVER)).any())
+def _contact(lesion: NDArray[np.bool_], labels: NDArray[np.uint8]) -> float:
+    """The share of the voxels around a lesion that are liver."""
+    around = ndimage.maximum_filter(lesion, 3) & ~lesion
+    return np.count_nonzero(labels[around] == LIVER) / max(1, np.count_nonzero(around))
