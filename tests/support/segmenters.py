@@ -6,6 +6,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from hepacs.imaging.volume import LIVER, TUMOUR, Geometry, Mask, Volume
+from hepacs_workers.stages.segment import Segmenter
+from hepacs_workers.stages.segment.preprocessing import Preprocessing
+from hepacs_workers.stages.segment.settings import Postprocessing
 
 LIVER_HU, TUMOUR_HU = 60, 160
 
@@ -38,6 +41,15 @@ def thresholding_network(slices):
     """Reads a scene's labels straight from the prepared values: liver is 0.5 there and tumour 1."""
     middle = slices[:, 1]
     return np.stack([np.clip(2 * middle, 0, 1), np.clip(2 * middle - 1, 0, 1)], axis=1)
+
+
+def thresholding_segmenter(bundle):
+    """The real stages around a network that is always right about a scene in a fixed window."""
+    segmenter = Segmenter(bundle, "cpu")
+    segmenter.engine = thresholding_network
+    fixed = {"preprocessing": Preprocessing(pixel_mm=1.2), "postprocessing": Postprocessing()}
+    segmenter.settings = segmenter.settings.model_copy(update=fixed)
+    return segmenter
 
 
 def write_decathlon(folder, scans, splits=None):

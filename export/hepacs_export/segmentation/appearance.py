@@ -3,13 +3,35 @@
 import numpy as np
 
 from hepacs_export.segmentation.fields import Chance, Slab, blur, ramp
+from hepacs_workers.stages.segment.levelling import Levelling
+
+CT_SHARE = 0.68
+"""Of the crops from CT. The rest are made to look like MR."""
 
 
-def vary_appearance(image: Slab, chance: Chance, is_ct: bool) -> Slab:
-    if is_ct and chance.happens(0.55):
-        # Still a CT, with another dose and timing of contrast.
-        image = image * chance.scale(0.8, 1.18) + chance.between(-0.1, 0.06) * ramp(image - 0.1, 0.2)
-        return np.clip(_degrade(image, chance), 0, 1)
+def vary_ct(image: Slab, chance: Chance, noise: float, levelling: Levelling | None) -> Slab:
+    """Still a CT, with another dose and timing of contrast. `noise` is what it has already."""
+    # The search for the liver comes before levelling, so some crops go without it.
+    if levelling and chance.happens(0.12):
+        image, levelling = image * chance.scale(0.62, 1.5), None
+    else:
+        image = image * (chance.scale(0.9, 1.11) if levelling else chance.scale(0.8, 1.18))
+    image = image + chance.between(-0.06, 0.05) * ramp(image - 0.1, 0.2)
+    if chance.happens(0.15):
+        image = _thicken(image, chance)
+    if chance.happens(0.5):
+        added = chance.scale(0.02, 0.11)
+        image = image + added * chance.ct_noise() * ramp(image - 0.03, 0.15)
+        noise = float(np.hypot(noise, added))
+    smoothing = (
+        levelling.smoothing_pixels(noise, chance.pixel_mm) * chance.scale(0.6, 1.25) if levelling else 0
+    )
+    image = np.clip(image, 0, 1)
+    return blur(image, smoothing) if smoothing > 0.3 else image
+
+
+def vary_mr(image: Slab, chance: Chance, is_ct: bool) -> Slab:
+    """An MR from another scanner and sequence, or a CT made to look like one."""
     if is_ct:
         image = _like_mr(np.clip(image, 0, 1.3), chance)
     if chance.happens(0.5):
@@ -47,9 +69,13 @@ def _bend(image: Slab, chance: Chance) -> Slab:
     return image + strength * chance.between(-1, 1) * np.sin(image * chance.between(4, 10))
 
 
+def _thicken(image: Slab, chance: Chance) -> Slab:
+    return image + chance.between(0.2, 0.9) * (image.mean(axis=0) - image)
+
+
 def _degrade(image: Slab, chance: Chance) -> Slab:
     if chance.happens(0.15):
-        image = image + chance.between(0.2, 0.9) * (image.mean(axis=0) - image)  # Thicker slices.
+        image = _thicken(image, chance)
     if chance.happens(0.25):
         image = blur(image, chance.between(0.4, 1.1))
     if chance.happens(0.35):

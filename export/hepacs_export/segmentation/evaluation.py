@@ -31,6 +31,8 @@ class ScanScore:
     lesions: list[metrics.ReferenceLesion]
     false_lesions: int
     false_doubtful: int
+    false_ml: float
+    """Of all that is shown as tumour, what the reference does not call so."""
     confusion: np.ndarray
     confidence: float | None
     concerns: list[Concern]
@@ -74,12 +76,15 @@ def score(segmenter: Segmenter, case: LabelledScan) -> ScanScore:
     return ScanScore(
         case=case,
         modality=volume.modality,
-        liver=metrics.agreement(labels > 0, reference.labels > 0, volume.geometry),
+        liver=metrics.agreement(labels > 0, reference.labels > 0, volume.geometry)
+        if case.liver_drawn
+        else None,
         tumour=metrics.agreement(shown, truth, volume.geometry),
         reversed_dice=reversed_dice,
         lesions=metrics.reference_lesions(counted, truth, volume.geometry),
         false_lesions=metrics.false_lesions(counted, truth),
         false_doubtful=metrics.false_lesions(doubtful, truth),
+        false_ml=np.count_nonzero(shown & ~truth) * volume.geometry.voxel_ml,
         confusion=metrics.slice_confusion(shown, truth),
         confidence=segmentation.confidence,
         concerns=check(volume, segmentation),
@@ -138,6 +143,7 @@ def _figures(patients: list[list[ScanScore]]) -> dict[str, Figure | None]:
         **{f"lesions found, {name}": sensitivity(*sizes) for name, sizes in LESION_SIZES.items()},
         "false lesions a scan": mean(lambda scan: scan.false_lesions),
         "false doubtful lesions a scan": mean(lambda scan: scan.false_doubtful),
+        "false tumour in a tumour-free scan [mL]": mean(lambda scan: None if scan.tumour else scan.false_ml),
         "two-class mIoU on tumour slices": _pool(
             confusions, lambda each: metrics.two_class_means(each.sum(0))[0]
         ),

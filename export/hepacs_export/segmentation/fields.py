@@ -39,6 +39,32 @@ class Chance:
     def pixel_of(self, region: NDArray[np.bool_]) -> tuple[int, int]:
         return divmod(int(self.generator.choice(np.flatnonzero(region))), region.shape[1])
 
+    def index(self, weights: NDArray[np.floating]) -> int:
+        return int(self.generator.choice(len(weights), p=weights / weights.sum()))
+
+    def coordinates(self, centre: tuple[int, int]) -> tuple[Slab, Slab]:
+        """Millimetres from `centre` along two axes at a random angle."""
+        positions = np.arange(self.size, dtype=np.float32)
+        down, across = (positions[:, None] - centre[0]), (positions - centre[1])
+        angle = self.between(0, 2 * np.pi)
+        cosine, sine = self.pixel_mm * float(np.cos(angle)), self.pixel_mm * float(np.sin(angle))
+        return across * cosine + down * sine, down * cosine - across * sine
+
+    def ct_noise(self) -> Slab:
+        """Noise of unit variance with the spectrum of filtered back-projection.
+
+        The rays that cross most tissue are the noisiest, which draws streaks along them.
+        """
+        down, across = fft.fftfreq(self.size)[:, None], fft.rfftfreq(self.size)
+        frequency = np.hypot(down, across)
+        angle = np.arctan2(down, across) - self.generator.normal(np.pi / 2, 0.6)
+        rays = np.exp(self.between(0, 1.2) * np.cos(2 * angle))
+        rays += self.between(0, 3) * np.exp(-((np.sin(angle + self.between(-0.5, 0.5)) / 0.1) ** 2))
+        spectrum = np.sqrt(frequency * rays) * np.exp(-((frequency / self.between(0.2, 0.6)) ** 2))
+        white = self.generator.standard_normal((3, self.size, self.size), np.float32)
+        noise = fft.irfft2(fft.rfft2(white) * spectrum.astype(np.float32))
+        return noise / noise.std()
+
     def field(self, grain_mm: float) -> Slab:
         """Noise of unit variance whose features are about `grain_mm` across. Read-only."""
         bank = _bank(round(1.5 * np.log2(max(grain_mm, 0.5))), self.size, self.pixel_mm)

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 
 from hepacs.domain.errors import HepacsError
 from hepacs.imaging.volume import LIVER, TUMOUR
+from hepacs_export.segmentation.cases import LIVER_OR_TUMOUR, NOT_TUMOUR
 from hepacs_export.segmentation.config import TrainingConfig
+from hepacs_export.segmentation.muon import Float32Muon
 from hepacs_export.segmentation.onnx_export import WithProbabilities
 
 _AVERAGE_DECAY = 0.997
@@ -20,19 +22,25 @@ _WEIGHT_DECAY = 0.05
 
 
 def segmentation_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy, plus soft Dice of the whole liver and of the tumour."""
+    """Cross-entropy, plus soft Dice of the whole liver and of the tumour.
+
+    Where the label is LIVER_OR_TUMOUR or NOT_TUMOUR, either of its two classes is right.
+    """
     log_probabilities = logits.contiguous().log_softmax(1)
     probabilities = log_probabilities.exp()
-    entropy = nn.functional.nll_loss(log_probabilities, labels.long())
+    pairs = (log_probabilities[:, LIVER:], log_probabilities[:, :TUMOUR])
+    either = [pair.logsumexp(1, keepdim=True) for pair in pairs]
+    entropy = nn.functional.nll_loss(torch.cat([log_probabilities, *either], 1), labels.long())
 
     def dice(predicted: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
         overlap = 2 * (predicted * truth).sum((1, 2))
         total = predicted.sum((1, 2)) + truth.sum((1, 2))
         return (overlap.sum() + 30) / (total.sum() + 30), ((overlap + 30) / (total + 30)).mean()
 
-    liver, _ = dice(1 - probabilities[:, 0], labels >= LIVER)
+    known = labels != NOT_TUMOUR
+    liver, _ = dice((1 - probabilities[:, 0]) * known, (labels >= LIVER) & known)
     # Dice over the batch is ruled by its large tumours; Dice for each slice gives small ones their say.
-    pooled, each = dice(probabilities[:, TUMOUR], labels == TUMOUR)
+    pooled, each = dice(probabilities[:, TUMOUR] * (labels != LIVER_OR_TUMOUR), labels == TUMOUR)
     return entropy + (1 - liver) + 0.5 * (1 - pooled) + 0.7 * (1 - each)
 
 
@@ -64,10 +72,14 @@ class Learner:
         ]
         self._matrices = [_as_matrix(weight.detach()) for weight in self._kernels]
         rest = [weight for weight in network.parameters() if all(weight is not k for k in self._kernels)]
-        self._optimisers = [torch.optim.AdamW(rest, weight_decay=0.01, fused=True)]
+        self._optimisers: dict[str, torch.optim.Optimizer] = {
+            "AdamW": torch.optim.AdamW(rest, weight_decay=0.01, fused=True)
+        }
         if self._matrices:
-            self._optimisers.append(
+            self._optimisers["Muon"] = (
                 torch.optim.Muon(self._matrices, weight_decay=_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
+                if self._precision
+                else Float32Muon(self._matrices, _WEIGHT_DECAY)
             )
 
     @_without_denormals()
@@ -83,7 +95,7 @@ class Learner:
         self._scaler.scale(loss).backward()
         for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
             matrix.grad = _as_matrix(kernel.grad)
-        for optimiser in self._optimisers:
+        for optimiser in self._optimisers.values():
             optimiser.param_groups[0]["lr"] = self.recipe.rate_at(self.step)
             self._scaler.step(optimiser)
         self._scaler.update()
@@ -111,8 +123,7 @@ class Learner:
         return torch.autocast(self.device.type, self._precision, enabled=self._precision is not None)
 
     def _parts(self) -> dict[str, Any]:
-        optimisers = {type(optimiser).__name__: optimiser for optimiser in self._optimisers}
-        return {"network": self.network, "average": self.average, "scaler": self._scaler} | optimisers
+        return {"network": self.network, "average": self.average, "scaler": self._scaler} | self._optimisers
 
     def _update_average(self) -> None:
         share = max(1 - _AVERAGE_DECAY, 10 / (self.step + 9))

@@ -3,13 +3,14 @@
 import re
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from pydicom.dataset import Dataset
 
 from hepacs.domain.errors import InputError
-from hepacs.domain.result import Modality
+from hepacs.domain.result import Modality, Provenance
 from hepacs.imaging.dicom.seg import label_of
 from hepacs.imaging.files import is_nifti, read_image, read_labels
 from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Volume
@@ -31,21 +32,41 @@ class _Description(BaseModel):
     channels: dict[int, str] = Field(default={}, validation_alias=AliasChoices("channel_names", "modality"))
     labels: dict[str, str | int | list[int]] = {"liver": LIVER, "tumour": TUMOUR}
     training: list[_Pair] = []
+    tumours_labelled: bool = True
 
 
-def nifti_cases(folder: Path) -> list[LabelledScan]:
+class _Origins(BaseModel):
+    """Who outlined what, in the file that hepacs writes beside a corrected mask."""
+
+    liver: Provenance = Provenance.DRAWN
+    lesions: list[Provenance] = []
+
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def _read_optional(path: Path, model: type[_Model]) -> _Model:
     try:
-        description = _Description.model_validate_json((folder / DESCRIPTION).read_text("utf-8-sig"))
+        return model.model_validate_json(path.read_text("utf-8-sig") if path.exists() else "{}")
     except (ValidationError, UnicodeError) as error:
-        raise InputError(f"{folder / DESCRIPTION} cannot be used: {error}") from error
-    channel = _arterial_channel(description.channels)
-    modality = _modality(description.channels.get(channel, ""))
-    meanings = _meanings(description.labels)
-    source = TrainingData(
+        raise InputError(f"{path} cannot be used: {error}") from error
+
+
+def source_of(folder: Path) -> TrainingData:
+    """The name, citation and licence of the data in `folder`, as far as it has a description."""
+    description = _read_optional(folder / DESCRIPTION, _Description)
+    return TrainingData(
         name=description.name or folder.resolve().name,
         citation=description.reference,
         licence=description.licence,
     )
+
+
+def nifti_cases(folder: Path) -> list[LabelledScan]:
+    description, source = _read_optional(folder / DESCRIPTION, _Description), source_of(folder)
+    channel = _arterial_channel(description.channels)
+    modality = _modality(description.channels.get(channel, ""))
+    meanings = _meanings(description.labels)
     listed = {folder / pair.label: folder / pair.image for pair in description.training}
     cases = []
     for mask in listed or sorted(path for path in (folder / "labelsTr").glob("[!.]*") if is_nifti(path)):
@@ -57,9 +78,16 @@ def nifti_cases(folder: Path) -> list[LabelledScan]:
             raise InputError(
                 f"The mask {mask} has no image: neither {image.name} nor {numbered.name} is there."
             )
+        origins = _read_optional(mask.with_name(f"{case_name(mask.name)}.json"), _Origins)
         cases.append(
             LabelledScan(
-                name, name.partition("--")[0], source, partial(_read, image, mask, modality, meanings)
+                name,
+                name.partition("--")[0],
+                source,
+                partial(_read, image, mask, modality, meanings),
+                tumours_labelled=description.tumours_labelled,
+                liver_drawn=origins.liver is Provenance.DRAWN,
+                lesions_drawn=all(origin is Provenance.DRAWN for origin in origins.lesions),
             )
         )
     return cases

@@ -45,12 +45,13 @@ def record(bundle: Bundle, summary: Summary, claim: Evidence, folder: Path) -> B
 
 
 def _earns(figures: dict[str, Figure], claim: Evidence) -> bool:
-    tumour = figures.get("tumour Dice")
+    liver, tumour = figures.get("liver Dice"), figures.get("tumour Dice")
     return (
-        tumour is not None
+        liver is not None
+        and tumour is not None
         and tumour.patients >= LEAST_PATIENTS[claim]
         and tumour.estimate.value >= LEAST_TUMOUR_DICE
-        and figures["liver Dice"].estimate.value >= LEAST_LIVER_DICE
+        and liver.estimate.value >= LEAST_LIVER_DICE
     )
 
 

@@ -22,6 +22,13 @@ def summary_as_json(summary: Summary) -> dict[str, Any]:
     }
 
 
+def print_main_figures(summary: Summary) -> None:
+    for modality, figures in summary.items():
+        for name in ("liver Dice", "tumour Dice", "lesions found, over 2 cm", "false lesions a scan"):
+            if name in figures:
+                print(f"{modality} {name}: {figures[name]:.3f}, patients: {figures[name].patients}")
+
+
 def write_report(label: str, split: str, scores: list[ScanScore], summary: Summary, folder: Path) -> None:
     """report.html and evaluation.json. Patients are numbered, so neither holds a patient's ID."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -38,6 +45,7 @@ def write_report(label: str, split: str, scores: list[ScanScore], summary: Summa
             "tumour_dice_reversed": scan.reversed_dice,
             "lesions": [asdict(lesion) for lesion in scan.lesions],
             "false_lesions": scan.false_lesions,
+            "false_tumour_ml": scan.false_ml,
             "confidence": scan.confidence,
             "concerns": [concern.kind for concern in scan.concerns],
         }

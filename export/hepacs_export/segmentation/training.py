@@ -21,6 +21,7 @@ from hepacs_export.segmentation.config import TrainingConfig
 from hepacs_export.segmentation.learner import Learner
 from hepacs_export.segmentation.metrics import dice
 from hepacs_export.segmentation.sampling import Batches
+from hepacs_export.segmentation.shapes import TumourShape, read_shapes
 from hepacs_export.segmentation.starting import first_weights, require_same_network
 from hepacs_workers.stages.segment.engines import Device
 from hepacs_workers.stages.segment.postprocessing import draw
@@ -32,10 +33,19 @@ _LEAST_STEPS_BETWEEN_VALIDATIONS = 500
 
 
 def train(
-    cases: list[LabelledScan], recipe: TrainingConfig, folder: Path, start: str | None, device: Device
+    cases: list[LabelledScan],
+    recipe: TrainingConfig,
+    folder: Path,
+    start: str | None,
+    device: Device,
+    shapes: Path | None = None,
 ) -> Bundle:
-    """Train into `folder`, going on from its checkpoint if it has one. Test cases are never opened."""
-    if not any(case.split is Split.TRAIN for case in cases):
+    """Train into `folder`, going on from its checkpoint if it has one. Test cases are never opened.
+
+    `shapes` is a folder of masks whose tumours lend their outlines to the drawn ones.
+    Raises InputError if there is nothing to train on, or if `folder` holds another run.
+    """
+    if not any(case.split is Split.TRAIN and case.tumours_labelled for case in cases):
         raise InputError("No case is in the training split. Add patients, or assign them with --splits.")
     counts = Counter(case.split for case in cases)
     print_note("Scans: " + ", ".join(f"{counts[split]} {split}" for split in Split))
@@ -52,7 +62,12 @@ def train(
                 training, validation = (
                     _prepare(cases, split, recipe, scratch) for split in (Split.TRAIN, Split.VAL)
                 )
-                _run(learner, training, validation, lineage.joined(_lineage_of(cases, training)), folder)
+                lineage = lineage.joined(_lineage_of(cases, training))
+                outlines: list[TumourShape] = []
+                if shapes:
+                    outlines, source = read_shapes(shapes)
+                    lineage = lineage.joined(Lineage(sources=[source], fingerprints=[]))
+                _run(learner, Batches(training, recipe, outlines), validation, lineage, folder)
             finally:
                 shutil.rmtree(scratch)
             return Checkpoint.read(folder / CHECKPOINT_FILE).export(folder / "bundle")
@@ -90,7 +105,7 @@ def _resume_or_start(
 def _prepare(
     cases: list[LabelledScan], split: Split, recipe: TrainingConfig, scratch: Path
 ) -> list[PreparedCase]:
-    chosen = [case for case in cases if case.split is split]
+    chosen = [case for case in cases if case.split is split and (split is Split.TRAIN or case.is_reference)]
     return [
         prepare_case(case, recipe.preprocessing, scratch / f"{split}-{number}")
         for number, case in enumerate(progress(f"Reading {split} scans", chosen))
@@ -100,13 +115,17 @@ def _prepare(
 def _lineage_of(cases: list[LabelledScan], training: list[PreparedCase]) -> Lineage:
     pairs = dict.fromkeys((case.source, case.patient) for case in cases if case.split is Split.TRAIN)
     patients = Counter(source for source, _ in pairs)
-    sources = [source.model_copy(update={"patients": count}) for source, count in patients.items()]
+    real = {case.source for case in cases if not case.generated}
+    sources = [
+        source.model_copy(update={"patients": count if source in real else None})
+        for source, count in patients.items()
+    ]
     return Lineage(sources=sources, fingerprints=[case.fingerprint for case in training])
 
 
 def _run(
     learner: Learner,
-    training: list[PreparedCase],
+    examples: Batches,
     validation: list[PreparedCase],
     lineage: Lineage,
     folder: Path,
@@ -114,7 +133,7 @@ def _run(
     recipe = learner.recipe
     on_gpu = learner.device.type == "cuda"
     batches = torch.utils.data.DataLoader(
-        Batches(training, recipe),
+        examples,
         batch_size=None,
         sampler=range(learner.step, recipe.steps),
         num_workers=min(16, torch.get_num_threads()) if on_gpu else 0,
@@ -146,6 +165,6 @@ def _validate(learner: Learner, cases: list[PreparedCase]) -> dict[str, float]:
         found = find_liver(case.image, learner.predict, settings)
         labels: NDArray[np.uint8] = draw(found, case.grid, settings.postprocessing).labels
         for name, label in (("liver", LIVER), ("tumour", TUMOUR)):
-            if (truth := case.labels >= label).any():
+            if (truth := case.labels >= label).any() and (label == TUMOUR or case.liver_drawn):
                 scores.setdefault(f"{case.image.modality} {name}", []).append(dice(labels >= label, truth))
     return {name: float(np.mean(values)) for name, values in scores.items()}

@@ -125,3 +125,19 @@ def test_a_table_of_splits_as_people_save_it(tmp_path, table):
 def test_a_table_that_could_leak_is_refused(tmp_path, rows, cause):
     with pytest.raises(InputError, match=cause):
         find_cases([folder_of(tmp_path, splits=f"case,patient,split\n{rows}\n")])
+
+
+@pytest.mark.parametrize(
+    ("origins", "liver_drawn", "is_reference"),
+    [
+        (None, True, True),
+        ({"liver": "accepted", "lesions": ["drawn"]}, False, True),
+        ({"liver": "drawn", "lesions": ["drawn", "prompted"]}, True, False),
+    ],
+)
+def test_a_models_own_outline_is_no_reference(tmp_path, origins, liver_drawn, is_reference):
+    write_decathlon(tmp_path, {"a": scene(grid((4, 8, 8)))})
+    if origins:
+        (tmp_path / "labelsTr/a.json").write_text(json.dumps(origins))
+    (case,) = find_cases([tmp_path])
+    assert (case.liver_drawn, case.is_reference) == (liver_drawn, is_reference)

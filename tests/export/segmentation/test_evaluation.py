@@ -13,8 +13,7 @@ from hepacs_export.segmentation.cases import LabelledScan, fingerprint
 from hepacs_export.segmentation.evaluation import score, summarise
 from hepacs_export.segmentation.recording import record
 from hepacs_export.segmentation.report import write_report
-from hepacs_workers.stages.segment import Segmenter
-from tests.support.segmenters import grid, scene, thresholding_network
+from tests.support.segmenters import grid, scene, thresholding_segmenter
 
 FIRST, SECOND = ((-60, 0, 0), 20), ((10, 0, 0), 20)
 
@@ -26,9 +25,7 @@ def case(name, patient, visible, labelled):
 
 @pytest.fixture(scope="module")
 def segmenter():
-    segmenter = Segmenter(Registry().find("segmenter"), "cpu")
-    segmenter.engine = thresholding_network
-    return segmenter
+    return thresholding_segmenter(Registry().find("segmenter"))
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +73,13 @@ def test_a_patient_scanned_twice_counts_once(scores):
         figures["tumour Dice, contrast reversed"].estimate.value < 0.1
     )  # This network only knows bright ones.
     assert "lesions found, under 1 cm" not in figures
+
+
+def test_false_tumour_is_measured_and_a_models_own_liver_is_not(segmenter):
+    scan = score(segmenter, replace(case("a", "a", [FIRST], []), liver_drawn=False))
+    figures = summarise([scan])["CT"]
+    assert figures["false tumour in a tumour-free scan [mL]"].estimate.value == pytest.approx(33.5, rel=0.15)
+    assert "liver Dice" not in figures
 
 
 def test_the_report_puts_the_worst_first_and_names_no_patient(scores, tmp_path):

@@ -1,4 +1,6 @@
+import copy
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,20 +9,22 @@ from typer.testing import CliRunner
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
+from hepacs.imaging.volume import LIVER, TUMOUR
 from hepacs.models.bundle import Bundle
 from hepacs_export.commands.evaluate.segmenter import app as evaluate_command
 from hepacs_export.commands.train.segmenter import app as train_command
 from hepacs_export.segmentation import training
-from hepacs_export.segmentation.cases import prepare_case
+from hepacs_export.segmentation.cases import LIVER_OR_TUMOUR, NOT_TUMOUR, prepare_case
 from hepacs_export.segmentation.checkpoint import Checkpoint
 from hepacs_export.segmentation.config import Architecture, TrainingConfig
 from hepacs_export.segmentation.dataset import find_cases
-from hepacs_export.segmentation.fields import Chance
-from hepacs_export.segmentation.learner import Learner
+from hepacs_export.segmentation.learner import Learner, segmentation_loss
+from hepacs_export.segmentation.muon import Float32Muon
 from hepacs_export.segmentation.networks import build_network
 from hepacs_export.segmentation.sampling import Batches
-from hepacs_export.segmentation.synthesis import Crop, add_tumours
 from hepacs_workers.phantom import liver_phantom
+from hepacs_workers.stages.segment.levelling import Levelling
+from hepacs_workers.stages.segment.preprocessing import Preprocessing
 from tests.support.segmenters import write_decathlon
 
 TINY = TrainingConfig(crop=64, batch=2, steps=4, optimiser="adamw")
@@ -108,12 +112,40 @@ def test_batches_hold_every_class_and_sane_values(data, tmp_path):
     assert labels.unique().tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_drawn_tumour_is_where_its_label_says(seed):
-    liver = np.zeros((3, 64, 64), np.float32)
-    liver[:, 8:56, 8:56] = 1
-    crop = Crop(0.5 * liver, liver.copy(), 0 * liver, gap_mm=4)
-    add_tumours(crop, Chance(np.random.default_rng(seed), 64, 1.5))
-    change = np.abs(crop.image - 0.5 * liver)
-    assert change[crop.tumour > 0.5].mean() > 4 * change[crop.tumour == 0].mean()
-    assert (crop.liver >= crop.tumour).all()
+@pytest.mark.parametrize(
+    ("unchecked", "expected"),
+    [
+        ("tumours_labelled", {0, LIVER, TUMOUR, LIVER_OR_TUMOUR}),
+        ("liver_drawn", {0, LIVER, TUMOUR, NOT_TUMOUR}),
+    ],
+)
+def test_what_nobody_outlined_is_not_taught(data, tmp_path, unchecked, expected):
+    recipe = TINY.model_copy(update={"batch": 60, "preprocessing": Preprocessing(levelling=Levelling())})
+    whole = prepare_case(find_cases([data])[0], recipe.preprocessing, tmp_path / "case")
+    _, labels = Batches([whole, replace(whole, patient="other", **{unchecked: False})], recipe)[0]
+    assert set(labels.unique().tolist()) == expected
+
+
+@pytest.mark.parametrize(("label", "right"), [(LIVER_OR_TUMOUR, {LIVER, TUMOUR}), (NOT_TUMOUR, {0, LIVER})])
+def test_either_class_of_a_partial_label_is_right(label, right):
+    labels = torch.full((1, 32, 32), label)
+    for answer in range(3):
+        logits = torch.zeros(1, 3, 32, 32)
+        logits[:, answer] = 20
+        assert (segmentation_loss(logits, labels) < 1e-3) == (answer in right)
+
+
+@pytest.mark.parametrize("shape", [(16, 40), (40, 16)])
+def test_muon_in_float32_agrees_with_torchs_and_can_go_on_from_its_state(shape):
+    torch.manual_seed(0)
+    ours, theirs = torch.zeros(2, *shape).unbind()
+    reference = torch.optim.Muon([theirs], weight_decay=0.05, adjust_lr_fn="match_rms_adamw")
+    theirs.grad = torch.randn(shape)
+    reference.step()
+    optimiser = Float32Muon([ours.copy_(theirs)], 0.05)
+    optimiser.load_state_dict(copy.deepcopy(reference.state_dict()))
+    for _ in range(3):
+        ours.grad = theirs.grad = torch.randn(shape)
+        optimiser.step()
+        reference.step()
+    assert (ours - theirs).norm() < 0.03 * theirs.norm()

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from hepacs.cli.options import ConfigOption, writable
-from hepacs.cli.terminal import progress
+from hepacs.cli.terminal import print_note, progress
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
 from hepacs_export.segmentation.options import DataArgument, SplitsOption
@@ -45,22 +45,25 @@ def segmenter(
     """
     from hepacs_export.segmentation.dataset import find_cases
     from hepacs_export.segmentation.evaluation import score, summarise
-    from hepacs_export.segmentation.report import write_report
+    from hepacs_export.segmentation.report import print_main_figures, write_report
     from hepacs_workers.stages.segment import Segmenter
 
     cases = [case for case in find_cases(data, splits) if split in ("all", case.split)]
     if not cases:
         raise InputError(f"No case is in the split {split}. Use --split all for scans that it never saw.")
+    if left_out := sum(not case.is_reference for case in cases):
+        why = "their tumours are not labelled, or were outlined with a model's help"
+        if left_out == len(cases):
+            raise InputError(f"None of these scans can be scored: {why}.")
+        print_note(f"Scans left out because {why}: {left_out}")
+        cases = [case for case in cases if case.is_reference]
     if record and (split == "val" or any(case.generated for case in cases)):
         raise InputError("Evidence is earned on real patients who were not tuned on: --split test, or all.")
     loaded = Segmenter(find_segmenter(model, config), device)
     scores = [score(loaded, case) for case in progress("Segmenting", cases)]
     summary = summarise(scores)
     write_report(loaded.bundle.label, split, scores, summary, out)
-    for modality, figures in summary.items():
-        for name in ("liver Dice", "tumour Dice", "lesions found, over 2 cm", "false lesions a scan"):
-            if name in figures:
-                print(f"{modality} {name}: {figures[name]:.3f}, patients: {figures[name].patients}")
+    print_main_figures(summary)
     print(f"Report: {out / 'report.html'}")
     if record:
         from hepacs_export.segmentation.recording import record as record_in

@@ -46,6 +46,28 @@ def segmenter(
     optimiser: Literal["muon", "adamw"] | None = None,
     learning_rate: float | None = None,
     synthetic_share: Annotated[float | None, typer.Option(help="Of crops that get a drawn tumour.")] = None,
+    decay_share: Annotated[
+        float | None, typer.Option(help="Of the steps, over which the rate falls.")
+    ] = None,
+    level_ct: Annotated[
+        bool | None, typer.Option(help="Bring each CT to one liver level and noise.", show_default=False)
+    ] = None,
+    shapes: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            exists=True,
+            file_okay=False,
+            help="NIfTI masks, whose tumours shape the drawn ones.",
+        ),
+    ] = None,
+    phantoms: Annotated[int, typer.Option(min=0, max=100, help="Generated scans to train on as well.")] = 0,
+    folds: Annotated[
+        int | None,
+        typer.Option(
+            min=2, max=20, help="Cross-validate by patient, ignoring the splits, then train on all."
+        ),
+    ] = None,
     seed: int | None = None,
     device: DeviceOption = "auto",
 ) -> None:
@@ -55,7 +77,12 @@ def segmenter(
 
     Example: hepacs train segmenter our_masks --from shipped --steps 5000 --out run
     """
-    from hepacs_export.segmentation.dataset import find_cases
+    from hepacs.models.bundle import Bundle
+    from hepacs_export.segmentation.cases import LabelledScan
+    from hepacs_export.segmentation.cross_validation import cross_validate, holding_out
+    from hepacs_export.segmentation.dataset import find_cases, phantom_cases
+    from hepacs_export.segmentation.evaluation import summarise
+    from hepacs_export.segmentation.report import print_main_figures, write_report
     from hepacs_export.segmentation.starting import trained_segmenter
     from hepacs_export.segmentation.training import train
 
@@ -65,6 +92,10 @@ def segmenter(
         values["crop"] = trained.settings.window
     if pixel_mm is not None:
         values["preprocessing"]["pixel_mm"] = pixel_mm
+    if level_ct is not None:
+        values["preprocessing"]["levelling"] = (
+            (values["preprocessing"]["levelling"] or {}) if level_ct else None
+        )
     given = {
         "architecture": architecture,
         "steps": steps,
@@ -73,6 +104,7 @@ def segmenter(
         "optimiser": optimiser,
         "learning_rate": learning_rate,
         "synthetic_share": synthetic_share,
+        "decay_share": decay_share,
         "seed": seed,
     }
     try:
@@ -83,7 +115,19 @@ def segmenter(
         problem = error.errors()[0]
         raise InputError(f"--{str(problem['loc'][-1]).replace('_', '-')}: {problem['msg']}.") from error
     cases = find_cases(data, splits)
-    bundle = train(cases, recipe, out, start, device)
+
+    def train_on(chosen: list[LabelledScan], folder: Path) -> Bundle:
+        return train(chosen + phantom_cases(phantoms), recipe, folder, start, device, shapes)
+
+    if folds:
+        seen = trained.settings.trained_on if trained else []
+        scores = cross_validate(cases, folds, seen, train_on, out, device)
+        summary, report = summarise(scores), out / "cross-validation"
+        write_report(f"{folds} models of one recipe", "cross-validation", scores, summary, report)
+        print_main_figures(summary)
+        print(f"Report: {report / 'report.html'}")
+        cases = holding_out(cases, set())
+    bundle = train_on(cases, out)
     print(f"Wrote {bundle.label} to {bundle.folder}. It is unvalidated until you measure it:")
     held_out = ["OTHER_PATIENTS", "--split", "all"]
     if any(case.split == "test" for case in cases):

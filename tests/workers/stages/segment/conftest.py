@@ -2,7 +2,7 @@ import pytest
 
 from hepacs.models.registry import Registry
 from hepacs_workers.stages.segment import Segmenter
-from tests.support.segmenters import thresholding_network
+from tests.support.segmenters import thresholding_segmenter
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +17,4 @@ def segmenter(bundle):
 
 @pytest.fixture(scope="session")
 def exact_segmenter(bundle):
-    """The real pipeline around a network that is always right about a scene."""
-    segmenter = Segmenter(bundle, "cpu")
-    segmenter.engine = thresholding_network
-    return segmenter
+    return thresholding_segmenter(bundle)

@@ -155,4 +155,4 @@ def _is_cut(region: NDArray[np.bool_], box: Box, shape: tuple[int, ...]) -> bool
 def _contact(lesion: NDArray[np.bool_], labels: NDArray[np.uint8]) -> float:
     """The share of the voxels around a lesion that are liver."""
     around = ndimage.maximum_filter(lesion, 3) & ~lesion
-    return np.count_nonzero(labels[around] == LIVER) / max(1, np.count_nonzero(around))
+    return float(np.mean(labels[around] == LIVER)) if around.any() else 0.0

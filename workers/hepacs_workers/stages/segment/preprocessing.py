@@ -16,6 +16,7 @@ from hepacs.imaging.resampling import (
     resample,
 )
 from hepacs.imaging.volume import Geometry, Volume
+from hepacs_workers.stages.segment.levelling import LEAST_GAIN, Levelling
 
 MAX_EXTENT_MM = (1000, 1000, 2500)
 """Left to right, front to back, feet to head: more than any scanner covers."""
@@ -32,12 +33,16 @@ class Preprocessing(Value):
     slice_mm: float = Field(default=2.5, gt=0, description="Thinner slices are averaged to about this.")
     neighbour_mm: float = Field(default=4.0, ge=0, description="To the outer channels; 0 repeats the slice.")
     ct_window: tuple[float, float] = (-40.0, 160.0)
+    levelling: Levelling | None = Field(default=None, description="Of CT. Without it, the window is fixed.")
 
 
 def prepare(volume: Volume, settings: Preprocessing) -> Volume:
-    """The scan as true axial slices in the patient's axes, with air at 0 and soft tissue near 0.5."""
+    """The scan as true axial slices in the patient's axes, with air at 0 and soft tissue near 0.5.
+
+    A CT that is to be levelled runs on above 1, until its `Correction` cuts it to the window.
+    """
     binned = _bin(volume, settings)
-    grid = _axial_grid(binned.geometry, settings.pixel_mm)
+    grid = axial_grid(binned.geometry, settings.pixel_mm)
     voxels = resample(binned.voxels, binned.geometry, grid)
     if volume.modality == "MR":
         _flatten_shading(voxels, grid)
@@ -62,10 +67,11 @@ def _bin(volume: Volume, settings: Preprocessing) -> Volume:
     columns, rows, slices = (-(-sizes // factors)).tolist()
     across, down, through = factors.tolist()
     low, high = settings.ct_window if volume.modality == "CT" else (0.0, 1e30)
+    ceiling = low + (high - low) / LEAST_GAIN if settings.levelling else high
     voxels = np.empty((slices, rows, columns), np.float32)
     for index in range(slices):
         slab = np.fmax(volume.voxels[index * through : (index + 1) * through], low)  # fmax drops NaN.
-        np.minimum(slab, high, out=slab)
+        np.minimum(slab, ceiling, out=slab)
         plane = slab.mean(axis=0) if through > 1 else slab[0]
         voxels[index] = Image.fromarray(plane).reduce((across, down))
     if volume.modality == "CT":
@@ -76,7 +82,7 @@ def _bin(volume: Volume, settings: Preprocessing) -> Volume:
     return Volume(voxels, Geometry((slices, rows, columns), geometry.affine @ to_fine), volume.modality)
 
 
-def _axial_grid(geometry: Geometry, pixel_mm: float) -> Geometry:
+def axial_grid(geometry: Geometry, pixel_mm: float) -> Geometry:
     """A grid in the patient's axes that covers `geometry`. An axial scan keeps its own slice positions."""
     points = corners(geometry)[:3]
     extent = np.ptp(points, axis=1)

@@ -11,6 +11,7 @@ from hepacs.imaging.boxes import Box, bounding_box, grown
 from hepacs.imaging.resampling import gaussian_weights, within
 from hepacs.imaging.volume import Geometry, Volume
 from hepacs_workers.stages.segment.engines import Network
+from hepacs_workers.stages.segment.levelling import Correction, measure_correction
 from hepacs_workers.stages.segment.perturbation import disturbed, steadiness
 from hepacs_workers.stages.segment.preprocessing import channel_slices
 from hepacs_workers.stages.segment.settings import SegmenterSettings
@@ -41,11 +42,12 @@ def find_liver(prepared: Volume, network: Network, settings: SegmenterSettings) 
     scouted = _scout(prepared, network, settings)
     if scouted is None:
         return None
-    levels, wider = scouted[0], scouted[1:]
+    box, correction = scouted
+    levels, wider = box[0], box[1:]
     reach = int(2 * _MARGIN_MM / grid.spacing[0]) + 1
     for _ in range(1 + _WIDENINGS):
         window = _window(wider, grid.shape[1:], settings.window)
-        levels, raw = _follow(prepared, network, settings, levels, window)
+        levels, raw = _follow(prepared, _corrected(network, correction), settings, levels, window)
         heights = np.arange(len(raw)) * grid.spacing[2]
         smoothing = gaussian_weights(heights, settings.postprocessing.smoothing_mm)
         liver, tumour = (np.tensordot(smoothing, raw[:, channel], 1) for channel in range(2))
@@ -65,7 +67,8 @@ def find_liver(prepared: Volume, network: Network, settings: SegmenterSettings) 
             break
 
     def look_again(slices: NDArray[np.intp]) -> NDArray[np.float32]:
-        return _run(prepared, disturbed(network), settings, levels.start + slices, window)[:, 1]
+        other = _corrected(disturbed(network), correction)
+        return _run(prepared, other, settings, levels.start + slices, window)[:, 1]
 
     steady = steadiness(raw[:, 1], look_again, organ, settings.postprocessing.tumour_threshold)
     return Probabilities(liver, tumour, organ, grid.cut((levels, *window)), steady)
@@ -76,7 +79,14 @@ def largest_part(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return parts == np.bincount(parts[region]).argmax() if count > 1 else region
 
 
-def _scout(prepared: Volume, network: Network, settings: SegmenterSettings) -> Box | None:
+def _corrected(network: Network, correction: Correction | None) -> Network:
+    return network if correction is None else lambda slices: network(correction.apply(slices))
+
+
+def _scout(
+    prepared: Volume, network: Network, settings: SegmenterSettings
+) -> tuple[Box, Correction | None] | None:
+    """The box in which to look for the liver, and what levels the scan if it is to be levelled."""
     grid = prepared.geometry
     stride = max(1, int(_SCOUT_STEP_MM / grid.spacing[2]))
     slices = np.arange((grid.shape[0] - 1) % stride // 2, grid.shape[0], stride)
@@ -84,14 +94,21 @@ def _scout(prepared: Volume, network: Network, settings: SegmenterSettings) -> B
     if body is None:
         return None
     window = _window(body, grid.shape[1:], settings.window)
-    liver = bounding_box(largest_part(_run(prepared, network, settings, slices, window)[:, 0] > 0.5))
+    levelling = settings.preprocessing.levelling if prepared.modality == "CT" else None
+    correction = Correction() if levelling else None
+    seen = _run(prepared, _corrected(network, correction), settings, slices, window) > 0.5
+    organ = largest_part(seen[:, 0])
+    liver = bounding_box(organ)
     if liver is None:
         return None
+    if levelling:
+        shown = prepared.voxels[slices, window[0], window[1]]
+        correction = measure_correction(shown, organ & ~seen[:, 1], grid.spacing[0], levelling)
     box = (
         slice(int(slices[liver[0].start]), int(slices[liver[0].stop - 1]) + 1),
         *within(window, liver[1:]),
     )
-    return grown(box, [stride // 2, *(_MARGIN_MM / grid.spacing[:2])], grid.shape)
+    return grown(box, [stride // 2, *(_MARGIN_MM / grid.spacing[:2])], grid.shape), correction
 
 
 def _follow(
