@@ -36,6 +36,8 @@ class Outgoing:
     signed_by: str | None = None
     signed_at: dt.datetime | None = None
     retracted_at: dt.datetime | None = None
+    replaces_signed: bool = False
+    """Whether the destination has a signed report of this study, which only a correction may change."""
 
     def __post_init__(self) -> None:
         if not self.patient.patient_id:
@@ -63,7 +65,8 @@ class Outgoing:
             if self.signed_at
             else []
         )
-        return "\n\n".join([self.document.text, *signed])
+        replaces = ["This replaces an earlier, signed report."] if self.replaces_signed else []
+        return "\n\n".join([self.document.text, *signed, *replaces])
 
     @property
     def report_id(self) -> str:

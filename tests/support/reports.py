@@ -37,9 +37,9 @@ class Case:
         result = self.result.model_copy(update=dict(prediction or {}) | fields)
         return dataclasses.replace(self, result=result)
 
-    def write(self, folder):
+    def write(self, folder, earlier=()):
         folder.mkdir(parents=True, exist_ok=True)
-        write_outputs(self.result, Scan(self.stack, self.volume, self.segmentation), folder)
+        write_outputs(self.result, Scan(self.stack, self.volume, self.segmentation), folder, earlier)
         return Written(self, folder)
 
 

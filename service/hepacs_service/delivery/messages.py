@@ -31,6 +31,8 @@ def _message(database: Database, item: OutboxItem) -> Outgoing:
         stored, study = delivery.result, delivery.result.job.study
         pdf = item.file.with_name(file_names.PDF)
         is_final = delivery.file == outbox.FINAL
+        earlier = [each for each in stored.job.results if each.id < stored.id and not each.retracted_at]
+        has = {(each.destination, each.file) for each in outbox.delivered(earlier)}
         try:
             return Outgoing(
                 result=Result.model_validate(stored.document),
@@ -42,6 +44,7 @@ def _message(database: Database, item: OutboxItem) -> Outgoing:
                 signed_by=stored.signed_by if is_final else None,
                 signed_at=stored.signed_at if is_final else None,
                 retracted_at=stored.retracted_at if delivery.retracts else None,
+                replaces_signed=(delivery.destination, outbox.FINAL) in has,
             )
         except InputError as error:
             raise Refusal(str(error), tries=1) from None

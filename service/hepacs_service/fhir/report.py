@@ -20,6 +20,8 @@ REPORTS = f"{codes.SCHEME_URI}.1"
 VERSIONS = f"{codes.SCHEME_URI}.2"
 MESSAGES = f"{codes.SCHEME_URI}.3"
 _STATUSES = {State.PRELIMINARY: "preliminary", State.SIGNED: "final", State.RETRACTED: "entered-in-error"}
+# A report that has been final never becomes preliminary again.
+_AFTER_FINAL = _STATUSES | {State.PRELIMINARY: "amended", State.SIGNED: "corrected"}
 _UCUM = "http://unitsofmeasure.org"
 _TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
 
@@ -51,7 +53,8 @@ def _entries(message: Outgoing, subject: Resource | None) -> list[Resource]:
     """Every version updates the same four resources, so that no figure of an earlier one stays current."""
     result, name = message.result, message.report_id
     scanned = result.source.date if result.source else None
-    common = {"status": _STATUSES[message.state], "subject": subject}
+    statuses = _AFTER_FINAL if message.replaces_signed else _STATUSES
+    common = {"status": statuses[message.state], "subject": subject}
     issued = message.issued_at.astimezone(dt.UTC).isoformat(timespec="seconds")
     observed = common | {"effectiveDateTime": scanned.isoformat() if scanned else None, "issued": issued}
 
@@ -168,8 +171,8 @@ def _prediction(entry: Entry, scanned: dt.date | None) -> Resource:
     assert isinstance(estimate, SurvivalEstimate) and isinstance(statement.value, Quantity)
     prediction = {
         "outcome": _concept(statement.code),
-        "probabilityDecimal": statement.value.rounded / 100,
-        "rationale": f"{entry.text()}. The probability is of surviving, from 0 to 1, as if "
+        "probabilityDecimal": statement.value.rounded,  # a percentage, as RiskAssessment's rule ras-2 has it
+        "rationale": f"{entry.text()}. The probability is of surviving, in per cent, as if "
         f"the resection were on the day of the scan. Evidence: {wording.evidence(estimate.evidence)}.",
     }
     if scanned:

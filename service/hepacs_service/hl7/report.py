@@ -55,6 +55,8 @@ def send_oru(settings: Settings, message: Outgoing) -> None:
 def _oru(settings: Settings, receiver: Hl7Receiver, message: Outgoing) -> str:
     result, patient = message.result, message.patient
     issued, (order_status, result_status) = time_stamp(message.issued_at), _STATUSES[message.state]
+    if message.replaces_signed and not message.retracted_at:
+        order_status = result_status = "C"  # tables 0123 and 0085: only a correction changes a final result
     header = {3: "HEPACS", 7: issued, 9: "ORU^R01^ORU_R01", 10: message.message_id}
     header |= {11: settings.hl7.processing_id, 12: "2.5.1", 18: "UNICODE UTF-8"}
     header |= {5: components(*receiver.application.split("^")), 6: components(*receiver.facility.split("^"))}

@@ -123,6 +123,20 @@ def test_messages_follow_a_result_from_preliminary_to_final_to_withdrawn(quiet_s
     assert len({str(hl7.parse(message).segment("MSH")[10]) for message in receiver.messages}) == 3
 
 
+def test_what_replaces_a_signed_report_is_a_correction_until_that_is_retracted(quiet_site, hospital):
+    receiver, fhir, settings = hospital
+    seen = []
+    with quiet_site(**settings()).running() as site:
+        second, third = (lambda: site.publish(2, 1)), (lambda: site.publish(3, 1))
+        for step in (site.publish, site.sign, second, site.sign, lambda: site.do(retract), third):
+            step()
+            site.delivered()
+            seen += [each["status"] for each in fhir.of_type("DiagnosticReport")]
+    assert seen == ["preliminary", "final", "amended", "corrected", "entered-in-error", "preliminary"]
+    assert states(receiver) == ["P", "F", "C", "C", "X", "P"]
+    assert {str(each[11]) for each in hl7.parse(receiver.messages[2]).segments("OBX")} == {"C"}
+
+
 def test_messages_wait_for_sign_off_where_asked(quiet_site, hospital):
     receiver, fhir, settings = hospital
     with quiet_site(**settings(after_sign_off=True)).running() as site:

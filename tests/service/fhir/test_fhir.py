@@ -210,7 +210,7 @@ def test_a_report_is_one_valid_transaction_and_a_retry_changes_nothing(server, s
     assert liver["valueQuantity"]["value"] == 1480.2
     assert base64.b64decode(report["presentedForm"][0]["data"]) == MESSAGE.pdf
     first = risk["prediction"][0]
-    assert (first["outcome"]["coding"][0]["code"], first["probabilityDecimal"]) == ("OS_36m", 0.7)
+    assert (first["outcome"]["coding"][0]["code"], first["probabilityDecimal"]) == ("OS_36m", 70)
     assert first["whenPeriod"]["start"] == "2024-03-14"
 
 
@@ -223,10 +223,12 @@ def test_one_version_is_current(server, settings):
     send_report(settings, replace(MESSAGE, signed_by="Dr Lee", signed_at=LATER))
     assert held() == ("final", "final", 4)
     review = Result(status="needs_review", reason="The phase is uncertain.", version=MESSAGE.result.version)
-    second = replace(MESSAGE, result=review, message_id="message-2", pdf=None)
+    second = replace(MESSAGE, result=review, message_id="message-2", pdf=None, replaces_signed=True)
     for message in (second, MESSAGE):
         send_report(settings, message)
-        assert held() == ("preliminary", "preliminary", 0)
+        assert held() == ("amended", "amended", 0)
+    send_report(settings, replace(second, signed_by="Dr Lee", signed_at=LATER))
+    assert held() == ("corrected", "corrected", 0)
     server.resources[2]["gender"] = "male"
     send_report(settings, replace(second, retracted_at=LATER))
     assert held() == ("entered-in-error", "entered-in-error", 0)

@@ -31,6 +31,13 @@ def figure(report, code_value):
     return item.MeasuredValueSequence[0].NumericValue, item.MeasuredValueSequence[0].FloatingPointValue
 
 
+def predecessors(report):
+    series = [
+        each for study in report.PredecessorDocumentsSequence for each in study.ReferencedSeriesSequence
+    ]
+    return [item.ReferencedSOPInstanceUID for each in series for item in each.ReferencedSOPSequence]
+
+
 def answer(node, code_value):
     return named(node, code_value)[0].ConceptCodeSequence[0].CodeValue
 
@@ -214,3 +221,13 @@ def test_a_rejection_note_never_names_a_source_image(everything, tmp_path):
         write_rejection_note(headers, tmp_path / "rejection.dcm")
     with pytest.raises(InputError, match="one or more"):
         write_rejection_note([], tmp_path / "rejection.dcm")
+
+
+def test_each_report_names_the_same_report_of_every_earlier_version(small, tmp_path):
+    first = small.write(tmp_path / "1")
+    second = small.saying(version=2).write(tmp_path / "2", [first.folder])
+    third = small.saying(version=3).write(tmp_path / "3", [first.folder, tmp_path / "cleared", second.folder])
+    for name in ("measurements", "decision"):
+        assert "PredecessorDocumentsSequence" not in first.read(name)
+        assert predecessors(third.read(name)) == [each.read(name).SOPInstanceUID for each in (first, second)]
+        assert dciodvfy_errors(third.folder / f"{name}.dcm") == []

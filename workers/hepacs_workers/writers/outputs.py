@@ -1,5 +1,6 @@
 """Writing a result's files into a folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydicom.dataset import Dataset
@@ -17,18 +18,18 @@ from hepacs_workers.writers.structures import liver_and_lesions, point_in_liver
 from hepacs_workers.writers.typesetting import typeset
 
 
-def write_outputs(result: Result, scan: Scan, folder: Path) -> None:
+def write_outputs(result: Result, scan: Scan, folder: Path, earlier: Sequence[Path] = ()) -> None:
     """Write the five DICOM files, report.pdf and result.json for a finished result and its scan.
 
-    Each call makes new UIDs. The caller flushes the folder to the disk. Raises InputError if the images name
-    no study.
+    Its structured reports name those in the `earlier` folders as their predecessors. Each call makes
+    new UIDs. The caller flushes the folder to the disk. Raises InputError if the images name no study.
     """
     stack, segmentation, document = scan.stack, scan.segmentation, document_of(result)
     source = stack.middle.instance.header
     structures = liver_and_lesions(result, segmentation)
     seg = liver_seg(result, stack, structures, segmentation)
     reports = StructuredReports(
-        document, result, stack, structures, seg, point_in_liver(segmentation.mask.labels)
+        document, result, stack, structures, seg, point_in_liver(segmentation.mask.labels), earlier
     )
     pdf = typeset(page.report(document, result, stack, key_pictures(scan.volume, segmentation, result)))
     outputs = {

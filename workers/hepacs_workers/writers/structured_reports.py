@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from highdicom import sr
 from highdicom.coding_schemes import CodingSchemeIdentificationItem
+from pydicom import dcmread
 from pydicom.dataset import Dataset
 from pydicom.sr.codedict import codes as standard
 from pydicom.sr.coding import Code
@@ -17,6 +19,7 @@ from hepacs.imaging.dicom.instances import sop_class
 from hepacs.imaging.dicom.stacks import Stack
 from hepacs.report.document import Document, Part, Quantity, Statement
 from hepacs.report.narrative import UNVERIFIED_IN_BRIEF
+from hepacs.store import file_names
 from hepacs_workers.writers import header
 from hepacs_workers.writers.structures import Structure
 
@@ -50,6 +53,8 @@ class StructuredReports:
     structures: Sequence[Structure]
     seg: Dataset
     liver_point: Diameter
+    earlier: Sequence[Path]
+    """The folders of the versions that this one replaces."""
 
     def measurements(self) -> Dataset:
         """A group for each segment, with the index lesion's first, as a viewer opens on the first."""
@@ -162,9 +167,16 @@ class StructuredReports:
             [*(header.reference_to(instance.header) for instance in instances), self.seg],
             report[0],
             is_complete=True,
+            previous_versions=self._predecessors(kind) or None,
             coding_schemes=[scheme],
             **header.new_series(kind, self.result),
         )
+
+    def _predecessors(self, kind: header.Kind) -> list[Dataset]:
+        """Of every earlier version, as a destination may have missed some, and with their signed copies."""
+        names = (kind.file_name, file_names.verified(kind.file_name))
+        paths = [folder / name for folder in self.earlier for name in names]
+        return [header.reference_to(dcmread(path)) for path in paths if path.exists()]
 
 
 def device_observer() -> sr.ObserverContext:
