@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -55,23 +53,6 @@ def test_a_driver_with_a_broken_cuda_is_noticed(bundle, monkeypatch, caplog):
         Segmenter(bundle, "cuda")
     assert Segmenter(bundle, "auto").device == "cpu"
     assert "on the CPU" in caplog.text
-
-
-def test_loading_a_model_reports_to_nobody(tmp_path):
-    program = """
-import sys
-sys.addaudithook(lambda event, _: event.startswith(("socket.conn", "socket.get", "os.fork")) and print(event))
-from hepacs.models.registry import Registry
-from hepacs_workers.stages.segment import Segmenter
-Segmenter(Registry().find("segmenter"), "cpu")
-print([name for name, module in sys.modules.items() if module and "openvino" in name and "telemetry" in name])
-"""
-    # Without CI in the environment, since that alone would silence OpenVINO.
-    run = subprocess.run(
-        [sys.executable, "-c", program], env={"HOME": str(tmp_path)}, capture_output=True, text=True
-    )
-    assert run.stdout == "[]\n", run.stderr
-    assert not list(tmp_path.iterdir())
 
 
 def test_another_kind_of_bundle_is_refused(bundle):

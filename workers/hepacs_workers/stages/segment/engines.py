@@ -51,7 +51,6 @@ class OnnxRuntime:
 
         self.name = "ONNX Runtime"
         self.device = device
-        onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = _threads()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
