@@ -8,7 +8,7 @@ x-confined: &confined
   logging: {driver: local}
 
 x-environment: &environment
-  TZ: ${TZ:-UTC}
+  TZ: ${TZ:-/etc/host-localtime}
   HEPACS_CONFIG: /etc/hepacs/hepacs.toml
   HEPACS_DATABASE_URL_FILE: /run/secrets/database-url
   HEPACS_BROKER_URL_FILE: /run/secrets/broker-url
@@ -22,6 +22,7 @@ x-hepacs: &hepacs
   volumes:
     - data:/var/lib/hepacs
     - cache:/var/cache/hepacs
+    - /etc/localtime:/etc/host-localtime:ro
     - ${SITE:-./private/site}:/etc/hepacs:ro
   secrets: [database-url, broker-url]
   networks: [inner]

@@ -27,7 +27,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The disk is full, or idle workers are not being called. /readyz says which."
+          summary: "Images are refused, or idle workers are not being called. /readyz says why."
 
       - alert: HepacsQueueIsLong
         expr: hepacs_queue_age_seconds > 1800
@@ -61,6 +61,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Under a tenth of the disk is free. Add room, or shorten the retention."
+
+      - alert: HepacsCertificateExpires
+        expr: hepacs_certificate_expiry_seconds < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate in {{ $labels.setting }} has under 30 days left. Renew it, and restart hepacs."
 
       - alert: HepacsGpuIsLost
         expr: hepacs_segmenters{device="cuda"} == 0 and max_over_time(hepacs_segmenters[1d]) > 0

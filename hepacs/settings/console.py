@@ -26,6 +26,9 @@ class Oidc(Section):
         description="The role of each group. A person in none of them is refused.",
         examples=[{"liver-surgeons": "clinician"}],
     )
+    token_days: float = Field(
+        default=7, gt=0, le=365, description="A user's API tokens work this long after each sign-in."
+    )
     ca_file: Location | None = Field(
         default=None, description="The site's own certificate authority.", examples=["hospital-ca.pem"]
     )
@@ -79,6 +82,11 @@ class Console(Section):
     @property
     def is_secure(self) -> bool:
         return bool(self.tls_certificate or self.tls_proxy)
+
+    @property
+    def is_https(self) -> bool:
+        """For browsers, which may come through a proxy on this machine that `tls_proxy` does not name."""
+        return self.is_secure or self.url.startswith("https:")
 
     @property
     def url(self) -> str:

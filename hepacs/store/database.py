@@ -1,10 +1,14 @@
 """Connections to the job database, on SQLite or PostgreSQL."""
 
+import logging
+import os
+import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
@@ -12,9 +16,13 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Settings
+from hepacs.store import sqlite_safety
+from hepacs.store.backup import dumps
 from hepacs.store.notifications import PostgresListener, Work, announce_work
 from hepacs.system.durable import make_folder
 from hepacs.system.named_pipe import PipeReader
+
+log = logging.getLogger(__name__)
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 # The drivers class these with mistakes in a statement, but they are for an admin to mend.
@@ -32,22 +40,33 @@ class DatabaseUnavailable(HepacsError):
 
 class Database:
     def __init__(self, settings: Settings, *, as_found: bool = False) -> None:
-        """Open the site's database. Unless `as_found`, create its tables or bring them up to date."""
-        self.engine = _engine(settings)
+        """Open the site's database. Unless `as_found`, also `prepare` it."""
+        self._settings, self.engine = settings, _engine(settings)
+        self.file = dumps.sqlite_file(self.engine)
+        """SQLite's. None on PostgreSQL."""
         self._writing = sessionmaker(
             self.engine.execution_options(hepacs_writes=True), expire_on_commit=False
         )
         self._pipes = settings.data_dir / "broker" if self.file else None
         announce_work(self._writing, self._pipes)
         if not as_found:
-            make_folder(settings.data_dir)
-            if self.revision() != newest_revision():
-                self._upgrade()
+            self.prepare()
 
-    @property
-    def file(self) -> Path | None:
-        """SQLite's. None on PostgreSQL."""
-        return Path(self.engine.url.database or "") if self.engine.dialect.name == "sqlite" else None
+    def prepare(self, *, copy: bool = True) -> None:
+        """Create the tables, or copy the database and bring them up to date.
+
+        Raises HepacsError, with nothing changed, where using or upgrading it would not be safe.
+        """
+        spool = self._settings.spool_dir
+        if os.geteuid() == 0 and spool.exists() and (owner := spool.stat().st_uid):
+            raise InputError(
+                f"The service cannot use root's files. Run this as its user: sudo -u '#{owner}' ..."
+            )
+        if self.file:
+            sqlite_safety.refuse_network_disk(self.file)
+        make_folder(self._settings.data_dir)
+        if self.revision() != newest_revision():
+            self._upgrade(copy)
 
     def revision(self) -> str | None:
         """The last migration that it has had. None if it holds nothing of hepacs."""
@@ -61,8 +80,26 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Session]:
         """One transaction, durable when the block ends."""
-        with _reachable(), self._writing.begin() as session:
+        with _reachable(), self._sole_writer(), self._writing.begin() as session:
             yield session
+
+    def empty_journal(self) -> bool:
+        """Move SQLite's write-ahead log into the database, and cut it off. False if a reader prevented it."""
+        if not self.file:
+            return True
+        with _reachable(), self._sole_writer(), closing(self.engine.raw_connection()) as connection:
+            cursor = connection.cursor()
+            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            return not cursor.fetchall()[0][0]
+
+    def _sole_writer(self) -> ExitStack:
+        lock = ExitStack()
+        try:
+            if self.file:
+                lock.enter_context(sqlite_safety.sole_writer(self.file))
+        except OSError as error:
+            raise DatabaseUnavailable(f"The database cannot be used: {error.strerror or error}") from error
+        return lock
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -77,22 +114,52 @@ class Database:
             with closing(listener):
                 yield listener
 
-    def _upgrade(self) -> None:
+    def _upgrade(self, copy: bool) -> None:
         # Alembic is slow to import, and seldom needed.
         from alembic import command
         from alembic.config import Config
-        from alembic.util import CommandError
 
+        if self.file and not self.file.exists():
+            make_folder(self.file.parent)
+            self.file.touch(0o640)
         with self.write() as session:
             if self.engine.dialect.name == "postgresql":
                 # Service and workers may start together; SQLite's write lock does the same there.
                 session.execute(text("SELECT pg_advisory_xact_lock(hashtext('hepacs migrations'))"))
+            if (revision := self.revision()) == newest_revision():
+                return
+            if revision and revision > newest_revision():
+                raise HepacsError(f"The database was written by a newer hepacs, at revision {revision}.")
+            if revision and is_serving(self._settings):
+                raise HepacsError(
+                    "An earlier release of `hepacs serve` is using the database. Stop it first."
+                )
+            if revision and copy:
+                self._copy_before_upgrade(revision)
             config = Config(attributes={"connection": session.connection()})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            try:
-                command.upgrade(config, "head")
-            except CommandError as error:
-                raise HepacsError(f"The database was written by a newer hepacs: {error}") from error
+            command.upgrade(config, "head")
+
+    def _copy_before_upgrade(self, revision: str) -> None:
+        try:
+            with self.read() as session:
+                copy = dumps.write_upgrade_copy(session, self._settings, revision)
+        except (HepacsError, OSError, sqlite3.Error) as error:
+            raise HepacsError(
+                f"The database was not upgraded, as it could not be copied first: {str(error).rstrip('.')}. "
+                "If you have a backup, run: hepacs db upgrade --no-copy"
+            ) from error
+        log.warning("Upgrading the database. It was copied to %s.", copy)
+
+
+def is_serving(settings: Settings) -> bool:
+    if not settings.service_lock.exists():
+        return False
+    try:
+        with FileLock(settings.service_lock, timeout=0):
+            return False
+    except Timeout:
+        return True
 
 
 def newest_revision() -> str:
@@ -124,10 +191,14 @@ def _engine(settings: Settings) -> Engine:
     options: dict[str, Any] = {"hide_parameters": True, "max_overflow": 40}
     if url.get_backend_name() in ("postgresql", "postgres"):
         url = url.set(drivername="postgresql+psycopg")
-        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **options)
+        # A prepared statement belongs to one server connection, and a pooler hands out any.
+        arguments = {"connect_timeout": 5, "prepare_threshold": None}
+        return create_engine(url, pool_pre_ping=True, connect_args=arguments, **options)
     if url.get_backend_name() != "sqlite":
         raise InputError(f"database_url names {url.get_backend_name()}; hepacs runs on PostgreSQL or SQLite.")
-    engine = create_engine(url, connect_args={"timeout": 20, "isolation_level": None}, **options)
+    engine = create_engine(
+        url, connect_args={"timeout": sqlite_safety.LOCK_WAIT_SECONDS, "isolation_level": None}, **options
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:

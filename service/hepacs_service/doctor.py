@@ -1,26 +1,27 @@
 """Checks of an installation. None changes it, and each imports its own libraries, so one can fail alone."""
 
-import os
 import shutil
 import socket
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Literal, get_args
 
-from filelock import FileLock, Timeout
 from sqlalchemy import func, select
 
 from hepacs.domain.errors import HepacsError
 from hepacs.models.registry import Registry
 from hepacs.settings import Peer, Queue, Settings, is_loopback
-from hepacs.store.database import Database, newest_revision
+from hepacs.store.backup.hold import HOLD_ADVICE, held_up_to
+from hepacs.store.base import now
+from hepacs.store.database import Database, is_serving, newest_revision
 from hepacs.store.heartbeats import Heartbeat
+from hepacs.store.sqlite_safety import refuse_network_disk
 from hepacs.system.logs import describe
+from hepacs_service.certificates import expiries, expiry_warnings
 from hepacs_service.console.server import check_certificate
+from hepacs_service.readiness import storage_problems
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,8 @@ def _checks(settings: Settings) -> Iterator[_Check]:
     yield _Check("database", _database, "Check database_url, its password, and that its server runs.")
     yield _Check("broker", _broker, "Check broker_url, its password, and that Redis runs.")
     yield _Check("service", _service, "Stop what uses the port, or change that section's host or port.")
-    if settings.tls or settings.console.tls_certificate:
-        yield _Check("certificates", _certificates, "Check the paths, and that hepacs's user may read them.")
+    if settings.tls or settings.console.tls_certificate or expiries(settings):
+        yield _Check("certificates", _certificates, "Check the dates, the paths, and who may read them.")
     yield _Check("models", _models, "Run `hepacs models rollback`; for a shipped one, install hepacs again.")
     if "gpu" in settings.worker.queues:
         remedy = (
@@ -102,16 +103,10 @@ def _settings(settings: Settings) -> str:
 
 
 def _spool(settings: Settings) -> str:
+    for problem in storage_problems(settings):
+        raise HepacsError(problem)
     folder = next(each for each in (settings.data_dir, *settings.data_dir.parents) if each.exists())
-    try:
-        with tempfile.TemporaryDirectory(prefix=".doctor-", dir=folder) as trial:
-            Path(trial, "image").touch()
-            os.link(Path(trial, "image"), Path(trial, "link"))  # as the listener does
-    except OSError as error:
-        raise HepacsError(f"Files and hard links cannot be made in {folder}: {describe(error)}.") from None
-    free, least_mb = shutil.disk_usage(folder).free, settings.listener.min_free_disk_mb
-    if free < least_mb * 2**20:
-        raise HepacsError(f"{folder} has under {least_mb} MB free, so images are refused.")
+    free = shutil.disk_usage(folder).free
     if folder == settings.data_dir and folder.stat().st_mode & 0o007:
         raise _Note(f"Every user of this machine may read patients' images. Run: chmod o= {folder}")
     return f"{settings.data_dir} can be written, and has {free / 1e9:.0f} GB free."
@@ -119,6 +114,8 @@ def _spool(settings: Settings) -> str:
 
 def _database(settings: Settings) -> str:
     database, newest = Database(settings, as_found=True), newest_revision()
+    if database.file:
+        refuse_network_disk(database.file)
     kind, revision = "SQLite" if database.file else "PostgreSQL", database.revision()
     if revision is None and any(settings.spool_dir.glob("*/*")):
         raise HepacsError(
@@ -131,7 +128,9 @@ def _database(settings: Settings) -> str:
     if revision > newest:
         raise HepacsError("It was written by a newer hepacs. Install that, or restore an earlier backup.")
     if revision < newest:
-        raise _Note(f"It is at revision {revision}, not {newest}. Make a backup, then run: hepacs db upgrade")
+        raise _Note(f"It is at revision {revision}, not {newest}. Run: hepacs db upgrade")
+    if held_up_to(settings.data_dir):
+        raise _Note(HOLD_ADVICE)
     return f"{kind}, at revision {revision}."
 
 
@@ -159,7 +158,7 @@ def _broker(settings: Settings) -> str:
 
 
 def _service(settings: Settings) -> str:
-    if _is_serving(settings):
+    if is_serving(settings):
         return f"It runs, and {_workers(settings)}."
     addresses = {
         "listener": (settings.listener.host, settings.listener.port),
@@ -178,16 +177,6 @@ def _service(settings: Settings) -> str:
     return "It is not running, and its ports are free."
 
 
-def _is_serving(settings: Settings) -> bool:
-    if not settings.service_lock.exists():
-        return False
-    try:
-        with FileLock(settings.service_lock, timeout=0):
-            return False
-    except Timeout:
-        return True
-
-
 def _workers(settings: Settings) -> str:
     with Database(settings, as_found=True).read() as session:
         alive = [each for each in session.scalars(select(Heartbeat)) if each.is_alive]
@@ -203,7 +192,10 @@ def _certificates(settings: Settings) -> str:
     if settings.tls:
         listening_context(settings.tls)
     check_certificate(settings.console)
-    return "Each loads with its key. Their dates and names are not checked."
+    ends = expiries(settings)
+    if warnings := expiry_warnings(ends):
+        raise (HepacsError if min(ends.values()) < now() else _Note)(" ".join(warnings))
+    return "Each loads, and holds for 30 days or more."
 
 
 def _models(settings: Settings) -> str:

@@ -1,5 +1,6 @@
 """The service: all its parts, started in order and drained in reverse."""
 
+import datetime as dt
 import gc
 import logging
 import os
@@ -17,7 +18,11 @@ from filelock import FileLock, Timeout
 
 from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Settings
+from hepacs.store.backup.dumps import UPGRADE_COPY_DAYS, remove_upgrade_copies
+from hepacs.store.backup.hold import HOLD_ADVICE, held_up_to
 from hepacs.store.database import Database
+from hepacs_service.background import repeating
+from hepacs_service.certificates import expiries, expiry_warnings
 from hepacs_service.console.server import DRAIN_SECONDS, listening_socket
 from hepacs_service.delivery.sender import delivering
 from hepacs_service.dicom.listener.server import listening
@@ -67,6 +72,12 @@ class ChildProcess:
             os.killpg(self._process.pid, signal.SIGKILL)
 
 
+def _check_daily(settings: Settings, certificates: dict[str, dt.datetime]) -> None:
+    for warning in expiry_warnings(certificates) + [HOLD_ADVICE] * bool(held_up_to(settings.data_dir)):
+        log.warning("%s", warning)
+    remove_upgrade_copies(settings, UPGRADE_COPY_DAYS)
+
+
 def serve(settings: Settings, config: Path | None) -> None:
     """Run until SIGTERM or Ctrl-C. `config` is the file that the settings came from.
 
@@ -78,6 +89,7 @@ def serve(settings: Settings, config: Path | None) -> None:
     if not settings.peers:
         log.warning("No peers are set, so every sender will be rejected. Add [[peers]] to the settings.")
     database, options = Database(settings), ["--config", str(config)] if config else []
+    certificates = expiries(settings)
     with ExitStack() as parts:
         try:
             parts.enter_context(FileLock(settings.service_lock, timeout=0))
@@ -98,6 +110,7 @@ def serve(settings: Settings, config: Path | None) -> None:
         parts.enter_context(listening(settings, Inbox(settings, database)))
         parts.enter_context(hl7.listening(settings, database))
         parts.enter_context(polling(settings, database))
+        parts.enter_context(repeating("Daily checks", lambda: _check_daily(settings, certificates), 86400))
         # Each full collection would otherwise stop every thread for 100 ms, to look through the libraries.
         gc.collect()
         gc.freeze()

@@ -59,6 +59,9 @@ def test_each_profile_is_valid_confined_and_holds_no_secret(composed, folder):
         gpu["services"][name]["environment"]["HEPACS_WORKER__QUEUES"] for name in ("gpu-worker", "worker")
     ]
     assert queues == ['["gpu"]', '["cpu"]']
+    for service in (plain["services"]["service"], plain["services"]["worker"]):
+        sources = {volume["target"]: volume["source"] for volume in service["volumes"]}
+        assert sources[service["environment"]["TZ"]] == "/etc/localtime"
     password = (folder / "private/postgres-password").read_text().strip()
     for project in (plain, gpu, evaluation):
         assert password not in json.dumps(project) and project["networks"]["inner"]["internal"]
@@ -81,6 +84,7 @@ def test_the_evaluation_profile_s_processes_take_a_study_from_orthanc_and_back(
     outside = {
         "/run/secrets": folder / "private",
         "/etc/hepacs": folder / "evaluation",
+        "/etc/host-localtime": "/usr/share/zoneinfo/Asia/Tokyo",
         "/etc/routing": deploy / "routing",
         "0.0.0.0": "127.0.0.1",
         "8443": console,

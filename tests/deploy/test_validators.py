@@ -72,6 +72,7 @@ CASES = {
     },
     "HepacsResultsRefused": {'hepacs_unsent_files{status="refused"}': ("_", 1)},
     "HepacsDiskIsLow": {"hepacs_disk_free_bytes{}": (50, 9), "hepacs_disk_bytes{}": (100, 100)},
+    "HepacsCertificateExpires": {"hepacs_certificate_expiry_seconds{}": (31 * 86400, 29 * 86400)},
     "HepacsGpuIsLost": {
         'hepacs_segmenters{device="cuda"}': (1, 0),
         'hepacs_segmenters{device="cpu"}': (0, 1),

@@ -11,6 +11,7 @@ from hepacs.domain.result import Result
 from hepacs.models.registry import Registry, shipped_bundles
 from hepacs.settings import Settings
 from hepacs.store import accounts, jobs
+from hepacs.store.backup.hold import release as release_hold
 from hepacs.store.backup.restoring import restore
 from hepacs_workers.compatibility import check_compatibility
 from hepacs_workers.jobs.run_record import RUN_RECORD, RunRecord
@@ -39,6 +40,7 @@ def test_a_release_s_site_is_restored_upgraded_and_carried_on(release, database_
         unpack(release / kind, tmp_path / "backup")
     restore(Settings(data_dir=tmp_path / "site/data", database_url=database_url), tmp_path / "backup")
     with running_site(tmp_path / "site", database_url=database_url) as site:
+        release_hold(site.settings)
         site.delivered()
         with site.database.write() as session:
             stored = jobs.get(session, 1).current

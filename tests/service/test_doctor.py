@@ -13,7 +13,7 @@ from hepacs.store.base import now
 from hepacs.store.database import Database
 from hepacs_service import doctor
 from hepacs_workers.stages.segment.engines import has_nvidia_driver
-from tests.support.servers import Redis, free_port
+from tests.support.servers import Redis, free_port, self_signed
 from tests.support.shell import hepacs_here
 from tests.support.site import Site
 
@@ -69,7 +69,7 @@ def test_every_fault_is_found_in_one_run_and_no_secret_is_shown(tmp_path, withou
         "database": "cannot be used",
         "broker": "refused",
         "service": "[listener] cannot listen",
-        "certificates": "no readable pair",
+        "certificates": "tls_key cannot be used",
         "peer PACS": "does not answer",
         "HL7 receiver": "refused",
         "FHIR server": "cannot be reached",
@@ -127,3 +127,10 @@ def test_the_wrong_user_is_not_told_to_mend_something_else(tmp_path, monkeypatch
     outcomes = {each["check"]: each for each in json.loads(hepacs_here("doctor", "--json", status=1))}
     assert "activations.json" in outcomes["models"]["found"]
     assert "service's user" in outcomes["models"]["remedy"]
+
+
+@pytest.mark.parametrize(("days", "status", "found"), [(31, 0, "ok"), (29, 0, "note"), (-1, 1, "fault")])
+def test_a_certificate_s_end_is_announced(tmp_path, without_models, days, status, found):
+    certificate = str(self_signed(tmp_path / "console.pem", days))
+    site = Site(tmp_path, peers=[], console={"tls_certificate": certificate})
+    assert examined(site.config, status)["certificates"].startswith(found)

@@ -1,6 +1,8 @@
 """Real servers for tests, each on a free loopback port."""
 
+import datetime as dt
 import glob
+import ipaddress
 import json
 import os
 import shutil
@@ -12,6 +14,9 @@ from pathlib import Path
 
 import httpx
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from hepacs_service.demo.ports import free_port, is_listening
 
@@ -37,6 +42,21 @@ def program(name):
     if path is None:
         pytest.skip(f"{name} is not installed")
     return path
+
+
+def self_signed(file, days=90, address="127.0.0.1"):
+    """A PEM file with a certificate that ends in so many days, and its key."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={file.stem}")
+    end = dt.datetime.now(dt.UTC) + dt.timedelta(days)
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, end - dt.timedelta(365), end)
+    names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))])
+    certificate, pem = (
+        draft.add_extension(names, False).sign(key, hashes.SHA256()),
+        serialization.Encoding.PEM,
+    )
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    file.write_bytes(certificate.public_bytes(pem) + secret)
+    return file
 
 
 class Server:
@@ -123,11 +143,14 @@ class Orthanc(Server):
 
 
 class Redis(Server):
-    def __init__(self, folder):
+    def __init__(self, folder, certificate=None):
         folder.mkdir(parents=True, exist_ok=True)
         port = free_port()
-        self.url = f"redis://127.0.0.1:{port}/0"
+        self.url = f"redis{'s' * bool(certificate)}://127.0.0.1:{port}/0"
         command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+        if certificate:
+            command += ["--port", 0, "--tls-port", port, "--tls-auth-clients", "no"]
+            command += ["--tls-cert-file", certificate, "--tls-key-file", certificate]
         super().__init__(command, folder / "redis.log", lambda: is_listening(port), cwd=folder)
 
 
@@ -164,3 +187,19 @@ def postgres():
     """A running server, in a folder that its user can enter, unlike pytest's."""
     with tempfile.TemporaryDirectory(prefix="hepacs-postgres-") as folder, Postgres(Path(folder)) as server:
         yield server
+
+
+@contextmanager
+def pgbouncer(server):
+    """Gives the port of a pooler in transaction mode, which takes its server connections in turn."""
+    port, owner = free_port(), {"user": "postgres"} if os.geteuid() == 0 else {}
+    with tempfile.TemporaryDirectory(prefix="hepacs-pgbouncer-") as name:
+        (folder := Path(name)).chmod(0o755)
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port} user=hepacs\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+        )
+        command = [program("pgbouncer"), folder / "pgbouncer.ini"]
+        with Server(command, folder / "log", lambda: is_listening(port), cwd=folder, **owner):
+            yield port

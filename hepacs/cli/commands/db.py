@@ -1,5 +1,7 @@
 """Look after the job database."""
 
+from typing import Annotated
+
 import typer
 
 from hepacs.cli.options import ConfigOption, site_settings
@@ -14,15 +16,23 @@ def db() -> None:
 
 
 @app.command()
-def upgrade(config: ConfigOption = None) -> None:
+def upgrade(
+    copy: Annotated[
+        bool, typer.Option(help="First copy the database to before-upgrade/ in data_dir.")
+    ] = True,
+    config: ConfigOption = None,
+) -> None:
     """Create the tables, or bring them up to this release, in one transaction.
 
-    Stop the service and the workers of the earlier release first, and make a backup: there is no way down.
+    Stop the service and the workers of the earlier release first.
 
     Example: hepacs db upgrade --config hepacs.toml
     """
     settings = site_settings(config)
-    before, after = Database(settings, as_found=True).revision(), Database(settings).revision()
+    database = Database(settings, as_found=True)
+    before = database.revision()
+    database.prepare(copy=copy)
+    after = database.revision()
     if before == after:
         print(f"The database is up to date, at revision {after}.")
     elif before:

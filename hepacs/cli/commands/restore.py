@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from hepacs.cli.options import ConfigOption, site_settings
-from hepacs.store.backup import restoring
+from hepacs.domain.errors import InputError
+from hepacs.store.backup import hold, restoring
 from hepacs.store.backup.manifest import BackupManifest
 
 app = typer.Typer()
@@ -14,20 +15,34 @@ app = typer.Typer()
 
 @app.command()
 def restore(
-    folder: Annotated[Path, typer.Argument(exists=True, file_okay=False, metavar="DIR", help="A backup.")],
+    folder: Annotated[
+        Path | None, typer.Argument(exists=True, file_okay=False, metavar="[DIR]", help="A backup.")
+    ] = None,
     check: Annotated[bool, typer.Option("--check", help="Only check the backup's files.")] = False,
+    release: Annotated[
+        bool, typer.Option("--release", help="Let the restored jobs send their results.")
+    ] = False,
     config: ConfigOption = None,
 ) -> None:
     """Check a backup, and put it into an empty data_dir and an empty database. Nothing is ever overwritten.
 
+    The restored jobs send nothing until a later `hepacs restore --release`.
+
     Example: hepacs restore /mnt/backups/hepacs-monday
     """
-    if check:
+    if release == bool(folder) or (release and check):
+        raise InputError("Give a backup's folder, or --release alone.")
+    if folder is None:
+        hold.release(site_settings(config))
+        print("The restored jobs now send their results.")
+    elif check:
         BackupManifest.of(folder).verify(folder)
         print("The backup is whole.")
-        return
-    manifest = restoring.restore(site_settings(config), folder)
-    print(
-        f"Restored the site as it was at {manifest.made_at.astimezone():%Y-%m-%d %H:%M}. Whatever was erased "
-        "or retracted since is back, and whoever was disabled: repeat those before you start the service."
-    )
+    else:
+        settings = site_settings(config)
+        made_at = restoring.restore(settings, folder).made_at.astimezone()
+        print(
+            f"Restored the site as it was at {made_at:%Y-%m-%d %H:%M}. Disable again whoever has left since."
+        )
+        if hold.held_up_to(settings.data_dir):
+            print(hold.HOLD_ADVICE)

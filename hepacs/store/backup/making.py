@@ -86,7 +86,8 @@ def _copy_one_state(settings: Settings, database: Database, target: Path) -> _Na
     """
     copied: dict[Path, tuple[int, int] | None] = {}
     while True:
-        with dumps.dumped(database, target / DUMP) as session:
+        with database.read() as session:
+            dumps.write(session, target / DUMP)
             named = _Named.by(session)
         stamps = {path: _stamp(path) for path in _files(named, settings)}
         for path in progress("Copying", copied | stamps):

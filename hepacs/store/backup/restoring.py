@@ -3,16 +3,24 @@
 import shutil
 from pathlib import Path
 
+from sqlalchemy import func, select
+
 from hepacs.cli.terminal import progress
 from hepacs.domain.errors import InputError
 from hepacs.settings import Settings
 from hepacs.store.backup import dumps
+from hepacs.store.backup.hold import HOLD_FILE, hold
 from hepacs.store.backup.manifest import DATA, DUMP, BackupManifest
 from hepacs.store.database import Database, newest_revision
+from hepacs.store.sqlite_safety import refuse_network_disk
+from hepacs.store.tables import Job
 from hepacs.system.durable import make_folder, sync
+
+_EVERY_JOB = 2**63 - 1
 
 
 def restore(settings: Settings, backup: Path) -> BackupManifest:
+    """Check the backup and put it in place, with its jobs on hold. Raises InputError if it cannot."""
     manifest, database, root = BackupManifest.of(backup), Database(settings, as_found=True), settings.data_dir
     if manifest.revision > newest_revision():
         raise InputError(f"This backup needs hepacs {manifest.software_version} or later.")
@@ -20,9 +28,12 @@ def restore(settings: Settings, backup: Path) -> BackupManifest:
         raise InputError(
             f"The backup is of {manifest.database}, and the settings name {database.engine.dialect.name}."
         )
-    if any(not path.is_dir() for path in root.rglob("*")):
+    if database.file:
+        refuse_network_disk(database.file)
+    # data_dir may be the user's home, with the hidden files of other programs.
+    if any(not path.is_dir() and path.relative_to(root).parts[0][0] != "." for path in root.rglob("*")):
         raise InputError(f"{root} holds files, and a restore overwrites nothing. Move it aside first.")
-    if not dumps.is_empty(database):
+    if database.revision() or not dumps.is_empty(database.engine):
         raise InputError("The database is not empty, and a restore overwrites nothing. Name a new one.")
     manifest.verify(backup)
     try:
@@ -32,12 +43,16 @@ def restore(settings: Settings, backup: Path) -> BackupManifest:
             shutil.copy2(backup / DATA / name, root / name)
             sync(root / name)
             sync((root / name).parent)
+        hold(settings, _EVERY_JOB)  # so that no crash leaves the database without it
         # Last, so that no row names a file that is not there.
-        dumps.load(database, backup / DUMP)
+        dumps.load(database.engine, backup / DUMP)
     except BaseException:
-        for name in manifest.checksums:
+        for name in (*manifest.checksums, HOLD_FILE):
             (root / name).unlink(missing_ok=True)
         raise
+    else:
+        with database.read() as session:
+            hold(settings, session.scalar(select(func.max(Job.id))) or 0)
     finally:
         database.engine.dispose()
     return manifest

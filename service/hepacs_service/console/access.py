@@ -87,7 +87,7 @@ def job_or_404(session: Session, job_id: int, *, lock: bool = False) -> Job:
 
 def cookie_name(settings: Settings) -> str:
     # Browsers share a host's cookies among its ports, where a demonstration may run beside a real site.
-    return f"{'__Host-' * settings.console.is_secure}hepacs-{settings.console.port}"
+    return f"{'__Host-' * settings.console.is_https}hepacs-{settings.console.port}"
 
 
 def start_session(request: Request, response: Response, session: Session, user: User, method: str) -> str:
@@ -98,12 +98,20 @@ def start_session(request: Request, response: Response, session: Session, user: 
     )
     user.signed_in_at = now()
     audit.record(session, user.name, "sign in", detail=method, address=address_of(request))
-    response.set_cookie(cookie_name(settings), secret, secure=settings.console.is_secure, httponly=True)
+    response.set_cookie(cookie_name(settings), secret, secure=settings.console.is_https, httponly=True)
     return _csrf_token(secret)
 
 
 def _csrf_token(session_secret: str) -> str:
     return hmac.new(session_secret.encode(), b"csrf", hashlib.sha256).hexdigest()
+
+
+def _is_vouched_for(user: User, settings: Settings) -> bool:
+    """Only at a sign-in does the identity provider say that a person still works here."""
+    if not user.oidc_subject:
+        return True
+    oidc = settings.console.oidc
+    return bool(oidc and user.signed_in_at and user.signed_in_at > after(-oidc.token_days * 86400))
 
 
 def signed_in(
@@ -118,6 +126,9 @@ def signed_in(
         )
     if found is None or (not bearer and found.used_at < after(-idle_seconds)):
         raise HTTPException(401, "Sign in, or send a valid token.", {"WWW-Authenticate": "Bearer"})
+    if bearer and not _is_vouched_for(found.user, console.settings):
+        detail = "This token works only for some days after its user signs in. Sign in to the console again."
+        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
     visit = request.state.visit = Visit(request, found, "" if bearer else _csrf_token(secret))
     sent = request.headers.get(_CSRF_HEADER, "").encode()
     changes = request.method not in ("GET", "HEAD")

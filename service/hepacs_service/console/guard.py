@@ -25,7 +25,7 @@ class Guard:
         self._settings = settings
         self._app: ASGIApp = ProxyHeadersMiddleware(app, [str(each) for each in settings.tls_proxy])  # type: ignore[assignment, arg-type]
         self._headers = _HEADERS | (
-            {"Strict-Transport-Security": "max-age=31536000"} if settings.is_secure else {}
+            {"Strict-Transport-Security": "max-age=31536000"} if settings.is_https else {}
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

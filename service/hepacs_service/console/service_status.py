@@ -7,15 +7,19 @@ from typing import Literal, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import func, select
+from sqlalchemy import delete, false, func, select
 from sqlalchemy.orm import Session
 
-from hepacs.settings import Queue, Settings
+from hepacs.settings import Queue
+from hepacs.store.backup.hold import HOLD_ADVICE, held_up_to
 from hepacs.store.base import after, now
+from hepacs.store.database import DatabaseUnavailable
 from hepacs.store.heartbeats import Heartbeat
 from hepacs.store.tables import Delivery, DeliveryStatus, Job, JobStatus, Stage, StoredResult
+from hepacs_service.certificates import expiry_warnings
 from hepacs_service.console.rendering import duration
-from hepacs_service.console.staging import short_of_disk
+from hepacs_service.console.state import ConsoleState
+from hepacs_service.readiness import listener_problems, storage_problems
 
 Period = Literal["day", "month"]
 _STALLED_SECONDS = 120
@@ -54,6 +58,7 @@ class Unsent(BaseModel):
 
 class ServiceStatus(BaseModel):
     problems: list[str] = Field(description="Why scans would not get a result now. Empty if all is well.")
+    warnings: list[str] = Field(description="What else needs an admin.")
     queues: list[QueueState]
     workers: list[WorkerState]
     unsent: list[Unsent]
@@ -83,26 +88,30 @@ class Activity(BaseModel):
     stages: dict[str, Spread | None] = Field(description="Seconds for each, over the most recent jobs.")
 
 
-def current_status(session: Session, settings: Settings) -> ServiceStatus:
+def current_status(session: Session, console: ConsoleState) -> ServiceStatus:
+    settings = console.settings
     workers = [WorkerState.model_validate(row) for row in session.scalars(select(Heartbeat).order_by("name"))]
     queues = [_queue(session, name) for name in get_args(Queue)]
-    problems = []
+    problems = storage_problems(settings) + listener_problems(settings)
+    try:
+        with console.database.write() as trial:
+            trial.execute(delete(Heartbeat).where(false()))
+    except DatabaseUnavailable:
+        problems.append("The database takes no changes, so images are refused. Run `hepacs doctor`.")
+    warnings = expiry_warnings(console.certificates) + [HOLD_ADVICE] * bool(held_up_to(settings.data_dir))
     for queue in queues:
         if not any(worker.serves(queue.name) for worker in workers):
             problems.append(f"No worker serves the {queue.name} queue.")
         elif queue.oldest_seconds > _STALLED_SECONDS and not any(each.running for each in queues):
             waited = duration(queue.oldest_seconds)
             problems.append(f"A job has waited {waited} for idle {queue.name} workers. Check the broker.")
-    if short_of_disk(settings):
-        problems.append(
-            f"The disk has under {settings.listener.min_free_disk_mb} MB free: images are refused."
-        )
     groups = Delivery.destination, Delivery.status
     unsent = select(*groups, func.count().label("files"), func.max(StoredResult.job_id).label("newest_job"))
     unsent = unsent.join(StoredResult).where(Delivery.status.in_(_UNSENT)).group_by(*groups).order_by(*groups)
     disk = shutil.disk_usage(settings.data_dir)
     return ServiceStatus(
         problems=problems,
+        warnings=warnings,
         queues=queues,
         workers=workers,
         unsent=[Unsent(**row) for row in session.execute(unsent).mappings()],

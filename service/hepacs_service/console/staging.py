@@ -13,16 +13,12 @@ from fastapi import HTTPException
 
 from hepacs.settings import Settings
 from hepacs.system.durable import make_folder
+from hepacs_service.readiness import short_of_disk
 
 MOST_FILES = 20_000
 _MOST_OPEN = 5
 """For one user. One more takes the place of the oldest."""
 _ABANDONED_SECONDS = 3600
-
-
-def short_of_disk(settings: Settings, more_bytes: int = 0) -> bool:
-    free = shutil.disk_usage(settings.data_dir).free
-    return free - more_bytes < settings.listener.min_free_disk_mb * 2**20
 
 
 @dataclass

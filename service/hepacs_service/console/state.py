@@ -12,6 +12,7 @@ from fastapi import Depends, Request
 from hepacs.settings import Settings
 from hepacs.store.accounts import UserRole
 from hepacs.store.database import Database
+from hepacs_service.certificates import expiries
 from hepacs_service.console.searches import Searches
 from hepacs_service.console.staging import Staging
 from hepacs_service.console.throttle import Throttle
@@ -36,6 +37,7 @@ class ConsoleState:
         self.slots: dict[str, asyncio.Semaphore] = defaultdict(asyncio.Semaphore)
         self.throttle, self.staging = Throttle(), Staging(settings)
         self.searches = Searches(settings)
+        self.certificates = expiries(settings)  # as they were loaded, whatever has become of the files
         self._views: dict[Hashable, float] = {}
         self._views_lock = threading.Lock()
 

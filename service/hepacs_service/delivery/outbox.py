@@ -5,6 +5,7 @@ from pathlib import Path
 from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.orm import Session, aliased
 
+from hepacs.store.backup.hold import held_up_to
 from hepacs.store.base import after, now
 from hepacs.store.retraction import withdrawn_with
 from hepacs.store.tables import Commitment, Delivery, DeliveryStatus, Job, Lane, StoredResult
@@ -41,6 +42,7 @@ _DUE = (
     .add_columns(StoredResult.folder, StoredResult.job_id)
     .join_from(Delivery, StoredResult)
     .where(Delivery.lane == bindparam("lane"), Delivery.due_at <= bindparam("now"))
+    .where(Delivery.retracts | (StoredResult.job_id > bindparam("held")))
     .where(_AHEAD.scalar_subquery() < 1)  # PostgreSQL takes "= 0" to be rare, and would then sort all
     .order_by(Delivery.due_at, Delivery.id)
     .limit(16)  # more than a result has files
@@ -61,8 +63,9 @@ class Outbox:
 
     def next_items(self, session: Session) -> list[OutboxItem]:
         """What is due of one result. Each lane is read off an index, however long it is."""
+        held = held_up_to(self._data_dir)
         for lane in self._lanes:
-            if rows := session.execute(self._due, {"lane": lane, "now": now()}).all():
+            if rows := session.execute(self._due, {"lane": lane, "now": now(), "held": held}).all():
                 return [
                     OutboxItem(
                         row.id,

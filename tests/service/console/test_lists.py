@@ -13,7 +13,7 @@ from sqlalchemy import text
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.domain.result import Diameter, Lesion, Result, SeriesVerdict, Status
-from hepacs.store import heartbeats, search
+from hepacs.store import heartbeats, search, sqlite_safety
 from hepacs.store.base import after, now
 from hepacs.store.tables import Job, JobStatus
 from hepacs_service.console.entries import enter, undone
@@ -150,7 +150,7 @@ def test_the_views_and_the_export(site):
     assert page.count('<g class="series AR">') == page.count('<g class="series NAR">') == 2
 
 
-def test_readiness_and_metrics_follow_the_workers_and_the_queue(site):
+def test_readiness_and_metrics_follow_the_workers_and_the_queue(site, monkeypatch):
     nobody = client(site)
 
     def metrics():
@@ -169,6 +169,13 @@ def test_readiness_and_metrics_follow_the_workers_and_the_queue(site):
     with site.database.write() as session:
         heartbeats.beat(session, ["gpu", "cpu"], "cuda", now())
     assert problems() == ""
+    site.settings.spool_dir.symlink_to("a disk that is away")
+    assert "images are refused" in problems()
+    site.settings.spool_dir.unlink()
+    with site.database.write() as session, monkeypatch.context() as briefly:
+        if site.database.file:
+            briefly.setattr(sqlite_safety, "LOCK_WAIT_SECONDS", 0)
+            assert "database takes no changes" in problems()
 
     done, stuck = add_job(site), add_job(site, JobStatus.QUEUED)
     with site.database.write() as session:

@@ -10,6 +10,8 @@ import pytest
 from joserfc import jwt
 from joserfc.jwk import ECKey
 
+from hepacs.store import accounts
+from hepacs.store.base import after
 from tests.support.console import add_user, client, console_site
 
 KEY, OTHER_KEY = (ECKey.generate_key("P-256", {"kid": "one"}) for _ in range(2))
@@ -89,6 +91,20 @@ def test_the_provider_gives_the_name_and_the_role_each_time(site):
     assert sign_in(site, **person, groups="staff")[0].get("/api/v1/session").json()["role"] == "viewer"
     assert sign_in(site, **person, groups=[])[1].status_code == 403
     assert http.get("/api/v1/session").status_code == 401
+
+
+def test_a_token_lapses_unless_the_provider_vouches_for_its_user_again(site):
+    person = {"sub": "9", "preferred_username": "leaver"}
+    sign_in(site, **person)
+    with site.database.write() as session:
+        secret = accounts.issue(session, accounts.get(session, "leaver"), accounts.CredentialKind.TOKEN, 1e7)
+    script = client(site, headers={"Authorization": f"Bearer {secret}"})
+    for days, status in ((6, 200), (8, 401)):
+        with site.database.write() as session:
+            accounts.get(session, "leaver").signed_in_at = after(-days * 86400)
+        assert script.get("/api/v1/jobs").status_code == status
+    sign_in(site, **person)
+    assert script.get("/api/v1/jobs").is_success
 
 
 def test_a_local_user_of_the_same_name_is_another_person(site):

@@ -1,6 +1,5 @@
 import socket
 import ssl
-import subprocess
 
 import pytest
 from starlette.responses import PlainTextResponse
@@ -10,7 +9,7 @@ from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Console
 from hepacs_service.console.guard import Guard
 from tests.support.console import add_user, client, console_site
-from tests.support.servers import program
+from tests.support.servers import self_signed
 from tests.support.site import Site
 
 
@@ -21,16 +20,16 @@ def test_settings_that_would_serve_the_network_in_the_clear_are_refused(tmp_path
 
 
 def test_tls(tmp_path):
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=console"
-    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run([program("openssl"), *request.split(), *files], check=True, capture_output=True)
+    certificate, key = self_signed(tmp_path / "console.pem", days=10), tmp_path / "key.pem"
+    key.write_text(certificate.read_text().partition("END CERTIFICATE-----")[2])
     with console_site(tmp_path, console={"tls_certificate": certificate.name, "tls_key": key.name}) as site:
-        http = client(site, add_user(site, "viewer"), verify=ssl.create_default_context(cafile=certificate))
+        http = client(site, add_user(site, "admin"), verify=ssl.create_default_context(cafile=certificate))
         page = http.get("/jobs").raise_for_status()
         assert page.url.scheme == "https" and "Strict-Transport-Security" in page.headers
         (cookie,) = http.cookies.jar
         assert cookie.secure and cookie.name.startswith("__Host-")
+        assert "console.tls_certificate expires on" in http.get("/health").text
+        assert 'certificate_expiry_seconds{setting="console.tls_certificate"} 86' in http.get("/metrics").text
     with (
         pytest.raises(InputError, match="not a certificate"),
         console_site(tmp_path, console={"tls_certificate": key.name}),

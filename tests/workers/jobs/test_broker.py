@@ -5,7 +5,7 @@ import pytest
 
 from hepacs.settings import Settings
 from hepacs_workers.jobs.broker import celery_app, notify_workers
-from tests.support.servers import Redis
+from tests.support.servers import Redis, self_signed
 
 
 def waiting(app):
@@ -45,3 +45,15 @@ def test_the_embedded_broker_notifies_its_worker(tmp_path):
         while not taken:
             connection.drain_events(timeout=3600)  # only the named pipe can end this in time
     assert len(taken) == 1
+
+
+@pytest.mark.parametrize(
+    ("address", "trusted", "cause"),
+    [("127.0.0.1", True, None), ("127.0.0.1", False, "self-signed"), ("127.0.0.2", True, "mismatch")],
+)
+def test_redis_s_certificate_and_its_name_are_verified(tmp_path, caplog, address, trusted, cause):
+    certificate = self_signed(tmp_path / "redis.pem", address=address)
+    with Redis(tmp_path, certificate) as redis:
+        url = redis.url + f"?ssl_ca_certs={certificate}" * trusted
+        notify_workers(app := celery_app(Settings(data_dir=tmp_path, broker_url=url)), "gpu")
+        assert cause in caplog.text if cause else waiting(app) == 1

@@ -1,6 +1,7 @@
 """The broker. Its one message means "claim the next job" and holds no data: the queue is in the database."""
 
 import logging
+from urllib.parse import parse_qsl, urlencode
 
 from celery import Celery
 from kombu.exceptions import KombuError
@@ -30,6 +31,8 @@ def celery_app(settings: Settings) -> Celery:
         url = settings.broker_url.get_secret_value()
         if not url.startswith(("redis://", "rediss://", "redis+socket://")):
             raise InputError("broker_url must look like redis://host:6379/0.")
+        if url.startswith("rediss://"):
+            url = _verifying(url)
         options = {"socket_connect_timeout": 5, "socket_timeout": 10, "socket_keepalive": True}
         app.conf.update(broker_url=url, broker_transport_options=options)
         # A busy worker must not take a message that an idle one could answer.
@@ -45,6 +48,13 @@ def celery_app(settings: Settings) -> Celery:
             worker_prefetch_multiplier=0,  # no limit, as nothing would say when there is room again
         )
     return app
+
+
+def _verifying(url: str) -> str:
+    """Left to itself, kombu accepts any certificate."""
+    address, _, query = url.partition("?")
+    checks = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
+    return f"{address}?{urlencode(checks | dict(parse_qsl(query)))}"
 
 
 def notify_workers(app: Celery, queue: str, *, until_waiting: int | None = None) -> None:

@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from hepacs.domain.errors import InputError
 from hepacs.settings import Settings
-from hepacs_service.console.staging import MOST_FILES, short_of_disk
+from hepacs_service.console.staging import MOST_FILES
+from hepacs_service.readiness import short_of_disk
 
 _ZIP, _GZIP = b"PK\x03\x04", b"\x1f\x8b"
 _NIFTI_MARKS = ((344, b"n+1\0"), (4, b"n+2\0"))

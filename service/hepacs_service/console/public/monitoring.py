@@ -12,7 +12,6 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from hepacs.settings import Settings
 from hepacs.store.base import after, now
 from hepacs.store.database import DatabaseUnavailable
 from hepacs.store.tables import Job, JobStatus
@@ -34,7 +33,7 @@ def readyz(request: Request, response: Response) -> dict[str, object]:
     console = console_of(request)
     try:
         with console.database.read() as session:
-            problems = current_status(session, console.settings).problems
+            problems = current_status(session, console).problems
     except DatabaseUnavailable:
         problems = ["The database cannot be used."]
     response.status_code = 503 if problems else 200
@@ -56,9 +55,11 @@ class _Figures(Collector):
     def collect(self) -> Iterator[Metric]:
         stored: list[Metric] = []
         with suppress(DatabaseUnavailable), self._console.database.read() as session:
-            stored = list(_stored(session, self._console.settings))
+            stored = list(_stored(session, self._console))
         yield _gauge("database_up", "Whether the database answered.", bool(stored))
         yield from stored
+        left = {name: (end - now()).total_seconds() for name, end in self._console.certificates.items()}
+        yield _gauge("certificate_expiry_seconds", "Until a certificate in use expires.", left, "setting")
         yield from ProcessCollector(pid=os.getppid, registry=None).collect()  # of `hepacs serve`
 
 
@@ -70,8 +71,8 @@ def _gauge(name: str, meaning: str, figures: float | Mapping[Any, float], *label
     return gauge
 
 
-def _stored(session: Session, settings: Settings) -> Iterator[Metric]:
-    state = current_status(session, settings)
+def _stored(session: Session, console: ConsoleState) -> Iterator[Metric]:
+    state = current_status(session, console)
     yield _gauge("ready", "Whether /readyz finds no problem.", not state.problems)
     counts = dict(session.execute(select(Job.status, func.count()).group_by(Job.status)).all())
     yield _gauge("jobs", "Jobs in the database.", dict.fromkeys(JobStatus, 0) | counts, "status")

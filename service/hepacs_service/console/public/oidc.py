@@ -59,7 +59,7 @@ def install(app: FastAPI, settings: Settings, oidc: Oidc) -> None:
         session_cookie="hepacs-oidc",
         max_age=600,
         path=_START,
-        https_only=settings.console.is_secure,
+        https_only=settings.console.is_https,
     )
 
     @app.get(_START, include_in_schema=False)

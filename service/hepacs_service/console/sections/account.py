@@ -60,9 +60,7 @@ def sign_out(visit: Viewer, response: Response) -> dict[str, str]:
     with visit.database.write() as session:
         session.execute(delete(Credential).filter_by(id=visit.credential.id))
         visit.audit(session, "sign out")
-    response.delete_cookie(
-        cookie_name(visit.settings), secure=visit.settings.console.is_secure, httponly=True
-    )
+    response.delete_cookie(cookie_name(visit.settings), secure=visit.settings.console.is_https, httponly=True)
     return {"detail": "You are signed out."}
 
 

@@ -41,7 +41,7 @@ def get_health(visit: Admin, period: service_status.Period = "day") -> Health:
     drift = _drift(visit.console, int(time.monotonic() // _DRIFT_SECONDS))
     with visit.database.read() as session:
         return Health(
-            **dict(service_status.current_status(session, visit.settings)),
+            **dict(service_status.current_status(session, visit.console)),
             activity=service_status.activity(session, period),
             drift=drift,
         )

@@ -3,10 +3,12 @@ import shutil
 import stat
 
 import pytest
+from filelock import FileLock
 from sqlalchemy import delete, select, text
 
 from hepacs.settings import load_settings
-from hepacs.store.backup import making
+from hepacs.store.backup import dumps, making
+from hepacs.store.backup.hold import HOLD_FILE, held_up_to
 from hepacs.store.database import Database, newest_revision
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, StoredResult, Study, Transfer
 from tests.support.shell import hepacs_here
@@ -67,7 +69,9 @@ class Place:
 
     def files(self):
         found = (
-            path for path in self.root.rglob("*") if path.is_file() and not path.name.startswith("hepacs.db")
+            path
+            for path in self.root.rglob("*")
+            if path.is_file() and not path.name.startswith(("hepacs.db", HOLD_FILE))
         )
         return {str(path.relative_to(self.root)): path.read_text() for path in found}
 
@@ -95,9 +99,13 @@ def test_a_restored_site_is_the_same_and_goes_on_counting(old, new, tmp_path):
     old.run("backup", tmp_path / "backup")
     assert stat.S_IMODE((tmp_path / "backup").stat().st_mode) == 0o700
     assert "is whole" in new.run("restore", tmp_path / "backup", "--check") and not new.root.exists()
+    new.write(".cache/of/another/program", "")
     new.run("restore", tmp_path / "backup")
+    shutil.rmtree(new.root / ".cache")
     assert (new.files(), new.patients()) == (old.files(), ["first", "second"])
-    assert new.add_job("third") == 3
+    assert new.add_job("third") == 3 and held_up_to(new.root) == 2
+    new.run("restore", "--release")
+    assert not held_up_to(new.root) and "No restored job" in new.run("restore", "--release", status=2)
 
 
 def test_a_backup_is_of_one_moment_whatever_happens_meanwhile(old, new, tmp_path, monkeypatch):
@@ -171,17 +179,48 @@ def test_a_backup_never_passes_for_whole_when_it_is_not(old, new, tmp_path):
     assert json.loads((tmp_path / "backup/backup.json").read_text())["lost"] == ["spool/hour/first.dcm"]
 
 
-def test_an_older_database_is_backed_up_as_it_is_and_then_upgraded(new, tmp_path, monkeypatch):
+@pytest.fixture
+def outdated(new, monkeypatch):
+    """A site with one patient, at the first revision."""
     from alembic import command
 
     upgrade = command.upgrade
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(command, "upgrade", lambda config, _: upgrade(config, "0001"))
         with Database(new.settings).write() as session:
-            session.add(Study(study_instance_uid="1.2", patient_id="kept", sender="PACS"))
-    new.run("backup", tmp_path / "backup")
+            columns = (
+                "study_instance_uid, patient_id, issuer, patient_name, birth_date, sex, accession_number"
+            )
+            values = "'1.2', 'kept', '', '', '', '', '', 'PACS'"
+            session.execute(text(f"INSERT INTO studies ({columns}, sender) VALUES ({values})"))
+    return new
+
+
+def test_an_older_database_is_backed_up_as_it_is_and_then_upgraded(outdated, tmp_path):
+    outdated.run("backup", tmp_path / "backup")
     assert json.loads((tmp_path / "backup/backup.json").read_text())["revision"] == "0001"
-    assert f"from revision 0001 to {newest_revision()}" in new.run("db", "upgrade")
-    assert "up to date" in new.run("db", "upgrade")
-    with Database(new.settings).read() as session:
+    assert f"from revision 0001 to {newest_revision()}" in outdated.run("db", "upgrade")
+    assert "up to date" in outdated.run("db", "upgrade")
+    with Database(outdated.settings).read() as session:
         assert session.scalar(select(Study.patient_id)) == "kept"
+
+
+def test_any_command_copies_the_database_before_it_upgrades_it(outdated, tmp_path, database_url):
+    with FileLock(outdated.settings.service_lock):
+        assert "Stop it first" in outdated.run("jobs", "list", status=1)
+    outdated.run("jobs", "list")
+    (copy,) = (outdated.root / "before-upgrade").iterdir()
+    way_back = Database(Place(tmp_path / "back", database_url).settings, as_found=True)
+    dumps.load(way_back.engine, copy)
+    with way_back.read() as session:
+        assert (way_back.revision(), session.scalar(select(Study.patient_id))) == ("0001", "kept")
+    dumps.remove_upgrade_copies(outdated.settings, dumps.UPGRADE_COPY_DAYS)
+    assert copy.exists()
+    dumps.remove_upgrade_copies(outdated.settings)
+    assert not copy.exists()
+
+
+def test_without_a_copy_nothing_is_upgraded_unless_an_admin_says_so(outdated):
+    outdated.write("before-upgrade", "in the way")
+    assert "could not be copied" in outdated.run("jobs", "list", status=1)
+    assert "from revision 0001" in outdated.run("db", "upgrade", "--no-copy")
