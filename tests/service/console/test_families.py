@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from hepacs.domain.result import Result, Status
 from hepacs.models.registry import Registry
-from hepacs_service.console.searches import Search, Searches
+from hepacs_service.console.searches import ModelSearch, Searches
 from tests.support.cases import record, scan
 from tests.support.console import add_job, add_user, client, console_site
 from tests.support.families import marker_columns, nomogram_columns, train, write_table
@@ -96,7 +96,7 @@ def test_a_misspelt_field_is_refused(site, call, body):
 
 def test_a_search_that_a_crash_cut_short_leaves_no_table(site, tmp_path):
     (folder := tmp_path / "automl" / "k1").mkdir(parents=True)
-    search = Search(key="k1", owner="clinician", label="diagnosis", started_at=dt.datetime.now(dt.UTC))
+    search = ModelSearch(key="k1", owner="clinician", label="diagnosis", started_at=dt.datetime.now(dt.UTC))
     (folder / "search.json").write_text(search.model_dump_json())
     (folder / "table").write_text("patient_id\nP1\n")
     (found,) = Searches(site.settings.model_copy(update={"data_dir": tmp_path})).all()
