@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from hepacs.domain import codes
 from hepacs.domain.codes import Code
 from hepacs.domain.evidence import Evidence
-from hepacs.domain.result import Lesion, ModelUse, SurvivalEstimate
+from hepacs.domain.result import Lesion, SurvivalEstimate
 
 
 class Quantity(NamedTuple):
@@ -49,9 +49,10 @@ class Entry:
     """One, or one for each of its section's columns."""
     note: str = ""
     evidence: Evidence | None = None
+    """Said not on its line, but once for the whole report."""
     statements: Sequence[Statement] = ()
-    subject: Lesion | SurvivalEstimate | ModelUse | None = None
-    """What it describes, for renderers that draw it or link to it."""
+    subject: Lesion | SurvivalEstimate | None = None
+    """What it describes, for renderers that draw it."""
 
     def text(self, columns: Sequence[str] = ()) -> str:
         named = len(self.values) == len(columns)
@@ -83,11 +84,7 @@ class Section:
 
     @property
     def lines(self) -> list[str]:
-        tagged = [
-            each.text(self.columns) + (f" [{each.evidence}]" if each.evidence else "")
-            for each in self.entries
-        ]
-        return [*tagged, *self.notes]
+        return [*(entry.text(self.columns) for entry in self.entries), *self.notes]
 
 
 @dataclass(frozen=True)
@@ -96,8 +93,6 @@ class Document:
     explanation: Sequence[str]
     settled: bool
     """Whether the headline is a final choice of resection."""
-    evidence: str
-    """Of the recommendation."""
     images: str
     """Which phase and acquisition were analysed."""
     warning: str

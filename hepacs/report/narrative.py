@@ -1,6 +1,7 @@
 """Building the report from a result: its headline, the explanation, and then section by section."""
 
 from hepacs.domain import codes
+from hepacs.domain.codes import Code
 from hepacs.domain.result import DISCLAIMER, Choice, Prediction, Result, Status
 from hepacs.report import wording
 from hepacs.report.document import Document, Statement
@@ -20,13 +21,12 @@ def document_of(result: Prediction) -> Document:
     whole = result if isinstance(result, Result) else None
     source = whole.source if whole else None
     advice = None if whole and whole.status is not Status.DONE else result.recommendation
-    title, lines, sections = headline(result), explanation(result), sections_of(result)
+    title, lines = headline(result), explanation(result)
     furthest = sorted(result.survival, key=lambda estimate: (estimate.endpoint, -estimate.months))
     return Document(
         headline=title,
         explanation=lines,
         settled=advice is not None and advice.choice in (Choice.AR, Choice.NAR),
-        evidence=f"Evidence: {wording.evidence(advice.evidence)}" if advice else "",
         images=wording.source(source) if source else "",
         warning=wording.GENERATED if source and source.generated else "",
         disclaimer=DISCLAIMER,
@@ -34,7 +34,7 @@ def document_of(result: Prediction) -> Document:
         lesion_summary=wording.lesion_summary(whole) if whole else "",
         brief=[title, *map(wording.survival, furthest[:2])],
         context=_context(whole) if whole else [],
-        sections=sections,
+        sections=sections_of(result, lines),
     )
 
 
@@ -75,7 +75,7 @@ def explanation(result: Prediction) -> list[str]:
         lines.append(result.recommendation.grounds)
     elif not lines:
         lines = [item.reason for item in result.withheld if item.what == codes.ALL_ADVICE]
-    return [wording.sentence(line) for line in lines if line.strip()]
+    return [wording.sentence(wording.readable(line)) for line in lines if line.strip()]
 
 
 def _context(result: Result) -> list[Statement]:
@@ -88,10 +88,10 @@ def _context(result: Result) -> list[Statement]:
         codes.PHASE_CHECKED: source
         and source.phase
         and codes.ANSWERS["yes" if source.phase_checked else "no"],
-        codes.MASK: result.mask_source and wording.mask(result),
     }
-    return [
-        Statement(code, value)
-        for code, value in values.items()
-        if isinstance(value, str | codes.Code) and value
+    context = [
+        Statement(code, each) for code, each in values.items() if isinstance(each, str | Code) and each
     ]
+    if result.mask_source:
+        context.append(Statement(codes.MASK, wording.mask(result), evidence=wording.mask_evidence(result)))
+    return context

@@ -10,10 +10,13 @@ from hepacs.report import rounding, wording
 from hepacs.report.document import Entry, Part, Quantity, Section, Statement
 
 
-def sections_of(result: Prediction) -> list[Section]:
-    """In the order in which they are read."""
+def sections_of(result: Prediction, explanation: Sequence[str]) -> list[Section]:
+    """In the order in which they are read. They do not repeat the `explanation` under the headline."""
     measured = [_liver(result)] if isinstance(result, Result) and result.liver_volume_ml is not None else []
-    return [*measured, _recommendation(result), _survival(result), *_small_print(result)]
+    findings = Section("findings", "Other findings", [_finding(finding) for finding in result.findings])
+    main = [*measured, _recommendation(result), _survival(result)]
+    foot = [findings, _withheld(result, explanation), _unchecked(result), _inputs(result), _models(result)]
+    return [*main, _evidence(result, [*main, findings]), *foot]
 
 
 def _liver(result: Result) -> Section:
@@ -33,7 +36,7 @@ def _liver(result: Result) -> Section:
     statements.append(Statement(codes.LESION_COUNT, _quantity(len(wording.counted_lesions(result)), "1")))
     if result.mask_evidence:
         statements.append(Statement(codes.EVIDENCE, codes.EVIDENCE_LEVELS[result.mask_evidence], "mask"))
-    notes, columns = [wording.mask(result)], ("long axis", "volume")
+    notes, columns = [wording.mask(result)], ("axial long axis", "volume")
     return Section(
         "liver", "Liver and lesions", entries, notes, columns, statements, Part.MEASUREMENTS, "half"
     )
@@ -64,7 +67,7 @@ def _recommendation(result: Prediction) -> Section:
     entries, notes = [], []
     if advice := result.recommendation:
         entries = [_criterion(criterion) for criterion in advice.criteria]
-        contributions = [wording.contribution(each) for each in advice.contributions]
+        contributions = [wording.readable(wording.contribution(each)) for each in advice.contributions]
         statements += [
             Statement(codes.RECOMMENDATION, codes.CHOICES[advice.choice], evidence=advice.evidence),
             Statement(codes.GROUNDS, advice.grounds),
@@ -83,7 +86,10 @@ def _recommendation(result: Prediction) -> Section:
 def _criterion(criterion: Criterion) -> Entry:
     code, source = codes.CRITERIA[criterion.name], codes.ANSWER_SOURCES[criterion.source]
     basis = "; ".join(
-        map(wording.within_sentence, filter(None, [source.meaning, criterion.detail.rstrip(".")]))
+        map(
+            wording.within_sentence,
+            filter(None, [source.meaning, wording.readable(criterion.detail).rstrip(".")]),
+        )
     )
     statements = [
         Statement(code, codes.ANSWERS[criterion.answer], answered_by=source),
@@ -95,7 +101,6 @@ def _criterion(criterion: Criterion) -> Entry:
 def _survival(result: Prediction) -> Section:
     operations = {estimate.operation for estimate in result.survival}
     caveats = {
-        f"{wording.IF_HCC} and is resected.": operations and not result.hcc_recorded,
         "One estimate stands for both operations.": "any" in operations,
         "Figures by operation describe patients who had it, not the effect of choosing it.": operations
         - {"any"},
@@ -103,7 +108,9 @@ def _survival(result: Prediction) -> Section:
     }
     notes = [caveat for caveat, applies in caveats.items() if applies]
     entries = [_estimate(estimate) for estimate in result.survival]
-    texts = _texts(codes.SURVIVAL, [*(entry.text() for entry in entries), *notes])
+    # People have read this in the headline, but a program may show the statements alone.
+    condition = [f"{wording.IF_HCC} and is resected."] if operations and not result.hcc_recorded else []
+    texts = _texts(codes.SURVIVAL, [*(entry.text() for entry in entries), *condition, *notes])
     return Section("survival", "Survival after resection", entries, notes, (), texts, Part.SURVIVAL, "full")
 
 
@@ -118,7 +125,8 @@ def _finding(finding: Finding) -> Entry:
     code, value, evidence = codes.of_finding(finding), finding.value, finding.evidence
     ends = () if finding.lower is None or finding.upper is None else (finding.lower, finding.upper)
     if isinstance(value, str):
-        figure, spread, statement = value, "", Statement(code, value, evidence=evidence)
+        figure, spread = wording.readable(value), ""
+        statement = Statement(code, figure, evidence=evidence)
     elif ends and finding.unit == "1":  # a score or a ratio has that unit too, but never an interval
         figure, spread = rounding.percent(value), rounding.interval(*ends)
         statement = _probability(code, value, ends, evidence)
@@ -132,38 +140,59 @@ def _finding(finding: Finding) -> Entry:
     return Entry(finding.label, [figure], spread, evidence, [statement])
 
 
-def _small_print(result: Prediction) -> list[Section]:
-    withheld = [Entry(wording.capitalised(item.what), [item.reason]) for item in result.withheld]
-    inputs = [
-        Entry(each.label, [wording.input_value(each)], wording.input_origin(each)) for each in result.inputs
+def _evidence(result: Prediction, sections: Sequence[Section]) -> Section:
+    """Each level once, the weakest first, with all that rests on it."""
+    advice = result.recommendation
+    rated = [
+        ("outlines", wording.mask_evidence(result)),
+        ("recommendation", advice.evidence if advice else None),
     ]
-    models = [
-        Entry(
-            f"{use.name} {use.version}", note=(use.note or "").rstrip("."), evidence=use.evidence, subject=use
-        )
-        for use in result.models
+    for section in sections:
+        own = [(entry.label, entry.evidence) for entry in section.entries if entry.evidence]
+        is_uniform = len(own) > 1 and len({level for _, level in own}) == 1
+        rated += [(wording.within_sentence(section.title), own[0][1])] if is_uniform else own
+    notes = [
+        wording.sentence(f"{', '.join(names)}: {wording.evidence(level)}")
+        for level in reversed(Evidence)
+        if (names := [name for name, its_level in rated if its_level is level])
     ]
+    return Section("evidence", "Evidence", [], notes, place="full")
+
+
+def _withheld(result: Prediction, explanation: Sequence[str]) -> Section:
+    entries = []
+    for item in result.withheld:
+        reason = wording.readable(item.reason)
+        said = "for the reason above" if wording.sentence(reason) in explanation else reason
+        entries.append(Entry(wording.capitalised(item.what), [said]))
+    texts = _texts(codes.WITHHELD, map(wording.withheld, result.withheld))
+    return Section("withheld", "Withheld", entries, statements=texts)
+
+
+def _unchecked(result: Prediction) -> Section:
     # On its own, a condition such as "no metastasis" would read as a finding.
     assumed = "Assumed, but not recorded"
-    unchecked = [Entry(assumed, ["; ".join(result.unchecked)])] if result.unchecked else []
-    conditions = _texts(codes.UNCHECKED, [f"{assumed}: {condition}" for condition in result.unchecked])
-    rated = [*result.survival, *result.findings, *result.models, *filter(None, [result.recommendation])]
-    used = {each.evidence for each in rated}  # type: ignore[attr-defined]
-    return [
-        _listing("withheld", "Withheld", withheld, codes.WITHHELD),
-        Section("findings", "Other findings", [_finding(finding) for finding in result.findings]),
-        Section("unchecked", "Not checked", unchecked, statements=conditions),
-        _listing("inputs", "Inputs", inputs, codes.INPUT),
-        _listing("models", "Models", models, codes.MODEL),
-        Section(
-            "evidence", "Evidence", [Entry(level, note=level.meaning) for level in Evidence if level in used]
-        ),
+    entries = [Entry(assumed, ["; ".join(result.unchecked)])] if result.unchecked else []
+    texts = _texts(codes.UNCHECKED, (f"{assumed}: {condition}" for condition in result.unchecked))
+    return Section("unchecked", "Not checked", entries, statements=texts)
+
+
+def _inputs(result: Prediction) -> Section:
+    entries = [Entry(it.label, [wording.input_value(it)], wording.input_origin(it)) for it in result.inputs]
+    texts = _texts(codes.INPUT, (entry.text() for entry in entries))
+    # A computed score is a finding too, and people read it there.
+    found = {(finding.name, finding.label) for finding in result.findings}
+    listed = [
+        entry for entry, it in zip(entries, result.inputs, strict=True) if (it.name, it.label) not in found
     ]
+    return Section("inputs", "Inputs", listed, statements=texts)
 
 
-def _listing(name: str, title: str, entries: Sequence[Entry], code: Code) -> Section:
-    """A section whose lines are also its statements."""
-    return Section(name, title, entries, statements=_texts(code, Section(name, title, entries).lines))
+def _models(result: Prediction) -> Section:
+    notes = dict.fromkeys(f"{wording.role(use.family)}: {use.note}" for use in result.models if use.note)
+    named = (f"{use.name} {use.version} [{use.evidence}]. {use.note or ''}" for use in result.models)
+    texts = _texts(codes.MODEL, (text.rstrip(". ") for text in named))
+    return Section("models", "Models", [], list(notes), statements=texts)
 
 
 def _texts(code: Code, texts: Iterable[str]) -> list[Statement]:

@@ -1,11 +1,14 @@
 """Each part of a result in words, the same in every kind of report."""
 
+import re
+
 from hepacs.domain import codes
 from hepacs.domain.evidence import Evidence
 from hepacs.domain.result import (
     ClinicalInput,
     Contribution,
     Lesion,
+    Prediction,
     Provenance,
     Result,
     Source,
@@ -27,6 +30,33 @@ OUTLINED = {
 
 # The UCUM units that people would not read as they are, with their spacing.
 _UNITS = {"": "", "1": "", "%": "%", "a": " years", "mo": " months", "10*9/L": " x 10^9/L"}
+# By a model's family. People meet a model by what it does, and only programs by its bundle's name.
+_ROLES = {
+    "segmenter": "Automatic outlines",
+    "resection": "Resection and survival",
+    "treatment": "Choice of treatment",
+    "early-survival": "Early-stage survival",
+    "nomogram": "Early recurrence",
+}
+_FEATURE = re.compile(r"(?<![\w-])[\w-]+_(shape|firstorder|glcm|glrlm|glszm|gldm|ngtdm)_(\w+)")
+_FEATURE_KINDS = {"shape": "size or shape", "firstorder": "brightness"}
+_BUNDLE = re.compile(r"\bdeep(sp|rp|dm)lr-[\w-]+")
+_SOLIDITY = re.compile(r" \(solidity [\d.]+\)")
+
+
+def readable(text: str) -> str:
+    """Stored text, with words in place of the identifiers of features and bundles.
+
+    They stay in the result itself, where other words would make every report a new version.
+    """
+    text = _FEATURE.sub(
+        lambda name: f"a measure of the lesion's {_FEATURE_KINDS.get(name[1], 'texture')}", text
+    )
+    return _SOLIDITY.sub("", _BUNDLE.sub("one model", text))
+
+
+def role(family: str) -> str:
+    return _ROLES.get(family, "This site's own model")
 
 
 def evidence(level: Evidence) -> str:
@@ -85,8 +115,12 @@ def mask(result: Result) -> str:
         text = OUTLINED[provenance_of(result, None)]
     else:
         text = "; ".join(f"{', '.join(members)} {OUTLINED[origin]}" for origin, members in names.items())
-    rated = result.mask_evidence if result.mask_source == "model" else None
-    return capitalised(text) + (f". Evidence: {evidence(rated)}" if rated else "")
+    return capitalised(text)
+
+
+def mask_evidence(result: Prediction) -> Evidence | None:
+    """Of the outlines, unless a person answers for them."""
+    return result.mask_evidence if isinstance(result, Result) and result.mask_source == "model" else None
 
 
 def lesion_summary(result: Result) -> str:
@@ -139,7 +173,7 @@ def survival(estimate: SurvivalEstimate) -> str:
 
 
 def withheld(item: Withheld) -> str:
-    return f"{capitalised(item.what)}: {item.reason}"
+    return f"{capitalised(item.what)}: {readable(item.reason)}"
 
 
 def input_value(item: ClinicalInput) -> str:

@@ -157,8 +157,10 @@ def _observation(code: codes.Code, document: Document, part: Part) -> Resource:
 
 def _assessment(document: Document, scanned: dt.date | None) -> Resource:
     survival = document.section("survival")
-    notes = survival.notes or ["This version of the result has no survival estimate."]
-    inputs = [f"Input: {line}" for line in document.section("inputs").lines]
+    notes = [each.value for each in survival.statements] or [
+        "This version of the result has no survival estimate."
+    ]
+    inputs = [f"Input: {each.value}" for each in document.section("inputs").statements]
     return {
         "code": _concept(codes.SURVIVAL),
         "prediction": [_prediction(entry, scanned) for entry in survival.entries],

@@ -1,7 +1,19 @@
 import pytest
 
-from hepacs.domain.result import DISCLAIMER, Diameter, Lesion, Prediction, Result, Withheld
+from hepacs.domain.evidence import Evidence
+from hepacs.domain.result import (
+    DISCLAIMER,
+    Contribution,
+    Criterion,
+    Diameter,
+    Lesion,
+    ModelUse,
+    Prediction,
+    Result,
+    Withheld,
+)
 from hepacs.report import narrative, wording
+from hepacs.report.document import Part
 from tests.support.results import EVERYTHING, FIRST_DAY
 
 LINE = Diameter(slice_index=0, start=(0, 0), end=(1, 1))
@@ -42,17 +54,18 @@ def test_a_result_that_needs_review_does_not_open_with_advice():
 def test_the_text_leaves_out_nothing_of_a_prediction():
     text = narrative.as_text(EVERYTHING)
     for words in (
-        "Recurrence-free survival at 1 year among patients who had NAR: about 65% (50 to 75%) [site]",
+        "Recurrence-free survival at 1 year among patients who had NAR: about 65% (50 to 75%)",
         "not the effect of choosing it",
         "DeepDMLR probability of anatomical resection: about 35%",
         "Sphericity: 12 points towards NAR",
         "Expected margin under 1 cm: unknown (not entered)",
-        "Probability of microvascular invasion: about 30% (20 to 45%) [public-data]",
+        "Probability of microvascular invasion: about 30% (20 to 45%)",
         "Five-year survival: follow-up in training was too short",
         "Child-Pugh A; ICG R15 under 10%",
         "Cirrhosis: yes (form)",
-        "segmenter 1 [public-data]",
-        "public-data (trained on public data, not validated at this site)",
+        "Recommendation, survival after resection: site",
+        "ALBI score, BCLC stage: published",
+        "invasion: public-data (trained on public data, not validated at this site)",
     ):
         assert words in text
 
@@ -62,3 +75,38 @@ def test_the_reason_for_no_recommendation_stands_under_the_headline():
     reason = Withheld(what="recommendation and survival", reason="the patient is Child-Pugh B")
     outside = Prediction(withheld=[other, reason])
     assert narrative.document_of(outside).opening == "No recommendation. The patient is Child-Pugh B."
+    assert narrative.as_text(outside).count("Child-Pugh B") == 1
+
+
+def test_a_clinician_meets_each_caveat_once_and_no_identifier():
+    weak, fuller = {"evidence": Evidence.UNVALIDATED}, "A fuller model would need: AFP"
+    feature = "portal-wavelet-HLH_glszm_ZoneEntropy"
+    border = Criterion(name="unclear_border", answer="no", source="image", detail="Regular (solidity 0.95).")
+    advice = {"criteria": [border], "contributions": [Contribution(name=feature, effect=0.1)]}
+    result = Result(
+        status="done",
+        liver_volume_ml=1500,
+        mask_source="model",
+        mask_evidence=Evidence.UNVALIDATED,
+        lesions=[DOUBTFUL],
+        recommendation=FIRST_DAY.recommendation.model_copy(update=advice),
+        survival=[each.model_copy(update=weak) for each in FIRST_DAY.survival],
+        findings=[each.model_copy(update=weak) for each in EVERYTHING.findings],
+        withheld=[
+            Withheld(what="a figure", reason="original_shape_Flatness is undefined for this lesion"),
+            Withheld(what="another", reason="deepsplr-radiomics was not trained on patients with HCV"),
+        ],
+        models=[
+            ModelUse(family="resection", name=name, version="1", note=fuller, **weak)
+            for name in ("deepsplr-tumour", "deeprplr-tumour")
+        ],
+    )
+    stored, document = result.model_dump_json(), narrative.document_of(result)
+    for caveat in ("unvalidated", fuller, wording.IF_HCC):
+        assert document.text.count(caveat) == 1
+    assert "Outlines, recommendation, survival after resection, other findings: unvalidated" in document.text
+    assert "a measure of the lesion's texture: 10 points towards AR" in document.text
+    assert not [word for word in ("_", "deep", "solidity", "paper") if word in document.text]
+    # Programs can still tell which bundles answered, and the result is as it was.
+    assert any("deeprplr-tumour 1" in str(each.value) for each, _ in document.statements(*Part))
+    assert result.model_dump_json() == stored

@@ -40,8 +40,9 @@ def test_the_first_day_page_is_honest(first_day):
     text = first_day.page_text
     for words in (
         "If this lesion is HCC: provisional anatomical resection (AR)",
-        "Evidence: unvalidated",
-        "Overall survival at 3 years about 70% 60 to 80% public-data",
+        "Recommendation: unvalidated",
+        "Overall survival at 3 years about 70% 60 to 80%",
+        "Outlines, survival after resection: public-data",
         "One estimate stands for both operations",
         "Would settle it: satellite foci",
         "Mass 1, axial, image 33",

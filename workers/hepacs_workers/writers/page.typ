@@ -49,7 +49,6 @@
     {
       block(below: 2.8mm, text(size: 13pt, weight: "bold", fill: colour, data.headline))
       for line in data.explanation { par(text(size: 9.2pt, line)) }
-      if data.evidence != "" { par(small(data.evidence)) }
     },
   )
 }
@@ -71,10 +70,10 @@
 })
 
 #let estimates(section) = {
-  let header = ([], small[Estimate], small[Interval], small[0 #h(1fr) 50 #h(1fr) 100%], small[Evidence])
-  let cells = section.rows.map(it => (it.label, strong(it.values.first()), it.note, gauge(..it.gauge), small(it.evidence)))
-  let align = (left, right, right, left, left).map(side => side + horizon)
-  rows((1fr, auto, auto, 38mm, auto), align: align, (header, cells))
+  let header = ([], small[Estimate], small[Interval], small[0 #h(1fr) 50 #h(1fr) 100%])
+  let cells = section.rows.map(it => (it.label, strong(it.values.first()), it.note, gauge(..it.gauge)))
+  let align = (left, right, right, left).map(side => side + horizon)
+  rows((1fr, auto, auto, 50mm), align: align, (header, cells))
 }
 
 // An entry with one value has it in the last column.
@@ -92,8 +91,9 @@
 
 #let tabled(section) = {
   [= #section.title]
-  block(below: 2.4mm, if section.rows.any(row => "gauge" in row) { estimates(section) } else { entries(section) })
-  if section.place == "half" { for note in section.notes { par(note) } } else { par(small(section.notes.join(" "))) }
+  let has-gauges = section.rows.any(row => "gauge" in row)
+  if section.rows.len() > 0 { block(below: 2.4mm, if has-gauges { estimates(section) } else { entries(section) }) }
+  if has-gauges { par(small(section.notes.join(" "))) } else { for note in section.notes { par(note) } }
 }
 
 #let lists = if data.lists.len() > 0 {

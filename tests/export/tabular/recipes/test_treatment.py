@@ -62,7 +62,8 @@ def test_the_planted_effects_are_learnt_and_measured(trained, registry):
 
 def test_the_report_has_the_guideline_and_milan_and_says_what_it_describes(registry):
     text = narrative.as_text(predict(record(**PATIENT | STAGED), registry))
-    assert "BCLC 2022 guideline for stage A: resection or ablation or transplant [published]" in text
+    assert "BCLC 2022 guideline for stage A: resection or ablation or transplant\n" in text
+    assert any("BCLC 2022 guideline" in line and ": published (" in line for line in text.splitlines())
     assert (
         "within the Milan criteria" in text
         and "not necessarily the best" in text

@@ -38,7 +38,7 @@ def test_each_row_gets_its_own_result(run, tmp_path):
 def test_people_see_rounded_figures_with_their_evidence(run):
     text = run(TABLE)
     assert "Overall survival at 3 years: about " in text
-    assert "[public-data]" in text
+    assert "urvival after resection: public-data (trained on public data" in text
 
 
 def test_a_table_without_patients_is_refused(run):
