@@ -96,6 +96,7 @@ class Document:
     images: str
     """Which phase and acquisition were analysed."""
     warning: str
+    signature: str
     disclaimer: str
     opening: str
     """The headline and its explanation as one paragraph."""
@@ -116,7 +117,7 @@ class Document:
         """The whole report as plain text. It names no patient."""
         blocks = ["\n".join([self.headline, *self.explanation]), self.images and f"Images: {self.images}"]
         blocks += ["\n  ".join([section.title, *section.lines]) for section in self.shown]
-        return "\n\n".join(filter(None, [*blocks, self.warning, self.disclaimer]))
+        return "\n\n".join(filter(None, [*blocks, self.warning, self.signature, self.disclaimer]))
 
     def section(self, name: str) -> Section:
         return next(section for section in self.sections if section.name == name)

@@ -1,5 +1,7 @@
 """Building the report from a result: its headline, the explanation, and then section by section."""
 
+import datetime as dt
+
 from hepacs.domain import codes
 from hepacs.domain.codes import Code
 from hepacs.domain.result import DISCLAIMER, Choice, Prediction, Result, Status
@@ -8,6 +10,10 @@ from hepacs.report.document import Document, Statement
 from hepacs.report.sections import sections_of
 
 UNVERIFIED_IN_BRIEF = "Unverified machine output, for research use"
+VERIFIED_DISCLAIMER = (
+    "Machine output, verified by a clinician, for research use. Not a certified medical device."
+)
+RETRACTED = "This report is retracted, in all its versions. Do not use it."
 
 _UNFINISHED = {
     Status.NEEDS_REVIEW: "Needs review: a person has to look before there is a result",
@@ -16,8 +22,8 @@ _UNFINISHED = {
 }
 
 
-def document_of(result: Prediction) -> Document:
-    """The report of a whole Result, or of the Prediction for a row of clinical data."""
+def document_of(result: Prediction, signed: str = "") -> Document:
+    """The report of a Result, or of the Prediction for a row of a table. `signed` is its `signature`."""
     whole = result if isinstance(result, Result) else None
     source = whole.source if whole else None
     advice = None if whole and whole.status is not Status.DONE else result.recommendation
@@ -29,7 +35,8 @@ def document_of(result: Prediction) -> Document:
         settled=advice is not None and advice.choice in (Choice.AR, Choice.NAR),
         images=wording.source(source) if source else "",
         warning=wording.GENERATED if source and source.generated else "",
-        disclaimer=DISCLAIMER,
+        signature=signed,
+        disclaimer=VERIFIED_DISCLAIMER if signed else DISCLAIMER,
         opening=" ".join([wording.sentence(title), *lines]),
         lesion_summary=wording.lesion_summary(whole) if whole else "",
         brief=[title, *map(wording.survival, furthest[:2])],
@@ -40,6 +47,15 @@ def document_of(result: Prediction) -> Document:
 
 def as_text(result: Prediction) -> str:
     return document_of(result).text
+
+
+def signature(person: str | None, at: dt.datetime | None) -> str:
+    """Empty for a version that nobody has signed."""
+    return (
+        f"Signed by {person.replace('^', ' ').strip()} on {at.astimezone():%Y-%m-%d at %H:%M}."
+        if person and at
+        else ""
+    )
 
 
 def headline(result: Prediction) -> str:

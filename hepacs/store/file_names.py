@@ -1,5 +1,6 @@
 """The names of the files of a job and its results."""
 
+from pathlib import Path
 from typing import get_args
 
 from hepacs.settings import Output
@@ -15,10 +16,12 @@ VERIFIED = dicom_file("verified")
 _VERIFIED_PREFIX = "verified-"
 NOTICE = dicom_file("notice")
 PDF = "report.pdf"
+PAGE = ".page.json"
+"""What the PDF shows, from which it is set again with a signature."""
 RESULT_JSON = "result.json"
 DRAFT_MASK = "draft-mask.nii.gz"
 
-RESULT_FILES = (*map(dicom_file, get_args(Output)), NOTICE, PDF, DRAFT_MASK, RESULT_JSON)
+RESULT_FILES = (*map(dicom_file, get_args(Output)), NOTICE, PDF, PAGE, DRAFT_MASK, RESULT_JSON)
 """All that an analysis may write."""
 
 STAGES_FOLDER = "stages"
@@ -28,3 +31,13 @@ STAGES_FOLDER = "stages"
 def verified(name: str) -> str:
     """The name of a file's signed copy."""
     return VERIFIED if name == DECISION else f"{_VERIFIED_PREFIX}{name}"
+
+
+def is_verified(name: str) -> bool:
+    return name == VERIFIED or name.startswith(_VERIFIED_PREFIX)
+
+
+def as_issued(path: Path, *, is_signed: bool) -> Path:
+    """The file that people get: for a signed version its signed copy, where there is one."""
+    copy = path.with_name(verified(path.name))
+    return copy if is_signed and copy.exists() else path

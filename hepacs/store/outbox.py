@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from hepacs.domain.result import Status
 from hepacs.settings import Settings
-from hepacs.store.file_names import NOTICE, VERIFIED, dicom_file
+from hepacs.store.file_names import NOTICE, as_issued, dicom_file
 from hepacs.store.tables import UPLOADED, Delivery, DeliveryStatus, Job, Lane, StoredResult
 
 # These two destinations get messages, not files. Their names are too long for an AE title to be the same.
@@ -35,9 +35,13 @@ def plan(result: StoredResult, settings: Settings, *, again: bool = False) -> No
 def _wanted(result: StoredResult, settings: Settings) -> Iterator[tuple[str, str, bool]]:
     for peer in settings.peers:
         if peer.deliver and result.status == Status.DONE:
-            yield from ((peer.ae_title, dicom_file(output), peer.after_sign_off) for output in peer.outputs)
-            if result.signed_at and "decision" in peer.outputs:
-                yield peer.ae_title, VERIFIED, False
+            for output in peer.outputs:
+                path = settings.data_dir / result.folder / dicom_file(output)
+                yield (
+                    peer.ae_title,
+                    as_issued(path, is_signed=bool(result.signed_at)).name,
+                    peer.after_sign_off,
+                )
         elif peer.deliver and peer.notices and result.status != Status.SKIPPED:
             yield peer.ae_title, NOTICE, False
     standing = [each for each in result.job.results if not each.retracted_at]

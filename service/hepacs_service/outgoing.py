@@ -53,20 +53,15 @@ class Outgoing:
 
     @cached_property
     def document(self) -> Document:
-        return narrative.document_of(self.result)
+        return narrative.document_of(self.result, narrative.signature(self.signed_by, self.signed_at))
 
     @property
     def text(self) -> str:
         """The whole report for a person to read. A retraction repeats none of it."""
         if self.retracted_at:
-            return "This report is retracted, in all its versions. Do not use it."
-        signed = (
-            [f"Signed by {self.signed_by} on {self.signed_at.astimezone():%Y-%m-%d}."]
-            if self.signed_at
-            else []
-        )
+            return narrative.RETRACTED
         replaces = ["This replaces an earlier, signed report."] if self.replaces_signed else []
-        return "\n\n".join([self.document.text, *signed, *replaces])
+        return "\n\n".join([self.document.text, *replaces])
 
     @property
     def report_id(self) -> str:

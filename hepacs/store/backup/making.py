@@ -18,7 +18,7 @@ from hepacs.store.backup import dumps
 from hepacs.store.backup.manifest import DATA, DUMP, MANIFEST, BackupManifest, checksum
 from hepacs.store.base import now
 from hepacs.store.database import Database
-from hepacs.store.file_names import STAGES_FOLDER, VERIFIED
+from hepacs.store.file_names import STAGES_FOLDER, is_verified
 from hepacs.store.tables import Instance, Job, StoredResult
 from hepacs.system.durable import sync_tree, write_durably
 
@@ -107,7 +107,7 @@ def _files(named: _Named, settings: Settings) -> Iterator[Path]:
     for folder in named.result_folders:
         with suppress(FileNotFoundError):
             for path in (root / folder).iterdir():
-                if not (path.name == VERIFIED and folder in named.unsigned):
+                if not (is_verified(path.name) and folder in named.unsigned):
                     yield path
     for job_id in named.job_ids:
         with suppress(FileNotFoundError):

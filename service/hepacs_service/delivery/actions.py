@@ -1,21 +1,18 @@
 """What a person can do with a result. Each works inside the caller's transaction."""
 
-import pydicom
 from sqlalchemy.orm import Session
 
 from hepacs.domain.errors import InputError
-from hepacs.domain.header_text import header_text
 from hepacs.domain.result import Status
 from hepacs.settings import Settings
 from hepacs.store import file_names, jobs, outbox
 from hepacs.store.base import now
 from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus, StoredResult
 from hepacs.system.durable import sync
-from hepacs_workers.writers import write_verified_copy
 
 
 def sign_off(session: Session, job_id: int, result_id: int, person: str, settings: Settings) -> StoredResult:
-    """Sign the result that the person looked at, release what waited for that, and send a verified SR."""
+    """Sign the result that the person looked at, send its signed files, and release what waited for that."""
     job = jobs.get(session, job_id, lock=True)
     result = job.current
     if result is None or result.id != result_id:
@@ -25,26 +22,24 @@ def sign_off(session: Session, job_id: int, result_id: int, person: str, setting
     if result.signed_at:
         raise InputError("This version is already signed.")
     moment, folder = now(), settings.data_dir / result.folder
-    decision = folder / file_names.DECISION
-    institution = header_text(pydicom.dcmread(decision), "InstitutionName")[:63]
-    verified = write_verified_copy(
-        decision,
-        folder / file_names.VERIFIED,
-        person=person,
-        organization=settings.organization or institution or "Not stated",
-        verified_at=moment.astimezone(),
-    )
-    sync(verified)
-    sync(folder)
+    from hepacs_workers.writers import write_verified_copies  # slow to import, and only signing needs it
+
+    organization = settings.organization or ""
+    copies = write_verified_copies(folder, person=person, organization=organization, at=moment.astimezone())
+    for path in (*copies, folder):
+        sync(path)
     result.signed_by, result.signed_at = person, moment
     job.review = job.review | {"replaces_result": None}
     if job.due_at:
         job.revision += 1  # a running attempt may have permission to replace this result
     for delivery in result.deliveries:
-        if delivery.status is DeliveryStatus.HELD:
+        is_superseded = (
+            delivery.file == outbox.PRELIMINARY or folder / file_names.verified(delivery.file) in copies
+        )
+        if is_superseded and delivery.status in outbox.WAITING:
+            delivery.status = DeliveryStatus.CANCELLED  # it must not arrive after the signed one
+        elif delivery.status is DeliveryStatus.HELD:
             delivery.status, delivery.due_at = DeliveryStatus.PENDING, moment
-        elif delivery.status is DeliveryStatus.PENDING and delivery.file == outbox.PRELIMINARY:
-            delivery.status = DeliveryStatus.CANCELLED  # it must not arrive after the final one
     outbox.plan(result, settings)
     return result
 

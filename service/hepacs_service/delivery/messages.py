@@ -29,8 +29,8 @@ def _message(database: Database, item: OutboxItem) -> Outgoing:
     with database.read() as session:
         delivery = session.get_one(Delivery, item.delivery_id)
         stored, study = delivery.result, delivery.result.job.study
-        pdf = item.file.with_name(file_names.PDF)
         is_final = delivery.file == outbox.FINAL
+        pdf = file_names.as_issued(item.file.with_name(file_names.PDF), is_signed=is_final)
         earlier = [each for each in stored.job.results if each.id < stored.id and not each.retracted_at]
         has = {(each.destination, each.file) for each in outbox.delivered(earlier)}
         try:

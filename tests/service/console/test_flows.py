@@ -298,8 +298,17 @@ def test_a_surgeon_accepts_reads_corrects_and_signs_a_case(site, page):
     confirm(page, "Sign off")
     expect(page.locator(".verdict")).to_contain_text("Signed by Li Chen")
     site.delivered()
-    (verified,) = (each for each in received(site, job) if each.get("VerificationFlag") == "VERIFIED")
-    assert "Li Chen" in str(verified.VerifyingObserverSequence[0].VerifyingObserverName)
+    *reports, page_in_pacs = sorted(
+        (each for each in received(site, job) if each.get("VerificationFlag") == "VERIFIED"),
+        key=lambda each: each.SeriesNumber,
+    )
+    assert [each.VerifyingObserverSequence[0].VerifyingObserverName.family_name for each in reports] == [
+        "Li Chen"
+    ] * 2
+    pdf_link = page.get_by_role("link", name="PDF", exact=True).get_attribute("href")
+    signed_pdf = site.api.get(pdf_link).content
+    assert page_in_pacs.EncapsulatedDocument.startswith(signed_pdf)
+    assert "Signed by Li Chen" in site.api.get(case).json()["text"]
     assert job["id"] not in [each["id"] for each in site.api.get("/api/v1/worklist").json()["jobs"]]
 
     page.get_by_role("tab", name="Result").press("ArrowRight")

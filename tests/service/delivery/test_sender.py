@@ -50,9 +50,13 @@ def test_each_destination_gets_its_own_outputs_and_some_only_after_sign_off(
         assert not clinic.received
         site.sign()
         site.wait_for(4, status="sent")
-    assert set(research.uids) == versions.uids(1, ["seg.dcm"])
-    assert set(clinic.uids[:2]) == versions.uids(1, ["decision.dcm", "report.dcm"])
-    observer = clinic.received[2].VerifyingObserverSequence[0]
+    assert set(research.uids[:1]) == versions.uids(1, ["seg.dcm"])
+    assert ", verified," in research.received[1].SeriesDescription
+    assert [(each.Modality, each.VerificationFlag) for each in clinic.received] == [
+        ("SR", "VERIFIED"),
+        ("DOC", "VERIFIED"),
+    ]
+    observer = clinic.received[0].VerifyingObserverSequence[0]
     assert (observer.VerifyingObserverName, observer.VerifyingOrganization) == ("Reader^Rita", "St Elsewhere")
     assert not silent.received
     assert dciodvfy_errors(next(site.settings.data_dir.rglob("verified.dcm"))) == []

@@ -32,6 +32,7 @@ def test_the_files_of_the_design_pass_dciodvfy(everything):
         "summary.dcm",
         "report.pdf",
         "result.json",
+        ".page.json",
     }
     assert {path.name for path in everything.folder.iterdir()} == names
     assert errors_in(everything) == {}

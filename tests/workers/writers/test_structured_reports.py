@@ -1,5 +1,7 @@
 import datetime as dt
 import json
+import lzma
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,13 +9,14 @@ from pathlib import Path
 import highdicom
 import numpy as np
 import pydicom
+import pypdfium2
 import pytest
 
 from hepacs.domain import codes
 from hepacs.domain.errors import InputError
 from hepacs.domain.identity import is_own_output
 from hepacs.domain.result import DISCLAIMER, Choice
-from hepacs_workers.writers import write_rejection_note, write_verified_copy
+from hepacs_workers.writers import write_rejection_note, write_verified_copies
 from tests.support.reports import content_items, dciodvfy_errors, named, small_case, small_images
 from tests.support.results import EVERYTHING, FIRST_DAY
 from tests.support.servers import program
@@ -174,33 +177,65 @@ def test_a_choice_that_is_not_final_never_has_the_code_of_one(small, choice, tmp
     assert named(report, "summary")[0].TextValue.startswith("If this lesion is HCC")
 
 
-def test_a_verified_copy_names_the_person_and_its_predecessor(everything, tmp_path):
-    original, when = everything.read("decision"), dt.datetime(2027, 2, 3, 4, 5, 6, tzinfo=dt.UTC)
-    signer = {"person": "Dr Zoë 山田", "organization": "General Hospital", "verified_at": when}
-    path = write_verified_copy(everything.folder / "decision.dcm", tmp_path / "verified.dcm", **signer)
-    copy = pydicom.dcmread(path)
-    assert dciodvfy_errors(path) == []
-    assert (copy.VerificationFlag, is_own_output(copy)) == ("VERIFIED", True)
+WHEN = dt.datetime(2027, 2, 3, 4, 5, 6, tzinfo=dt.UTC)
+
+
+def sign(folder, person="Dr Zoë 山田"):
+    paths = write_verified_copies(folder, person=person, organization="General Hospital", at=WHEN)
+    return {path.name: path for path in paths}
+
+
+def test_every_file_has_a_signed_copy_that_names_the_person(everything, tmp_path):
+    copies = sign(shutil.copytree(everything.folder, tmp_path / "result"))
+    pdf = copies.pop("verified-report.pdf").read_bytes()
+    (sheet,) = pypdfium2.PdfDocument(pdf)
+    page = " ".join(sheet.get_textpage().get_text_bounded().split())
+    assert "Signed by Dr Zoë 山田 on 2027-02-0" in page and "unverified" not in page.lower()
+    assert "Not a certified medical device" in page and "Tumour 1, axial, image 33" in page
+    read = {name: pydicom.dcmread(path) for name, path in copies.items()}
+    assert len(read) == 5
+    unsigned = {uid for path in everything.dicom_files for uid in uids_of(pydicom.dcmread(path))}
+    for name, copy in read.items():
+        assert dciodvfy_errors(copies[name]) == [] and is_own_output(copy)
+        assert (
+            copy.file_meta.MediaStorageSOPInstanceUID == copy.SOPInstanceUID and not uids_of(copy) & unsigned
+        )
+        words = " ".join(each.value for each in copy.iterall() if isinstance(each.value, str))
+        assert "Signed by Dr Zoë 山田" in words and "unverified" not in words.lower(), name
+    assert read["verified-report.dcm"].EncapsulatedDocument[: len(pdf)] == pdf
+    drawn = np.asarray(sheet.render(scale=2).to_pil())
+    assert np.array_equal(read["verified-summary.dcm"].pixel_array, drawn)
+    assert read["verified-seg.dcm"].PixelData == everything.read("seg").PixelData
+    segments = named(read["verified-measurements.dcm"], "121191")
+    named_segs = {item.ReferencedSOPSequence[0].ReferencedSOPInstanceUID for item in segments}
+    assert named_segs == {read["verified-seg.dcm"].SOPInstanceUID}
+    copy, original = read["verified.dcm"], everything.read("decision")
     (observer,) = copy.VerifyingObserverSequence
-    assert observer.VerifyingObserverName.family_name == "Dr Zoë 山田"
+    assert (copy.VerificationFlag, observer.VerifyingObserverName.family_name) == ("VERIFIED", "Dr Zoë 山田")
     assert observer.VerificationDateTime == "20270203040506+0000"
-    assert copy.file_meta.MediaStorageSOPInstanceUID == copy.SOPInstanceUID != original.SOPInstanceUID
-    predecessor = copy.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
-    assert predecessor.ReferencedSOPInstanceUID == original.SOPInstanceUID
-    assert "unverified" not in " ".join([copy.SeriesDescription, *texts(copy)]).lower()
+    assert predecessors(copy) == [original.SOPInstanceUID]
     assert "Not a certified medical device" in named(copy, "disclaimer")[0].TextValue
     assert named(copy, "OS_36m_AR") == named(original, "OS_36m_AR")
     assert named(copy, "112040")[0].UID != named(original, "112040")[0].UID
-    with pytest.raises(InputError, match="not an unverified report"):
-        write_verified_copy(path, tmp_path / "again.dcm", **signer)
+
+
+def uids_of(output):
+    return {output.SOPInstanceUID, output.SeriesInstanceUID}
+
+
+def test_a_result_of_an_earlier_release_can_be_signed(tmp_path):
+    (seg,) = (Path(__file__).parents[2] / "releases/0.2.0").rglob("seg.dcm.xz")
+    for path in seg.parent.glob("[!v]*.dcm.xz"):
+        (tmp_path / path.stem).write_bytes(lzma.decompress(path.read_bytes()))
+    copies = sign(tmp_path)
+    assert copies.keys() == {"verified-seg.dcm", "verified-measurements.dcm", "verified.dcm"}
+    assert "unverified" not in " ".join(texts(pydicom.dcmread(copies["verified.dcm"]))).lower()
 
 
 @pytest.mark.parametrize("person", ["", " ", "a\\b", "x" * 70])
-def test_a_name_that_dicom_cannot_hold_is_refused(everything, person, tmp_path):
+def test_a_name_that_dicom_cannot_hold_is_refused(person, tmp_path):
     with pytest.raises(InputError, match="person's name"):
-        write_verified_copy(
-            everything.folder / "decision.dcm", tmp_path / "v.dcm", person=person, organization="H"
-        )
+        sign(tmp_path, person)
 
 
 def test_a_rejection_note_lists_what_was_sent(everything, tmp_path):

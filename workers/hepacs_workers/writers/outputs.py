@@ -1,5 +1,6 @@
 """Writing a result's files into a folder."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def write_outputs(result: Result, scan: Scan, folder: Path, earlier: Sequence[Pa
     reports = StructuredReports(
         document, result, stack, structures, seg, point_in_liver(segmentation.mask.labels), earlier
     )
-    pdf = typeset(page.report(document, result, stack, key_pictures(scan.volume, segmentation, result)))
+    content = page.report(document, result, stack, key_pictures(scan.volume, segmentation, result))
+    pdf = typeset(content)
     outputs = {
         header.SEG: seg,
         header.MEASUREMENTS: reports.measurements(),
@@ -42,6 +44,7 @@ def write_outputs(result: Result, scan: Scan, folder: Path, earlier: Sequence[Pa
     for kind, output in outputs.items():
         header.save(output, source, folder / kind.file_name)
     (folder / file_names.PDF).write_bytes(pdf)
+    (folder / file_names.PAGE).write_text(json.dumps(content), encoding="ascii")
     write_json(result, folder)
 
 

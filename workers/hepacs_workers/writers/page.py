@@ -49,7 +49,7 @@ def _heading(document: Document, result: Result, source: Dataset) -> dict[str, A
     born, scanned = date_of(source, "PatientBirthDate"), date_of(source, "StudyDate")
     patient = {"ID": header_text(source, "PatientID"), "Born": born, "Sex": sex_of(source)}
     study = {"Study": scanned, "Accession": header_text(source, "AccessionNumber")}
-    worded = ("headline", "settled", "explanation", "images", "warning", "disclaimer")
+    worded = ("headline", "settled", "explanation", "images", "warning", "signature", "disclaimer")
     return {field: getattr(document, field) for field in worded} | {
         "title": codes.REPORT.meaning,
         "issue": f"Version {result.version}, {result.created_at:%Y-%m-%d %H:%M}",

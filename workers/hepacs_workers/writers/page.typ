@@ -49,6 +49,7 @@
     {
       block(below: 2.8mm, text(size: 13pt, weight: "bold", fill: colour, data.headline))
       for line in data.explanation { par(text(size: 9.2pt, line)) }
+      if data.signature != "" { par(text(size: 9.2pt, weight: "bold", fill: blue, data.signature)) }
     },
   )
 }

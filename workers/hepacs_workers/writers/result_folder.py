@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hepacs.domain.result import Status
 from hepacs.imaging.files import write_mask, write_volume
-from hepacs.store.file_names import DRAFT_MASK, RESULT_FILES
+from hepacs.store.file_names import DRAFT_MASK, PAGE, RESULT_FILES
 from hepacs_workers.pipeline import Analysis
 from hepacs_workers.writers import write_notice, write_outputs
 from hepacs_workers.writers.outputs import write_json
@@ -36,6 +36,7 @@ def replace_files(analysis: Analysis, folder: Path, keep: Path | None) -> None:
             path.rename(path.with_name(f"given-{path.name}"))
         path.unlink(missing_ok=True)
     write_files(analysis, folder)
+    (folder / PAGE).unlink(missing_ok=True)  # only a job's result can be signed
     keep_for_training(analysis, folder / "training", "corrected")
 
 

@@ -1,6 +1,7 @@
-"""A copy of decision.dcm that a named person has verified."""
+"""Copies of a result's files that a named person has signed. They need neither the images nor the mask."""
 
 import datetime as dt
+import json
 from pathlib import Path
 
 import pydicom
@@ -10,28 +11,81 @@ from pydicom.uid import generate_uid
 
 from hepacs.domain import identity
 from hepacs.domain.errors import InputError
+from hepacs.domain.header_text import header_text
 from hepacs.domain.result import DISCLAIMER
-from hepacs.report.narrative import UNVERIFIED_IN_BRIEF
-from hepacs_workers.writers.header import UNVERIFIED, unchecked
+from hepacs.report import narrative
+from hepacs.store import file_names
+from hepacs_workers.writers import header
+from hepacs_workers.writers.header import unchecked
+from hepacs_workers.writers.typesetting import rendered, typeset
 
 _LONGEST_NAME = 64
 
 
-def write_verified_copy(
-    decision: Path, target: Path, *, person: str, organization: str, verified_at: dt.datetime | None = None
-) -> Path:
-    """A new report in a new series, with the same findings, that names the first as its predecessor.
+def write_verified_copies(folder: Path, *, person: str, organization: str, at: dt.datetime) -> list[Path]:
+    """Write each report in `folder` again, signed, under `file_names.verified`, and give the new files.
 
-    `person` is a name as typed, or in DICOM's form `Family^Given`.
+    Each DICOM copy is a new series with the same findings. `person` is a name as typed, or in DICOM's form
+    `Family^Given`. With no `organization`, the images' institution stands in. A folder of release 0.2.0 or
+    earlier has no page to set again, so its PDF gets no copy. Raises InputError for a name that DICOM cannot
+    hold, or a file that cannot be read.
     """
-    person, organization = _plain(person, "person's name"), _plain(organization, "organization")
-    verified_at = verified_at or dt.datetime.now().astimezone()
-    report = _read_unverified(decision)
+    person = _plain(person, "person's name")
+    signature, page = narrative.signature(person, at), folder / file_names.PAGE
+    kinds = [header.SEG, header.MEASUREMENTS, header.DECISION]
+    kinds += [header.REPORT, header.SUMMARY] if page.exists() else []
+    copies = {kind: _read(folder / kind.file_name) for kind in kinds}
+    institution = header_text(copies[header.DECISION], "InstitutionName")[: _LONGEST_NAME - 1]
     observer = {
         "VerifyingObserverName": person if "^" in person else f"{person}^",
         "VerifyingObserverIdentificationCodeSequence": [],
-        "VerifyingOrganization": organization,
-        "VerificationDateTime": f"{verified_at:%Y%m%d%H%M%S%z}",
+        "VerifyingOrganization": _plain(organization or institution or "Not stated", "organization"),
+        "VerificationDateTime": f"{at:%Y%m%d%H%M%S%z}",
+    }
+    old_uids = (uid for copy in copies.values() for uid in (copy.SOPInstanceUID, copy.SeriesInstanceUID))
+    new_uids = {uid: identity.new_uid() for uid in old_uids}
+    for kind, copy in copies.items():
+        if kind.modality == "SR":
+            _verify_report(copy, unchecked(observer), signature, new_uids, retrack=kind is header.DECISION)
+        _reissue(copy, signature, at, new_uids)
+    written = []
+    if page.exists():
+        signed = {"signature": signature, "disclaimer": narrative.VERIFIED_DISCLAIMER}
+        pdf = typeset(json.loads(page.read_bytes()) | signed)
+        report, pixels = copies[header.REPORT], rendered(pdf)
+        report.EncapsulatedDocument, report.EncapsulatedDocumentLength = pdf, len(pdf)
+        report.VerificationFlag = "VERIFIED"
+        copies[header.SUMMARY].set_pixel_data(pixels, "RGB", 8, generate_instance_uid=False)
+        written.append(folder / file_names.verified(file_names.PDF))
+        written[-1].write_bytes(pdf)
+    for kind, copy in copies.items():
+        written.append(folder / file_names.verified(kind.file_name))
+        copy.save_as(written[-1], enforce_file_format=True)
+    return written
+
+
+def _reissue(copy: Dataset, signature: str, at: dt.datetime, new_uids: dict[str, str]) -> None:
+    copy.SOPInstanceUID, copy.SeriesInstanceUID = (
+        new_uids[copy.SOPInstanceUID],
+        new_uids[copy.SeriesInstanceUID],
+    )
+    copy.SeriesDate = copy.ContentDate = copy.InstanceCreationDate = f"{at:%Y%m%d}"
+    copy.SeriesTime = copy.ContentTime = copy.InstanceCreationTime = f"{at:%H%M%S}"
+    for keyword in {"SeriesDescription", "ContentDescription"} & set(copy.dir()):
+        copy[keyword].value = copy[keyword].value.replace(header.UNVERIFIED, "verified")
+    for keyword in {"ImageComments", "DocumentTitle"} & set(copy.dir()):
+        copy[
+            keyword
+        ].value = f"{copy[keyword].value.removesuffix(DISCLAIMER)}{signature} {narrative.VERIFIED_DISCLAIMER}"
+
+
+def _verify_report(
+    report: Dataset, observer: Dataset, signature: str, new_uids: dict[str, str], *, retrack: bool
+) -> None:
+    """`retrack` gives new tracking UIDs, or OHIF would draw the unsigned text beside the signed."""
+    texts = {
+        DISCLAIMER: f"{signature} {narrative.VERIFIED_DISCLAIMER}",
+        narrative.UNVERIFIED_IN_BRIEF: signature,
     }
     instance = {
         "ReferencedSOPClassUID": report.SOPClassUID,
@@ -39,27 +93,17 @@ def write_verified_copy(
     }
     series = {"SeriesInstanceUID": report.SeriesInstanceUID, "ReferencedSOPSequence": [unchecked(instance)]}
     study = {"StudyInstanceUID": report.StudyInstanceUID, "ReferencedSeriesSequence": [unchecked(series)]}
-    changes = {
-        "SOPInstanceUID": identity.new_uid(),
-        "SeriesInstanceUID": identity.new_uid(),
-        **dict.fromkeys(("SeriesDate", "ContentDate", "InstanceCreationDate"), f"{verified_at:%Y%m%d}"),
-        **dict.fromkeys(("SeriesTime", "ContentTime", "InstanceCreationTime"), f"{verified_at:%H%M%S}"),
-        "SeriesDescription": report.SeriesDescription.replace(UNVERIFIED, "verified"),
-        "VerificationFlag": "VERIFIED",
-        "PreliminaryFlag": "FINAL",
-        "VerifyingObserverSequence": [unchecked(observer)],
-        "PredecessorDocumentsSequence": [unchecked(study)],
-    }
-    report.update(unchecked(changes))
-    verified = f"Machine output verified by {person.replace('^', ' ').strip()}"
-    for element in report.iterall():
-        if element.keyword == "TextValue" and element.value in (DISCLAIMER, UNVERIFIED_IN_BRIEF):
-            element.value = element.value.replace("Unverified machine output", verified)
-        elif element.keyword == "UID" and element.value != identity.DEVICE_UID:
-            # The tracking UID: under the old one, OHIF would draw the unverified text beside this.
-            element.value = generate_uid(None)
-    report.save_as(target, enforce_file_format=True)
-    return target
+    for part in (*report.ContentSequence, *report.CurrentRequestedProcedureEvidenceSequence):
+        for element in part.iterall():
+            if element.keyword == "TextValue":
+                element.value = texts.get(element.value, element.value)
+            elif element.keyword == "UID" and retrack and element.value != identity.DEVICE_UID:
+                element.value = generate_uid(None)
+            elif element.VR == "UI" and element.value in new_uids:
+                element.value = new_uids[element.value]  # the signed report names the signed Segmentation
+    report.VerificationFlag, report.PreliminaryFlag = "VERIFIED", "FINAL"
+    report.VerifyingObserverSequence = [observer]
+    report.PredecessorDocumentsSequence = [unchecked(study), *report.get("PredecessorDocumentsSequence", [])]
 
 
 def _plain(text: str, what: str) -> str:
@@ -71,11 +115,11 @@ def _plain(text: str, what: str) -> str:
     return text
 
 
-def _read_unverified(path: Path) -> Dataset:
+def _read(path: Path) -> Dataset:
     try:
-        report = pydicom.dcmread(path)
+        output = pydicom.dcmread(path)
     except (OSError, InvalidDicomError) as error:
-        raise InputError(f"{path.name} cannot be read as a DICOM report") from error
-    if report.get("VerificationFlag") != "UNVERIFIED" or not identity.is_own_output(report):
-        raise InputError(f"{path.name} is not an unverified report from hepacs")
-    return report
+        raise InputError(f"{path.name} cannot be read, so this version cannot be signed") from error
+    if not identity.is_own_output(output):
+        raise InputError(f"{path.name} is not as hepacs wrote it, so this version cannot be signed")
+    return output

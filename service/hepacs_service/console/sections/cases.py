@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -16,8 +17,8 @@ from hepacs.domain.errors import NeedsReview
 from hepacs.domain.result import ClinicalInput, Result
 from hepacs.report import narrative
 from hepacs.settings import Clinical, Settings
+from hepacs.store import file_names
 from hepacs.store.clinical import patients, stored_follow_up, stored_record
-from hepacs.store.file_names import STAGES_FOLDER
 from hepacs.store.tables import UPLOADED, Job, StoredResult, Study
 from hepacs_service.console.access import API, Viewer, Visit, job_or_404
 from hepacs_service.console.entries import scan_date_of
@@ -28,6 +29,7 @@ from hepacs_service.console.state import one_at_a_time
 router = APIRouter(tags=["Cases"])
 _RESULT = f"{API}/cases/{{job_id}}/results/{{result_id}}"
 _MOST_SCANS = 50
+_AFTER_RETRACTION = {file_names.dicom_file("seg"), file_names.RESULT_JSON, file_names.DRAFT_MASK}
 _MEDIA_TYPES = {
     ".pdf": "application/pdf",
     ".dcm": "application/dicom",
@@ -75,9 +77,23 @@ def _result_or_404(job: Job, result_id: int) -> StoredResult:
     raise HTTPException(404, f"Job {job.id} has no result {result_id}.")
 
 
-def _files(stored: StoredResult, settings: Settings) -> list[str]:
-    found = (settings.data_dir / stored.folder).glob("[!.]*")
-    return sorted(path.name for path in found if path.suffix in _MEDIA_TYPES)
+def _files(stored: StoredResult, settings: Settings) -> dict[str, Path]:
+    """A signed version gives its signed copies, and a retracted one nothing that reads as a report."""
+    folder, is_signed = settings.data_dir / stored.folder, stored.signed_at is not None
+    names = {path.name for path in folder.glob("[!.]*") if path.suffix in _MEDIA_TYPES}
+    names = {
+        name
+        for name in names
+        if not file_names.is_verified(name) or (is_signed and name == file_names.VERIFIED)
+    }
+    if stored.retracted_at:
+        names &= _AFTER_RETRACTION
+    return {name: file_names.as_issued(folder / name, is_signed=is_signed) for name in sorted(names)}
+
+
+def _text(stored: StoredResult, result: Result) -> str:
+    signed = narrative.signature(stored.signed_by, stored.signed_at)
+    return narrative.RETRACTED if stored.retracted_at else narrative.document_of(result, signed).text
 
 
 def viewer_url(study: Study, settings: Settings) -> str | None:
@@ -138,8 +154,8 @@ def get_case(visit: Viewer, job_id: int, result_id: int | None = None) -> Case:
             job=listed(session, [job])[0],
             shown=_version(stored) if stored else None,
             result=result,
-            text=narrative.as_text(result) if result else "",
-            files=_files(stored, settings) if stored else [],
+            text=_text(stored, result) if stored and result else "",
+            files=list(_files(stored, settings)) if stored else [],
             versions=[_version(each) for each in reversed(job.results)],
             other_scans=_other_scans(session, job, settings.clinical.local_issuer),
             viewer_url=viewer_url(job.study, settings),
@@ -168,10 +184,12 @@ def get_file(visit: Viewer, job_id: int, result_id: int, name: str) -> Response:
     """One of the case's `files`, such as report.pdf or seg.dcm."""
     with visit.database.read() as session:
         stored = _result_or_404(job_or_404(session, job_id), result_id)
-    if name not in _files(stored, visit.settings):
-        raise HTTPException(404, "This result has no such file.")
+    if (path := _files(stored, visit.settings).get(name)) is None:
+        raise HTTPException(
+            404, narrative.RETRACTED if stored.retracted_at else "This result has no such file."
+        )
     visit.audit_view("download", [job_id], f"{name}, version {stored.version}")
-    path, is_pdf = visit.settings.data_dir / stored.folder / name, name.endswith(".pdf")
+    is_pdf = name.endswith(".pdf")
     return FileResponse(
         path,
         media_type=_MEDIA_TYPES[path.suffix],
@@ -205,7 +223,7 @@ def get_slice(
 def get_key_slices(visit: Viewer, job_id: int, result_id: int) -> Response:
     """The report's three pictures side by side, as a small JPEG."""
     stored = _with_images_viewed(visit, job_id, result_id)
-    cached = visit.settings.job_dir(job_id) / STAGES_FOLDER / f"key-slices-{stored.id}.jpg"
+    cached = visit.settings.job_dir(job_id) / file_names.STAGES_FOLDER / f"key-slices-{stored.id}.jpg"
     if not cached.exists():
         slices.write_key_slices(visit.console, stored.id, cached)
     return FileResponse(cached)
