@@ -327,7 +327,11 @@ def test_a_surgeon_accepts_reads_corrects_and_signs_a_case(site, page):
     page.goto(f"/cases/{job['id']}#history")
     press(page, "Retract")
     confirm(page, "Retract")
-    expect(page.get_by_text("Do not use this result")).to_be_visible()
+    expect(page.get_by_text("Do not use this result")).to_contain_text("Retracted by Li Chen")
+    expect(page.get_by_role("link", name="PDF", exact=True)).to_have_count(0)
+    assert site.api.get(pdf_link).status_code == 404
+    retracted = site.api.get(case).json()
+    assert retracted["files"] == ["result.json", "seg.dcm"] and "resection" not in retracted["text"]
 
 
 def with_three_lesions(site, job):

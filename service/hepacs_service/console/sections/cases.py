@@ -9,7 +9,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from hepacs.clinical.vocabulary import GROUPS, RESECTION_BASELINE, VARIABLES
@@ -18,6 +18,8 @@ from hepacs.domain.result import ClinicalInput, Result
 from hepacs.report import narrative
 from hepacs.settings import Clinical, Settings
 from hepacs.store import file_names
+from hepacs.store.accounts import User
+from hepacs.store.audit import AuditedJob, AuditEvent
 from hepacs.store.clinical import patients, stored_follow_up, stored_record
 from hepacs.store.tables import UPLOADED, Job, StoredResult, Study
 from hepacs_service.console.access import API, Viewer, Visit, job_or_404
@@ -47,6 +49,7 @@ class Version(BaseModel):
     signed_by: str | None
     signed_at: dt.datetime | None
     retracted_at: dt.datetime | None
+    retracted_by: str | None = Field(description="None also where hepacs itself withdrew it.")
     headline: str
 
 
@@ -66,9 +69,23 @@ class Case(BaseModel):
     viewer_url: str | None
 
 
-def _version(stored: StoredResult) -> Version:
-    own = {name: getattr(stored, name) for name in Version.model_fields if name != "headline"}
-    return Version(**own, headline=narrative.headline(Result.model_validate(stored.document)))
+def _version(stored: StoredResult, retractors: dict[dt.datetime | None, str]) -> Version:
+    own = {name: getattr(stored, name) for name in Version.model_fields.keys() - {"headline", "retracted_by"}}
+    headline = narrative.headline(Result.model_validate(stored.document))
+    return Version(**own, headline=headline, retracted_by=retractors.get(stored.retracted_at))
+
+
+def _retractors(session: Session, job: Job) -> dict[dt.datetime | None, str]:
+    """Who made each of a job's retractions. The audit log has it, just after the retraction's own time."""
+    moments = [each.retracted_at for each in job.results if each.retracted_at]
+    events = (
+        select(AuditEvent.at, func.coalesce(User.full_name, AuditEvent.actor))
+        .join_from(AuditEvent, AuditedJob)
+        .outerjoin(User, User.name == AuditEvent.actor)
+        .where(AuditedJob.job_id == job.id, AuditEvent.action == "retract")
+    )
+    rows = session.execute(events) if moments else ()
+    return {max((each for each in moments if each <= at), default=dt.datetime.min): name for at, name in rows}
 
 
 def _result_or_404(job: Job, result_id: int) -> StoredResult:
@@ -150,13 +167,14 @@ def get_case(visit: Viewer, job_id: int, result_id: int | None = None) -> Case:
         job = job_or_404(session, job_id)
         stored = job.current if result_id is None else _result_or_404(job, result_id)
         result = Result.model_validate(stored.document) if stored else None
+        retractors = _retractors(session, job)
         case = Case(
             job=listed(session, [job])[0],
-            shown=_version(stored) if stored else None,
+            shown=_version(stored, retractors) if stored else None,
             result=result,
             text=_text(stored, result) if stored and result else "",
             files=list(_files(stored, settings)) if stored else [],
-            versions=[_version(each) for each in reversed(job.results)],
+            versions=[_version(each, retractors) for each in reversed(job.results)],
             other_scans=_other_scans(session, job, settings.clinical.local_issuer),
             viewer_url=viewer_url(job.study, settings),
             **_clinical(session, job.study, result, settings.clinical),
