@@ -78,7 +78,7 @@ def seconds_to_results(images, pacs, port, folder):
 
 
 def last_stages(site):
-    return ", ".join(f"{each['name']} {each['seconds']:.2f}" for each in site.job()["stages"][-6:])
+    return ", ".join(f"{each['name']} {each['seconds']:.2f}" for each in site.job()["stages"][-9:])
 
 
 def peak_mb(server):

@@ -4,6 +4,7 @@ A new field needs a default, which stored results that lack the field then get.
 """
 
 import datetime as dt
+import uuid
 from enum import StrEnum
 from typing import Literal
 
@@ -106,7 +107,7 @@ class SeriesVerdict(Value):
     chosen: bool
     reason: str
     phase: Phase | None = Field(default=None, description="Set if it is the study's series of that phase.")
-    phase_checked: bool | None = Field(default=None, description="Whether its pixels show that phase.")
+    phase_checked: bool | None = Field(default=None, description="For the chosen one: as in Source.")
 
 
 class Diameter(Value):
@@ -134,6 +135,11 @@ class Lesion(Value):
     tracking_uid: str | None = Field(
         default=None, description="The same in every version that has this lesion, whatever its number."
     )
+
+    def identity_in(self, source: Source) -> str:
+        """Its tracking UID. One that has none yet gets it from where it lies in the images."""
+        place = f"{source.series_instance_uid} {self.number} {self.long_axis.model_dump_json()}"
+        return self.tracking_uid or f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, place).int}"
 
 
 class Criterion(Value):

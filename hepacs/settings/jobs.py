@@ -37,5 +37,5 @@ class Worker(Section):
 class Retention(Section):
     """How long images are kept. Results are kept until they are erased."""
 
-    other_series_days: float = Field(default=2, ge=0, le=36500, description="For the series not chosen.")
-    chosen_series_days: float = Field(default=30, ge=0, le=36500, description="For the analysed series.")
+    other_series_days: float = Field(default=2, ge=0, le=36500, description="For series that are not used.")
+    chosen_series_days: float = Field(default=30, ge=0, le=36500, description="For the series of each phase.")

@@ -1,5 +1,7 @@
 """What a job remembers between its runs."""
 
+from pydantic import Field
+
 from hepacs.domain.result import SeriesVerdict, Value
 
 
@@ -17,8 +19,10 @@ class Review(Value):
 
 
 class ChosenSeries(Value):
-    """The choice of phase, which then needs the study's other series no more."""
+    """The choice of the phases, which then needs the study's other series no more."""
 
     series_instance_uid: str
     part: str
     verdicts: list[SeriesVerdict]
+    other_phases: list[str] = Field(default=[])
+    """The series that hold them, which stay on disk as long as the arterial one."""

@@ -209,9 +209,9 @@ def _models(settings: Settings) -> str:
 
 def _device(settings: Settings) -> str:
     from hepacs_workers.stages.segment.engines import has_nvidia_driver
-    from hepacs_workers.tools import Tools
+    from hepacs_workers.stages.segment.segmenter import Segmenters
 
-    segmenter = Tools(settings).segmenter
+    segmenter = Segmenters.in_use(Registry(settings.models_dir), settings.worker).for_liver()
     if settings.worker.device == "auto" and segmenter.device == "cpu" and has_nvidia_driver():
         raise _Note('There is a GPU, but it is not used. Set worker.device = "cuda" to be told why.')
     return f"A worker here segments on {segmenter.device}, with {segmenter.engine.name}."

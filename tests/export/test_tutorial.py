@@ -15,12 +15,12 @@ import pydicom
 import pytest
 from scipy.stats import rankdata
 
-from hepacs.clinical.record import ClinicalRecord
 from hepacs.domain.evidence import Evidence
+from hepacs.models.registry import Registry
 from hepacs.settings import load_settings
 from hepacs_export.cohorts.table import read_cohort
-from hepacs_workers.pipeline import Request, analyse
-from hepacs_workers.tools import Tools
+from hepacs_workers.analysis import Request
+from hepacs_workers.pipeline import analyse
 from tests.support.cases import reasons
 from tests.support.servers import free_port
 
@@ -87,8 +87,8 @@ def assert_that_a_real_scan_is_refused(folder):
         image = pydicom.dcmread(path)
         image.remove_private_tags()
         image.save_as(path)
-    request = Request(images, lambda *_: ClinicalRecord(), arterial_only=True, mask=mask)
-    result = analyse(request, Tools(load_settings(folder / "hepacs.toml"))).result
+    registry = Registry(load_settings(folder / "hepacs.toml").models_dir)
+    result = analyse(Request(images, registry, arterial_only=True, mask=mask)).result
     assert "never used for a real patient" in reasons(result)
     assert result.recommendation.probability_ar is None
     assert {(each.operation, each.evidence) for each in result.survival} == {("any", Evidence.PUBLIC_DATA)}

@@ -10,7 +10,7 @@ from sqlalchemy import text
 from hepacs.domain.result import Result
 from hepacs.models.registry import Registry, shipped_bundles
 from hepacs.settings import Settings
-from hepacs.store import accounts, jobs
+from hepacs.store import accounts, jobs, results
 from hepacs.store.backup.hold import release as release_hold
 from hepacs.store.backup.restoring import restore
 from hepacs_workers.compatibility import check_compatibility
@@ -48,7 +48,7 @@ def test_a_release_s_site_is_restored_upgraded_and_carried_on(release, database_
             scan = stored_scan(session, stored, site.settings)
             assert accounts.is_password("a generated password", accounts.get(session, "reader").password_hash)
             assert session.scalar(text("SELECT signed_by FROM v1_results")) == "Generated Reader"
-            jobs.retry(session, 1)
+            jobs.reissue_for_patients(session, ["PHANTOM-1"])
         assert len(site.pacs.received) == len([*folder.glob("*.dcm")]) == 6
         assert Result.model_validate_json((folder / "result.json").read_bytes()) == first
         assert RunRecord.model_validate_json((folder / RUN_RECORD).read_bytes()).clinical.number("afp") == 120
@@ -63,7 +63,15 @@ def test_a_release_s_site_is_restored_upgraded_and_carried_on(release, database_
 
         # The spool, the mask, the clinical data and the site's bundles, all at work.
         assert site.work()["status"] == "done", site.job()["reason"]
+        assert (site.result(), len(site.job()["versions"])) == (first, 1), (
+            "The upgrade has reissued a report."
+        )
+        with site.database.write() as session:
+            jobs.retry(session, 1)
+        assert site.work()["status"] == "done", site.job()["reason"]
         again = site.result()
+        # A person asked this time, so a new version is right if, and only if, it says something else.
+        assert again == first or results.differences(stored.document, again)
     assert again.liver_volume_ml == pytest.approx(first.liver_volume_ml, rel=0.01) and again.hcc_recorded
     assert {bundle.label for bundle in own if bundle is not segmenter} <= {
         f"{model.name}@{model.version}" for model in again.models

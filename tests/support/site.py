@@ -1,6 +1,7 @@
 """A hepacs site for tests, with the real listener, store and delivery."""
 
 import json
+import shutil
 import subprocess
 import sys
 from collections import defaultdict
@@ -14,6 +15,8 @@ from pynetdicom import AE, build_context
 from sqlalchemy import select
 
 from hepacs.domain.result import Result
+from hepacs.models.bundle import Bundle
+from hepacs.models.registry import Registry
 from hepacs.settings import load_settings
 from hepacs.store import views
 from hepacs.store.database import Database
@@ -47,6 +50,14 @@ def as_new_study(datasets, patient_id):
         dataset.SeriesInstanceUID = series[dataset.SeriesInstanceUID]
         dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = generate_uid()
     return datasets
+
+
+def site_copy(name, version, folder, **settings):
+    """A shipped bundle under another version."""
+    shipped = Registry().find(name)
+    shutil.copytree(shipped.folder, folder / version)
+    changes = {"version": version, "settings": shipped.manifest.settings | settings}
+    return Bundle.seal(folder / version, shipped.manifest.model_copy(update=changes))
 
 
 def _toml(value):

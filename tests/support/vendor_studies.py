@@ -6,12 +6,14 @@ their brightness against the liver, keep them from being chosen.
 
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 
 from hepacs.domain.evidence import Evidence
 from hepacs.imaging.volume import TUMOUR, Geometry, Mask, Segmentation
 from hepacs_workers.phantom import PHASES, liver_phantom
+from hepacs_workers.stages.phases import MultiphaseStudy, choose_phases, read_images, volume_of
 from hepacs_workers.stages.phases.overview import mask_on
 from tests.support.encodings import as_one_series, edited, enhanced, images_of, new_study, turned
 
@@ -42,6 +44,16 @@ class TrueSegmenter:
         return Segmentation(
             Mask(labels, volume.geometry), lesions, (1.0,), frozenset(), 1.0, Evidence.SIMULATED, None
         )
+
+
+def chosen_in(files, segment, **options):
+    """The choice among these files, with the chosen `stack` and its `volume` if there is one."""
+    images = read_images(list(files))
+    choice = choose_phases(images, segmenter=segment, **options)
+    study = MultiphaseStudy.of(images, choice.verdicts) if choice.status == "done" else None
+    assert sum(verdict.chosen for verdict in choice.verdicts) == bool(study)
+    stack = study and study.arterial
+    return SimpleNamespace(**dict(choice), study=study, stack=stack, volume=stack and volume_of(stack))
 
 
 def some_slices(volume, which):

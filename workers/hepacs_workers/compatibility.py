@@ -1,11 +1,10 @@
 """Whether this installation can run a bundle the way it was trained."""
 
 from hepacs.domain.errors import InputError
-from hepacs.models.bundle import Bundle
+from hepacs.models.bundle import SEGMENTER, Bundle
 from hepacs_workers.radiomics import default_settings
 from hepacs_workers.stages.predict.table_model import open_session
-from hepacs_workers.stages.segment import Segmenter
-from hepacs_workers.stages.segment.settings import FAMILY as SEGMENTER
+from hepacs_workers.stages.segment.segmenter import loaded
 
 
 def check_compatibility(bundle: Bundle) -> None:
@@ -17,7 +16,7 @@ def check_compatibility(bundle: Bundle) -> None:
             f"Bundle {bundle.label} was trained with other radiomics settings than the workers use."
         )
     if bundle.manifest.family == SEGMENTER:
-        Segmenter(bundle, "cpu")
+        loaded(bundle, "cpu")
         return
     for name in (name for name in bundle.manifest.checksums if name.endswith(".onnx")):
         try:

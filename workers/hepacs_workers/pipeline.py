@@ -1,175 +1,142 @@
-"""From a study's files to its result. `hepacs run` and the workers both take this one path."""
+"""The stages of the analysis, in their order. Commands, workers and training all run this list.
 
-import datetime as dt
-from collections.abc import Callable, Sequence
+A stage is a plain function from values to values. Its positional arguments are the data that it works on, and
+its keywords are the models and settings that it works with.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-import numpy as np
-from pydicom import Dataset
-
+from hepacs.cli.terminal import spinner
 from hepacs.clinical.record import ClinicalRecord
-from hepacs.domain.errors import InputError, NeedsReview
-from hepacs.domain.evidence import Evidence
-from hepacs.domain.header_text import header_text
-from hepacs.domain.identity import software_version
-from hepacs.domain.result import Features, Measurements, Result, Source, Status, Withheld
-from hepacs.imaging.dicom.instances import lost_images, read_instances
-from hepacs.imaging.dicom.stacks import Stack
 from hepacs.imaging.files import read_mask
-from hepacs.imaging.volume import LIVER, Mask, Segmentation, Volume
-from hepacs_workers.scan import Scan
+from hepacs.imaging.volume import LIVER
+from hepacs.settings import Queue
+from hepacs_workers.analysis import Analysis, Request
 from hepacs_workers.stages.measure import measure
-from hepacs_workers.stages.phases import choose_arterial
+from hepacs_workers.stages.phases import choose_phases, read_images
 from hepacs_workers.stages.predict import ScanEvidence, predict
-from hepacs_workers.stages.radiomics.features import with_sequences
-from hepacs_workers.stages.segment import check, from_person
-from hepacs_workers.tools import Tools
+from hepacs_workers.stages.radiomics import SEQUENCES, sequences_needed
+from hepacs_workers.stages.radiomics.features import cleared_sequences, index_region, lesion_features
+from hepacs_workers.stages.segment.lesions import lesion_at
+from hepacs_workers.stages.segment.outlines import concerns_about, final_outline, segment_study
+from hepacs_workers.stages.segment.segmenter import Segmenters
 
-_NAMED_PROBLEMS = 3
+Call = partial[Any]
 
 
 @dataclass(frozen=True)
-class Request:
-    files: Sequence[Path]
-    clinical: Callable[[Dataset, dt.date | None], ClinicalRecord]
-    """Gives the patient's clinical data, from an image's header and the date of the scan."""
-    series: str | None = None
-    part: str | None = None
-    arterial_only: bool = False
-    mask: Path | None = None
-    """A person's, which wins over the model's."""
-    index_point: tuple[float, float, float] | None = None
-    """In the lesion that a reader chose as the index one, in patient coordinates."""
-    study_files: Sequence[Path] = ()
-    """All that there are of the study, where `files` are only the chosen series."""
+class PipelineStage:
+    name: str
+    gives: str
+    """The field of Analysis that takes its output."""
+    bind: Callable[[Analysis], Call | None]
+    """Gives its function with the inputs filled in, or None if this analysis does without it."""
+    queue: Queue | None = None
+    """The workers that run it. None for any."""
+    is_cached: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Analysis:
-    result: Result
-    header: Dataset | None = None
-    """Of any image of the study, for a notice that has to name the patient."""
-    scan: Scan | None = None
-    clinical: ClinicalRecord | None = None
-    """What the prediction was given."""
-    liver_is_cut: bool = False
-    unreadable: Sequence[str] = ()
+def _images(so_far: Analysis) -> Call:
+    return partial(read_images, so_far.request.files)
 
 
-def analyse(request: Request, tools: Tools) -> Analysis:
-    with tools.stage("choose"):
-        instances, unreadable = read_instances(request.files)
-        choice = choose_arterial(
-            instances,
-            segment=tools.segment,
-            named_series=request.series,
-            named_part=request.part,
-            arterial_only=request.arterial_only,
-            lost=lost_images(request.files, instances),
-        )
-    known: dict[str, Any] = {"series": choice.verdicts, "software_version": software_version()}
-    if choice.status is not Status.DONE or choice.stack is None or choice.volume is None:
-        header = next((instance.header for instance in instances if instance.is_image), None)
-        status = Status.FAILED if unreadable and not instances else choice.status
-        reason = _with_causes(choice.reason, unreadable)
-        return Analysis(Result(status=status, reason=reason, patient_id=_patient_id(header), **known), header)
-
-    stack, volume, header = choice.stack, choice.volume, choice.stack.middle.instance.header
-    with tools.stage("segment"):
-        if request.mask:
-            segmentation = _corrected(request.mask, stack, volume, tools)
-        else:
-            segmentation = choice.segmentation or tools.segment(volume)
-        concerns = check(volume, segmentation)
-    scan = Scan(stack, volume, segmentation)
-    known |= {
-        "patient_id": _patient_id(header),
-        "source": (source := stack.source()),
-        "mask_source": "model" if segmentation.model else "person",
-        "mask_evidence": segmentation.evidence,
-        "mask_confidence": segmentation.confidence,
-    }
-    record = None
-    try:
-        if segmentation.evidence is Evidence.SIMULATED and not source.generated:
-            raise NeedsReview("The active segmenter was trained on generated scans, and is not for patients.")
-        if concerns:
-            raise NeedsReview(" ".join(concern.reason for concern in concerns))
-        record = request.clinical(header, source.date)
-        result = Result(status=Status.DONE, **known, **_findings(scan, source, record, request, tools))
-    except NeedsReview as doubt:
-        result = Result(status=Status.NEEDS_REVIEW, reason=str(doubt), **known)
-    liver_is_cut = any(concern.kind == "cut_liver" for concern in concerns)
-    return Analysis(result, header, scan, record, liver_is_cut, unreadable)
-
-
-def _corrected(path: Path, stack: Stack, volume: Volume, tools: Tools) -> Segmentation:
-    mask = read_mask(path, volume.geometry, stack.series_uid)
-    if not (mask.labels == LIVER).any():
-        # Readers often outline the lesions alone.
-        liver = np.minimum(tools.segment(volume).mask.labels, LIVER)
-        mask = Mask(np.maximum(mask.labels, liver), mask.geometry)
-    return from_person(mask)
-
-
-def _findings(
-    scan: Scan, source: Source, record: ClinicalRecord, request: Request, tools: Tools
-) -> dict[str, Any]:
-    """The fields of a result that follow from a mask which has passed its checks."""
-    segmentation = scan.segmentation
-    with tools.stage("measure"):
-        measurements = measure(scan.volume, segmentation, _lesion_at(request.index_point, segmentation))
-    with tools.stage("radiomics"):
-        features, withheld = _radiomics(scan, measurements, request, tools)
-    with tools.stage("predict"):
-        evidence = ScanEvidence(source, measurements, features, segmentation.evidence)
-        prediction = predict(record, tools.registry, evidence)
-    return dict(prediction) | {
-        "liver_volume_ml": measurements.liver_volume_ml,
-        "tumour_free_volume_ml": measurements.tumour_free_volume_ml,
-        "lesions": measurements.lesions,
-        "radiomics": features,
-        "withheld": withheld + prediction.withheld,
-        "models": ([segmentation.model] if segmentation.model else []) + prediction.models,
-    }
-
-
-def _lesion_at(point: tuple[float, float, float] | None, segmentation: Segmentation) -> int | None:
-    """A later mask may have no counted lesion there, and then the largest is the index one again."""
-    if point is None:
+def _phases(so_far: Analysis) -> Call | None:
+    request = so_far.request
+    if request.verdicts:
         return None
-    geometry = segmentation.mask.geometry
-    voxel = np.rint(np.linalg.solve(geometry.affine, (*point, 1))[2::-1]).astype(int)
-    if (voxel < 0).any() or (voxel >= geometry.shape).any():
+    named = request.series, request.part, request.arterial_only
+    return partial(choose_phases, so_far.images, *named, segmenter=_segmenters(request))
+
+
+def _mask(so_far: Analysis) -> Call | None:
+    stack, path = so_far.study.arterial, so_far.request.mask
+    return partial(read_mask, path, stack.geometry, stack.series_uid) if path else None
+
+
+def _segment(so_far: Analysis) -> Call | None:
+    request, mask = so_far.request, so_far.reader_mask
+    is_all_drawn = request.mask_is_drawn and mask and (mask.labels == LIVER).any()
+    if is_all_drawn or (request.reuses_outlines and so_far.previous):
         return None
-    return int(segmentation.lesion_map[tuple(voxel)]) or None
+    return partial(segment_study, so_far.study, segmenters=_segmenters(request))
 
 
-def _radiomics(
-    scan: Scan, measurements: Measurements, request: Request, tools: Tools
-) -> tuple[Features | None, list[Withheld]]:
-    index = next((lesion for lesion in measurements.lesions if lesion.is_index), None)
-    if index is None:
-        return None, []
-    region = scan.segmentation.lesion_map == index.number
-    try:
-        features = tools.features(scan.volume, region)
-    except InputError as error:
-        return None, [Withheld(what="radiomics", reason=str(error))]
-    if not tools.sequences(scan.volume.modality):
-        return features, []
-    return with_sequences(features, scan, region, request.study_files or request.files, tools)
+def _outline(so_far: Analysis) -> Call:
+    return partial(final_outline, so_far.outlines, so_far.reader_mask, so_far.previous and so_far.previous[1])
 
 
-def _patient_id(header: Dataset | None) -> str | None:
-    return None if header is None else header_text(header, "PatientID") or None
+def _check(so_far: Analysis) -> Call:
+    return partial(concerns_about, so_far.study, so_far.segmentation)
 
 
-def _with_causes(reason: str, unreadable: Sequence[str]) -> str:
-    unnamed = [problem for problem in unreadable if problem not in reason]
-    if not unnamed:
-        return reason
-    more = f"; and {len(unnamed) - _NAMED_PROBLEMS} more" if len(unnamed) > _NAMED_PROBLEMS else ""
-    return f"{reason} Unreadable: {'; '.join(unnamed[:_NAMED_PROBLEMS])}{more}."
+def _measure(so_far: Analysis) -> Call | None:
+    index = lesion_at(so_far.request.index_point, so_far.segmentation)
+    return None if so_far.concerns else partial(measure, so_far.volume, so_far.segmentation, index)
+
+
+def _radiomics(so_far: Analysis) -> Call | None:
+    request, study = so_far.request, so_far.study
+    lesions = so_far.measurements.lesions if so_far.measurements else []
+    if so_far.concerns or (region := index_region(lesions, so_far.segmentation)) is None:
+        return None
+    needed = sequences_needed(request.registry.active(), study.source.modality)
+    sequences = list(SEQUENCES) if request.every_sequence else needed
+    cleared = cleared_sequences(study, region, sequences, so_far.previous)
+    method: dict[str, Any] = {"engine": request.worker.radiomics_engine, "repeat": request.every_sequence}
+    return partial(lesion_features, study, region, sequences, cleared, **method)
+
+
+def _predict(so_far: Analysis) -> Call | None:
+    if so_far.concerns or so_far.measurements is None:
+        return None
+    features, evidence = so_far.radiomics.features, so_far.segmentation.evidence
+    scan = ScanEvidence(so_far.study.source, so_far.measurements, features, evidence)
+    return partial(predict, so_far.record, so_far.request.registry, scan)
+
+
+IMAGE_STAGES = (
+    PipelineStage("images", "images", _images),
+    PipelineStage("phases", "choice", _phases, "gpu", is_cached=True),
+    PipelineStage("mask", "reader_mask", _mask),
+    PipelineStage("segment", "outlines", _segment, "gpu", is_cached=True),
+    PipelineStage("outline", "segmentation", _outline, "cpu"),
+    PipelineStage("check", "concerns", _check, "cpu"),
+    PipelineStage("measure", "measurements", _measure, "cpu"),
+    PipelineStage("radiomics", "radiomics", _radiomics, "cpu", is_cached=True),
+)
+CLINICAL_STAGES = (PipelineStage("predict", "prediction", _predict, "cpu"),)
+"""These need the clinical data, which can be looked up once the images have named the patient and the day."""
+STAGES = IMAGE_STAGES + CLINICAL_STAGES
+
+
+def calls(analysis: Analysis, stages: Sequence[PipelineStage]) -> Iterator[tuple[PipelineStage, Call]]:
+    """What there is to run. Set each output on `analysis` before asking for the next."""
+    for stage in stages:
+        if analysis.has_study and (call := stage.bind(analysis)):
+            yield stage, call
+
+
+def run_stages(analysis: Analysis, stages: Sequence[PipelineStage], *, shows_progress: bool = False) -> None:
+    """Runs them here and now, with no cache."""
+    for stage, call in calls(analysis, stages):
+        with spinner(stage.name.capitalize()) if shows_progress else nullcontext():
+            setattr(analysis, stage.gives, call())
+
+
+def analyse(request: Request, clinical: ClinicalRecord | None = None) -> Analysis:
+    """Takes a study's files through every stage. The analysis that it gives has the `result`.
+
+    Images that cannot be analysed give a result that says why. Raises InputError for a mask or a model that
+    cannot be used.
+    """
+    analysis = Analysis(request, clinical or ClinicalRecord())
+    run_stages(analysis, STAGES)
+    return analysis
+
+
+def _segmenters(request: Request) -> Segmenters:
+    return Segmenters.in_use(request.registry, request.worker)

@@ -1,9 +1,21 @@
-"""A chosen series with its pixels and its mask."""
+"""An analysed series with its pixels and its outlines, and the file in which a result stores those."""
 
+import io
+import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hepacs.domain.evidence import Evidence
+from hepacs.domain.result import ModelUse, Provenance, Value
+from hepacs.imaging.boxes import bounding_box, corner
 from hepacs.imaging.dicom.stacks import Stack
-from hepacs.imaging.volume import Segmentation, Volume
+from hepacs.imaging.volume import Geometry, Mask, Segmentation, Volume
+
+_MASK_FILE = "mask.npz"
 
 
 @dataclass(frozen=True, eq=False)
@@ -11,3 +23,56 @@ class Scan:
     stack: Stack
     volume: Volume
     segmentation: Segmentation
+
+
+class _MaskDescription(Value):
+    lesion_confidence: tuple[float | None, ...]
+    doubtful: frozenset[int]
+    confidence: float | None
+    evidence: Evidence
+    model: ModelUse | None
+    liver_provenance: Provenance | None = None
+    lesion_provenance: tuple[Provenance, ...] = ()
+
+
+def write_segmentation(segmentation: Segmentation, folder: Path) -> None:
+    """Only the box around the liver: packing the emptiness outside it would take most of the time."""
+    labels = segmentation.mask.labels
+    box = bounding_box(labels) or (slice(0, 0),) * 3
+    arrays: dict[str, NDArray] = {"labels": labels[box], "lesion_map": segmentation.lesion_map[box]}
+    description = _MaskDescription.model_validate(segmentation, from_attributes=True)
+    (folder / _MASK_FILE).write_bytes(packed(description.model_dump_json(), arrays | {"corner": corner(box)}))
+
+
+def read_segmentation(folder: Path, geometry: Geometry) -> Segmentation | None:
+    """That of the result in `folder`, if it has one."""
+    if not (folder / _MASK_FILE).exists():
+        return None
+    with np.load(folder / _MASK_FILE) as archive:
+        described = dict(_MaskDescription.model_validate_json(archive["description.json"]))
+        start = archive.get("corner", np.zeros(3, int))  # Release 0.1.0 stored the whole grid.
+        labels, lesion_map = (
+            padded(archive[name], start, geometry.shape) for name in ("labels", "lesion_map")
+        )
+    if described["liver_provenance"] is None:  # Up to release 0.2.0, a mask was all the model's or all drawn.
+        whole = described["liver_provenance"] = (
+            Provenance.AUTOMATIC if described["model"] else Provenance.DRAWN
+        )
+        described["lesion_provenance"] = (whole,) * len(described["lesion_confidence"])
+    return Segmentation(Mask(labels, geometry), lesion_map, **described)
+
+
+def packed(description: str | bytes, arrays: Mapping[str, NDArray[np.generic]]) -> bytes:
+    """An .npz file. np.savez_compressed has no level, and its default takes three times as long."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("description.json", description)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, np.ascontiguousarray(array))
+    return content.getvalue()
+
+
+def padded(part: NDArray, start: ArrayLike, shape: tuple[int, ...]) -> NDArray:
+    """Zeros of `shape`, with `part` at `start`."""
+    return np.pad(part, np.column_stack([start, np.subtract(shape, start) - part.shape]))

@@ -21,10 +21,12 @@ from hepacs.imaging.dicom.elements import string
 from hepacs.imaging.dicom.instances import read_instances, sop_class
 from hepacs.imaging.dicom.syntaxes import SEGMENTATION_CLASSES
 from hepacs.imaging.nifti import is_nifti
+from hepacs.models.registry import Registry
+from hepacs.settings import Settings
 from hepacs_export.cohorts.history import History, LeftOut, Omissions, PastScan
 from hepacs_export.cohorts.stored import finished
-from hepacs_workers.pipeline import Request, analyse
-from hepacs_workers.tools import Tools
+from hepacs_workers.analysis import Request
+from hepacs_workers.pipeline import analyse
 
 _MASK_NAME = re.compile("mask|seg|label", re.IGNORECASE)
 
@@ -105,10 +107,12 @@ class FolderArchive:
         self,
         scans: Sequence[PastScan[StudyFiles]],
         rows: Sequence[ClinicalRow],
-        tools: Tools,
+        settings: Settings,
         arterial_only: bool,
+        every_sequence: bool,
     ) -> None:
-        self._scans, self._tools, self._arterial_only = scans, tools, arterial_only
+        self._scans, self._settings = scans, settings
+        self._arterial_only, self._every_sequence = arterial_only, every_sequence
         self._rows: dict[str, list[ClinicalRow]] = defaultdict(list)
         for row in rows:
             if row.patient.patient_id:
@@ -150,17 +154,18 @@ class FolderArchive:
             raise LeftOut("the study has several masks", ", ".join(mask.name for mask in masks))
         request = Request(
             images,
-            lambda *_: ClinicalRecord(),
+            Registry(self._settings.models_dir),
+            self._settings.worker,
             arterial_only=self._arterial_only,
             mask=next(iter(masks), None),
+            mask_is_drawn=True,
+            every_sequence=self._every_sequence,
         )
-        analysis = analyse(request, self._tools)
+        analysis = analyse(request)
         result = finished(analysis.result)
         assert result.source and analysis.header is not None
         rows = self._rows[scan.patient.patient_id]
-        record = record_for_scan(
-            rows, scan.patient, result.source.date, self._tools.settings.clinical.window_days
-        )
+        record = record_for_scan(rows, scan.patient, result.source.date, self._settings.clinical.window_days)
         return result, with_header(record, analysis.header)
 
 

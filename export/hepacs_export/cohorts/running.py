@@ -14,7 +14,6 @@ from hepacs.store import audit
 from hepacs_export.cohorts.building import Built, Kind, Wanted, build_cohort
 from hepacs_export.cohorts.folder import FolderArchive, find_studies
 from hepacs_export.cohorts.stored import StoredArchive, existing_database
-from hepacs_workers.tools import Tools
 
 
 def from_folder(
@@ -25,8 +24,7 @@ def from_folder(
     rows = read_clinical_table(table)
     files = [path for path in files_in(folder) if not (path.name == table.name and path.samefile(table))]
     studies = find_studies(progress("Reading headers", files), masks)
-    tools = Tools(settings, every_sequence=wanted.every_resection)
-    archive = FolderArchive(studies, rows, tools, arterial_only)
+    archive = FolderArchive(studies, rows, settings, arterial_only, wanted.every_resection)
     return build_cohort(archive, wanted)
 
 

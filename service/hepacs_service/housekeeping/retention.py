@@ -3,7 +3,7 @@
 import datetime as dt
 import logging
 
-from sqlalchemy import ColumnElement, Select, select, update
+from sqlalchemy import ColumnElement, Select, func, select, update
 from sqlalchemy.orm import Session
 
 from hepacs.settings import Retention, Settings
@@ -38,7 +38,9 @@ def _may_be_due(periods: Retention) -> Select[int]:
     def is_older(days: float) -> ColumnElement[bool]:
         return Job.last_image_at <= now() - dt.timedelta(days=days)
 
-    is_not_chosen = Series.series_instance_uid != Job.chosen["series_instance_uid"].as_string()
+    uid, other_phases = Series.series_instance_uid, func.coalesce(Job.chosen["other_phases"].as_string(), "")
+    is_phase = other_phases.contains('"' + uid + '"')
+    is_not_chosen = (uid != Job.chosen["series_instance_uid"].as_string()) & ~is_phase
     is_other = (Job.status == JobStatus.SKIPPED) | ((Job.status == JobStatus.DONE) & is_not_chosen)
     is_due = is_older(periods.chosen_series_days) | (is_other & is_older(periods.other_series_days))
     with_files = Series.id.in_(select(Instance.series_id).where(_IS_CLEARABLE))
@@ -59,7 +61,8 @@ def _clear(session: Session, job: Job, settings: Settings) -> int:
         stages = settings.job_dir(job.id) / STAGES_FOLDER
         pending_deletions.schedule(session, [str(stages.relative_to(settings.data_dir))])
     elif others_are_due and job.status is JobStatus.DONE and job.chosen:
-        series = series.where(Series.series_instance_uid != job.chosen["series_instance_uid"])
+        analysed = [job.chosen["series_instance_uid"], *job.chosen.get("other_phases", [])]
+        series = series.where(Series.series_instance_uid.not_in(analysed))
     else:
         return 0  # a failed or cancelled job may be retried, and then needs all its series
     due = _IS_CLEARABLE & Instance.series_id.in_(series)

@@ -25,9 +25,9 @@ from hepacs.store.base import after
 from hepacs.store.heartbeats import Heartbeat
 from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus
 from hepacs_service.demo.pacs import StandInPacs
-from hepacs_workers.jobs.stage_cache import RESULT_MASK, StageCache
 from hepacs_workers.jobs.stored_scan import stored_scan
 from hepacs_workers.phantom import liver_phantom, write_study
+from hepacs_workers.scan import write_segmentation
 from tests.support.console import PASSWORD, add_job, add_user, client
 from tests.support.servers import free_port, program, wait_for
 from tests.support.site import SMALL, Site, hepacs
@@ -351,7 +351,7 @@ def with_three_lesions(site, job):
     with site.database.write() as session:
         stored = jobs.get(session, job["id"]).current
         doubted = replace(stored_scan(session, stored, site.settings).segmentation, doubtful=frozenset({3}))
-        StageCache(site.settings.data_dir / stored.folder).keep_segmentation(RESULT_MASK, doubted)
+        write_segmentation(doubted, site.settings.data_dir / stored.folder)
         lesions = [each | {"doubtful": each["number"] == 3} for each in stored.document["lesions"]]
         stored.document = stored.document | {"lesions": lesions}
     return [each["volume_ml"] for each in lesions]

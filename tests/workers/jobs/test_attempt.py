@@ -1,5 +1,6 @@
 """What happens to a job after its images are in: versions, conflicts, corrections and faults."""
 
+import datetime as dt
 import errno
 import io
 import json
@@ -8,16 +9,26 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom.uid import generate_uid
+from scipy import ndimage
 
+from hepacs.clinical.identity import PatientIdentity
 from hepacs.imaging.files import write_mask
+from hepacs.imaging.volume import Mask
+from hepacs.models.registry import Registry
 from hepacs.store import jobs, leases
 from hepacs.store.base import now
-from hepacs_workers import pipeline, tools
+from hepacs.store.clinical import record_typed
+from hepacs.store.received import received as received_objects
+from hepacs_service.housekeeping import retention
+from hepacs_workers import pipeline
 from hepacs_workers.jobs import attempt
 from hepacs_workers.jobs.stage_cache import StageCache
+from hepacs_workers.jobs.stored_scan import stored_scan
 from hepacs_workers.jobs.worker import work_on_next_job
 from hepacs_workers.phantom import liver_phantom, write_study
-from tests.support.site import SMALL, hepacs
+from hepacs_workers.stages.radiomics import features
+from hepacs_workers.stages.segment import Segmenter
+from tests.support.site import SMALL, hepacs, site_copy
 
 SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.4"
 
@@ -47,7 +58,8 @@ def work_with(site, queues):
 
 def forbid(monkeypatch, *stages):
     for stage in stages:
-        monkeypatch.setattr(tools.Tools, stage, lambda *_, stage=stage: pytest.fail(f"{stage} ran again"))
+        target = {"segment": (Segmenter, "segment"), "features": (features, "extract_features")}[stage]
+        monkeypatch.setattr(*target, lambda *_, stage=stage, **__: pytest.fail(f"{stage} ran again"))
 
 
 def with_half_the_lesion(site):
@@ -68,7 +80,7 @@ def with_half_the_lesion(site):
 def test_each_stage_is_timed_and_the_features_are_stored_with_their_settings(done):
     job, result = done.job(), done.result()
     names = [stage["name"] for stage in job["stages"]]
-    assert names[-6:] == ["choose", "segment", "measure", "radiomics", "predict", "write"]
+    assert set(names) == {stage.name for stage in pipeline.STAGES} - {"mask"} | {"write"}
     assert len(result.radiomics.values) == 980 and result.radiomics.settings
     assert sorted(each.Modality for each in received(done)) == ["DOC", "OT", "SEG", "SR", "SR"]
 
@@ -122,21 +134,25 @@ def test_an_image_claimed_by_two_patients_puts_both_studies_in_doubt(done, study
     assert [job["status"] for job in done.jobs()] == ["needs_review", "needs_review"]
 
 
-def test_a_trusted_correction_wins_and_is_kept_for_training(new_site, study, monkeypatch):
+def test_a_trusted_correction_wins_and_is_filed_for_training(new_site, study, monkeypatch):
     site = new_site(peer={"trusted_for_corrections": True})
     site.send(study)
     site.work()
     site.delivered()
-    before = site.result().lesions[0].volume_ml
+    before = site.result().lesions[0]
     forbid(monkeypatch, "segment")
     site.send([with_half_the_lesion(site)])
     assert site.work()["status"] == "done"
     result = site.result()
     assert (result.version, result.mask_source) == (2, "person")
-    assert 0.2 < result.lesions[0].volume_ml / before < 0.8
-    assert (site.settings.corrections_dir / "ct/labelsTr/patient_1--job_1.nii.gz").exists()
+    assert 0.2 < result.lesions[0].volume_ml / before.volume_ml < 0.8
+    assert result.lesions[0].tracking_uid == before.tracking_uid
+    assert (result.liver_provenance, result.lesions[0].provenance) == ("accepted", "drawn")
+    labels = site.settings.corrections_dir / "ct/labelsTr/patient_1--job_1.nii.gz"
+    provenance = json.loads(labels.with_name("patient_1--job_1.json").read_text())
+    assert labels.exists() and (provenance["liver"], provenance["lesions"][0]) == ("accepted", "drawn")
     assert retry(site, offered_mask="dismiss")["result"]["mask_source"] == "model"
-    assert not list(site.settings.corrections_dir.rglob("*.nii.gz"))
+    assert not list(site.settings.corrections_dir.rglob("*job_1*"))
 
 
 @pytest.mark.parametrize(("decision", "source"), [("accept", "person"), ("dismiss", "model")])
@@ -177,11 +193,11 @@ def test_the_gpu_queue_segments_and_the_cpu_queue_does_the_rest(site, study):
     assert work_with(site, ["cpu"]) and site.job()["status"] == "done"
 
 
-def test_no_job_is_handed_over_or_published_before_its_mask_is_kept(site, study, monkeypatch):
+def test_no_job_is_handed_over_or_published_before_its_mask_is_stored(site, study, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(StageCache, "keep_segmentation", fail)
+    monkeypatch.setattr(StageCache, "put", fail)
     site.send(study)
     for queues in (["gpu"], ["gpu", "cpu"]):
         assert work_with(site, queues)
@@ -266,3 +282,65 @@ def test_a_person_s_mask_never_moves_to_another_phase(site, tmp_path):
     assert (site.work()["result"]["source"], site.result().mask_source) == (early, "person")
     retry(site, series=pydicom.dcmread(later[0]).SeriesInstanceUID)
     assert site.result().mask_source == "model"
+
+
+def with_mask(site, labels, geometry, folder):
+    write_mask(Mask(labels, geometry), folder / "mask.nii.gz")
+    with site.database.write() as session:
+        jobs.add_mask(session, jobs.retry(session, 1), folder / "mask.nii.gz", site.settings)
+    assert site.work()["status"] == "done"
+    return site.result()
+
+
+def test_only_what_a_reader_drew_is_theirs_and_teaches(done, tmp_path):
+    first, training = done.result(), done.settings.corrections_dir
+    with done.database.read() as session:
+        mask = stored_scan(session, jobs.get(session, 1).current, done.settings).segmentation.mask
+    assert {first.liver_provenance, first.lesions[0].provenance} == {"automatic"}
+
+    accepted = with_mask(done, mask.labels, mask.geometry, tmp_path)
+    assert {accepted.liver_provenance, accepted.lesions[0].provenance} == {"accepted"}
+    assert accepted.models[0] == first.models[0] and not list(training.rglob("*job_1*"))
+
+    # A larger lesion, drawn beside the model's, takes the number 1 but not its identity.
+    lesions = np.where(mask.labels == 2, mask.labels, 0)
+    clear = (mask.labels == 1) & ~ndimage.binary_dilation(lesions, np.ones((3, 3, 3)))
+    depth = ndimage.distance_transform_edt(clear)
+    lesions[depth > np.quantile(depth[clear], 0.7)] = 2
+    drawn = with_mask(done, lesions, mask.geometry, tmp_path)
+    assert (drawn.liver_provenance, drawn.liver_volume_ml) == ("automatic", first.liver_volume_ml)
+    same = [each for each in drawn.lesions if each.tracking_uid == first.lesions[0].tracking_uid]
+    assert [(each.number > 1, each.provenance) for each in same] == [(True, "accepted")]
+    assert drawn.lesions[0].provenance == "drawn"
+    assert json.loads((training / "ct/labelsTr/patient_1--job_1.json").read_text())["liver"] == "automatic"
+
+
+def test_a_lab_value_changes_no_outline_and_one_that_is_not_used_reissues_nothing(done, tmp_path):
+    first = done.result()
+    strict = site_copy("segmenter", "strict", tmp_path, postprocessing={"tumour_threshold": 0.9})
+    Registry(done.settings.models_dir).activate([strict, site_copy("deepsplr-tumour", "new", tmp_path)])
+    for days, versions in ((900, 1), (0, 2)):
+        with done.database.write() as session:
+            date = first.source.date - dt.timedelta(days)
+            record_typed(session, PatientIdentity("PHANTOM-1", ""), {"afp": "400"}, "A Reader", date=date)
+            jobs.reissue_for_patients(session, ["PHANTOM-1"])
+        assert len(done.work()["versions"]) == versions
+    assert done.result().lesions == first.lesions
+    assert retry(done)["result"]["models"][0]["version"] == "strict"
+
+
+def test_the_other_phases_are_named_and_stay_as_long_as_the_arterial_one(new_site, tmp_path):
+    site = new_site(retention={"other_series_days": 0}, intake={"quiet_seconds": 0})
+    site.send(write_study(tmp_path / "study", phases=["early_arterial", "arterial", "portal"], **SMALL))
+    assert site.work()["status"] == "done"
+    result = site.result()
+    assert [each.phase for each in result.series] == [None, "late arterial", "portal venous"]
+    assert (result.source.phase, result.source.phase_checked) == ("late arterial", True)
+    site.delivered()
+    retention.clear_expired(site.settings, site.database)
+    with site.database.read() as session:
+        left = {
+            each.series_instance_uid for each in received_objects(session, jobs.get(session, 1)) if each.path
+        }
+        assert not session.scalars(retention._may_be_due(site.settings.retention)).all()
+    assert left == {each.series_instance_uid for each in result.series[1:]}

@@ -3,20 +3,13 @@ import json
 import shutil
 
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.models.bundle import Bundle
 from hepacs.models.registry import Registry
 from hepacs.store import jobs
 from hepacs.store.clinical import record_typed
-from hepacs_workers.jobs.stage_cache import RESULT_MASK, StageCache
 from hepacs_workers.jobs.stored_scan import stored_scan
+from hepacs_workers.scan import write_segmentation
 from tests.support.shell import hepacs_here
-
-
-def site_copy(name, version, folder, **settings):
-    shipped = Registry().find(name)
-    shutil.copytree(shipped.folder, folder / version)
-    changes = {"version": version, "settings": shipped.manifest.settings | settings}
-    return Bundle.seal(folder / version, shipped.manifest.model_copy(update=changes))
+from tests.support.site import site_copy
 
 
 def test_a_result_is_made_again_from_what_stood_at_the_time_and_any_change_shows(new_site, study, tmp_path):
@@ -49,7 +42,7 @@ def test_a_result_is_made_again_from_what_stood_at_the_time_and_any_change_shows
         stored = jobs.get(session, 1).current
         segmentation = stored_scan(session, stored, site.settings).segmentation
         segmentation.mask.labels[0, 0, :3] = 1
-        StageCache(site.settings.data_dir / stored.folder).keep_segmentation(RESULT_MASK, segmentation)
+        write_segmentation(segmentation, site.settings.data_dir / stored.folder)
         stored.document = stored.document | {"liver_volume_ml": 1.0}
     found = json.loads(reproduce("--json", status=1))
     assert (found["same"], found["differing_voxels"]) == (False, 3) and found["values"] > 980

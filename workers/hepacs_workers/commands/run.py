@@ -1,25 +1,23 @@
 """Analyse a study in a folder, with no services."""
 
-import datetime as dt
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from pydicom import Dataset
 
 from hepacs.cli.options import ConfigOption, writable
 from hepacs.cli.terminal import print_note, print_series, printable
-from hepacs.clinical.header import identity_of, with_header
-from hepacs.clinical.record import ClinicalRecord
+from hepacs.clinical.header import identity_of
 from hepacs.clinical.selection import record_for_scan
 from hepacs.clinical.table import read_clinical_table
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import Status
 from hepacs.imaging.dicom.instances import files_in
+from hepacs.models.registry import Registry
 from hepacs.report import narrative
 from hepacs.settings import load_settings
-from hepacs_workers.pipeline import Request, analyse
-from hepacs_workers.tools import Tools
+from hepacs_workers.analysis import Analysis, Request
+from hepacs_workers.pipeline import CLINICAL_STAGES, IMAGE_STAGES, run_stages
 from hepacs_workers.writers.result_folder import replace_files
 
 app = typer.Typer()
@@ -50,23 +48,20 @@ def run(
     """
     settings = load_settings(config)
     rows = read_clinical_table(clinical) if clinical else None
-
-    def record(header: Dataset, scan_date: dt.date | None) -> ClinicalRecord:
-        if rows is None:
-            return with_header(ClinicalRecord(), header)
-        from_table = record_for_scan(rows, identity_of(header), scan_date, settings.clinical.window_days)
-        return with_header(from_table, header)
-
     if not (files := files_in(dicom_dir)):
         raise InputError(f"{dicom_dir} holds no files.")
-    analysis = analyse(
-        Request(files, record, series=series, part=part, mask=mask), Tools(settings, shows_stages=True)
-    )
+    registry = Registry(settings.models_dir)
+    analysis = Analysis(Request(files, registry, settings.worker, series=series, part=part, mask=mask))
+    run_stages(analysis, IMAGE_STAGES, shows_progress=True)
+    if rows is not None and analysis.has_study:
+        patient, day = identity_of(analysis.study.header), analysis.study.source.date
+        analysis.clinical = record_for_scan(rows, patient, day, settings.clinical.window_days)
+    run_stages(analysis, CLINICAL_STAGES, shows_progress=True)
     replace_files(analysis, out, keep=mask)
     result = analysis.result
     if result.status is Status.FAILED:
         raise InputError(result.reason)
-    for problem in analysis.unreadable:
+    for problem in analysis.images.unreadable:
         print_note(f"Passed over: {problem}.")
     print(printable(narrative.as_text(result)))
     if result.source is None and result.series:

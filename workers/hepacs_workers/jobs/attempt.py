@@ -4,30 +4,31 @@ import datetime as dt
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from contextlib import contextmanager
 
 from sqlalchemy.orm import Session
 
+from hepacs.clinical.header import identity_of
 from hepacs.domain.errors import HepacsError, InputError
 from hepacs.domain.result import Result, Status
-from hepacs.settings import Settings
+from hepacs.settings import Queue, Settings
 from hepacs.store import jobs, leases, outbox, results
 from hepacs.store.base import after, now
+from hepacs.store.clinical import stored_record
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.received import received
 from hepacs.store.review import ChosenSeries
 from hepacs.store.tables import Job, JobStatus
 from hepacs.system.durable import sync_tree
 from hepacs.system.logs import describe
+from hepacs_workers.analysis import Analysis
 from hepacs_workers.jobs import completion
-from hepacs_workers.jobs.background_writes import BackgroundWrites
 from hepacs_workers.jobs.inputs import Inputs, read_inputs
-from hepacs_workers.jobs.job_tools import HandOver, JobTools, Overtaken
-from hepacs_workers.jobs.run_record import save_run_record
-from hepacs_workers.jobs.stage_cache import RESULT_MASK, StageCache, digest
-from hepacs_workers.pipeline import Analysis, analyse
-from hepacs_workers.writers.result_folder import forget_for_training, keep_for_training, write_files
+from hepacs_workers.jobs.run_record import has_same_inputs, save_run_record
+from hepacs_workers.jobs.runner import StageRunner
+from hepacs_workers.pipeline import CLINICAL_STAGES, IMAGE_STAGES
+from hepacs_workers.scan import write_segmentation
+from hepacs_workers.writers.result_folder import file_for_training, forget_for_training, write_files
 
 log = logging.getLogger(__name__)
 
@@ -48,23 +49,15 @@ _PROTECTED = "Newer data would change a report that was signed or retracted. Ret
 class Attempt:
     def __init__(self, settings: Settings, database: Database, claim: leases.Claim) -> None:
         self._settings, self._database, self._claim = settings, database, claim
-        self._writes = BackgroundWrites()
-        self._tools = JobTools(settings, database, claim, self._writes)
+        self._runner = StageRunner(settings, database, claim)
         self._folder = settings.job_dir(claim.job_id) / claim.lease
 
     def run(self) -> None:
+        """Leaves the job ended, waiting or queued again. Raises only DatabaseUnavailable."""
         try:
-            with closing(self._writes):
-                self._work()
-        except Overtaken:
-            self._end(JobStatus.QUEUED, None, now())
-        except HandOver as handover:
-            with self._released() as (_, job):
-                if job:
-                    leases.settle(job, JobStatus.QUEUED, None, now())
-                    job.queue = handover.queue
+            self._work()
         except DatabaseUnavailable:
-            raise  # the lease will lapse, and the sweeper will queue the job again
+            raise  # the lease will lapse, and the scheduler will queue the job again
         except OSError as error:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._end(JobStatus.QUEUED, f"Will try again: {describe(error)}.", after(_DISK_TROUBLE_SECONDS))
@@ -78,14 +71,21 @@ class Attempt:
     def _work(self) -> None:
         with self._database.read() as session:
             job = jobs.get(session, self._claim.job_id)
-            inputs = read_inputs(session, job, self._settings, self._database)
+            inputs = read_inputs(session, job, self._settings, self._runner.cache)
+        analysis = Analysis(inputs.request)
         try:
-            analysis = analyse(inputs.request, self._tools)
+            queue = self._analyse(analysis)
         except InputError as error:
             if not inputs.request.mask:
                 raise
             # The result that stands is not withdrawn because a later mask is unusable.
             self._end(JobStatus.NEEDS_REVIEW, f"{error} Retry the job with --offered-mask dismiss.")
+            return
+        if queue:
+            with self._released() as (_, released):
+                if released:
+                    leases.settle(released, JobStatus.QUEUED, None, now())
+                    released.queue = queue
             return
         doubt = inputs.conflict and f"{inputs.conflict} {_CONFLICT}"
         if inputs.chosen is None:
@@ -101,21 +101,45 @@ class Attempt:
                     return
             if not (doubt or inputs.review.images_complete) and completion.broke_off(analysis, objects):
                 doubt = _BROKEN_OFF
-        self._conclude(_as_issued(analysis, inputs, doubt), inputs)
+        analysis.result = _as_issued(analysis.result, inputs.version, doubt)
+        self._conclude(analysis, inputs)
+
+    def _analyse(self, analysis: Analysis) -> Queue | None:
+        """Gives the queue in which the job has to go on, if it cannot be finished here."""
+        if (queue := self._runner.run(analysis, IMAGE_STAGES)) or not analysis.has_study:
+            return queue
+        patient, day = identity_of(analysis.study.header), analysis.study.source.date
+        with self._database.read() as session:
+            analysis.clinical = stored_record(session, patient, day, self._settings.clinical)
+        return self._runner.run(analysis, CLINICAL_STAGES)
 
     def _conclude(self, analysis: Analysis, inputs: Inputs) -> None:
         """Make the result the current one, if it says something new and may replace the one that stands."""
-        result, fingerprint = analysis.result, self._writes.start(lambda: _fingerprint(analysis))
-        is_new = inputs.fingerprint is None or inputs.fingerprint != fingerprint.result()
+        result, standing = analysis.result, inputs.standing
+        mask = analysis.segmentation.mask.labels.reshape(-1).data if result.source else b""
+        is_new = not (
+            standing and results.says_the_same(standing.document, standing.fingerprint, result, mask)
+        )
+        if is_new and standing and not inputs.review.replaces_result:
+            # Another release or model, on the same data, replaces a report only when a person asks.
+            issued = Result.model_validate(standing.document)
+            if has_same_inputs(analysis, issued, standing.folder, self._settings):
+                result, is_new = issued, False
         if is_new:
-            with self._tools.stage("write"):
+            with self._runner.timed("write"):
                 self._write(analysis, inputs)
-        self._writes.finish()
         with self._released() as (session, job):
             is_published = job is not None and is_new and not results.is_protected(job)
             if job:
                 if is_published:
-                    results.publish(session, job, result, fingerprint.result(), self._folder, self._settings)
+                    results.publish(
+                        session,
+                        job,
+                        result,
+                        results.fingerprint_of(result, mask),
+                        self._folder,
+                        self._settings,
+                    )
                 elif job.current and results.has_leave_to_replace(job):
                     outbox.plan(job.current, self._settings)  # a retry sends what a cancellation held back
                 chosen = inputs.chosen or _chosen_in(analysis)
@@ -126,18 +150,14 @@ class Attempt:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _write(self, analysis: Analysis, inputs: Inputs) -> None:
-        if scan := analysis.scan:
-            self._writes.start(
-                lambda: StageCache(self._folder).keep_segmentation(RESULT_MASK, scan.segmentation)
-            )
-        write_files(analysis, self._folder)
-        save_run_record(analysis, inputs.request, self._tools, self._folder)
-        self._writes.finish()
+        write_files(analysis, self._folder, inputs.earlier)
+        if analysis.result.source:
+            write_segmentation(analysis.segmentation, self._folder)
+        save_run_record(analysis, self._folder, self._settings)
         sync_tree(self._folder, parents=3)  # the job's folder, and that of all jobs, may be new
-        if inputs.training_case and inputs.request.mask:
-            keep_for_training(analysis, self._settings.corrections_dir, inputs.training_case)
-        elif inputs.training_case:
+        if inputs.training_case:
             forget_for_training(self._settings.corrections_dir, inputs.training_case)
+            file_for_training(analysis, self._settings.corrections_dir, inputs.training_case)
 
     def _end(self, status: JobStatus, reason: str | None, due_at: dt.datetime | None = None) -> None:
         with self._released() as (_, job):
@@ -156,31 +176,26 @@ class Attempt:
     def _release(self, session: Session) -> Job | None:
         """Gives no job if the attempt no longer counts."""
         if job := leases.release(session, self._claim):
-            session.add_all(self._tools.stages)
+            session.add_all(self._runner.timings)
         return job
 
 
-def _as_issued(analysis: Analysis, inputs: Inputs, doubt: str | None) -> Analysis:
-    """With its version, the verdicts on the whole study, and no figure if its images are in doubt."""
-    series = inputs.chosen.verdicts if inputs.chosen else analysis.result.series
-    result = analysis.result.model_copy(update={"version": inputs.version, "series": series})
+def _as_issued(result: Result, version: int, doubt: str | None) -> Result:
+    """With its version, and with no figure if its images are in doubt."""
     if not doubt:
-        return replace(analysis, result=result)
-    kept = {name: getattr(result, name) for name in ("version", "software_version", "patient_id", "series")}
-    return replace(analysis, result=Result(status=Status.NEEDS_REVIEW, reason=doubt, **kept), scan=None)
-
-
-def _fingerprint(analysis: Analysis) -> str:
-    """Covers all that makes a change material: the figures, their grounds and the mask."""
-    said = analysis.result.model_dump_json(exclude=results.IMMATERIAL)
-    return digest(said, analysis.scan.segmentation.mask.labels) if analysis.scan else digest(said)
+        return result.model_copy(update={"version": version})
+    known = {name: getattr(result, name) for name in ("software_version", "patient_id", "series")}
+    return Result(status=Status.NEEDS_REVIEW, reason=doubt, version=version, **known)
 
 
 def _chosen_in(analysis: Analysis) -> ChosenSeries | None:
-    if analysis.scan is None:
+    if analysis.result.source is None:
         return None
-    stack, verdicts = analysis.scan.stack, analysis.result.series
-    return ChosenSeries(series_instance_uid=stack.series_uid, part=stack.part, verdicts=verdicts)
+    arterial, verdicts = analysis.study.arterial, analysis.result.series
+    others = [each.series_instance_uid for each in verdicts if each.phase and not each.chosen]
+    return ChosenSeries(
+        series_instance_uid=arterial.series_uid, part=arterial.part, verdicts=verdicts, other_phases=others
+    )
 
 
 def _ending(result: Result, inputs: Inputs, *, is_held_back: bool) -> tuple[JobStatus, str | None]:

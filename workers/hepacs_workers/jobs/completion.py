@@ -6,15 +6,16 @@ from hepacs.domain.result import Status
 from hepacs.settings import Intake
 from hepacs.store.received import Received, in_role
 from hepacs.store.tables import Role, TransferState
-from hepacs_workers.pipeline import Analysis
+from hepacs_workers.analysis import Analysis
 
 
 def silence_needed(analysis: Analysis, objects: list[Received], intake: Intake) -> float:
     """How many seconds must pass after the study's last image before `analysis` is final."""
     images = _that_matter(analysis, in_role(objects, Role.IMAGE, Role.REFUSED))
-    count_is_met = analysis.scan.stack.count_is_met if analysis.scan else None
+    count_is_met = analysis.study.arterial.count_is_met if analysis.has_study else None
     closed_in_good_order = count_is_met is None and _each_series_came_in_one_piece(images)
-    if not count_is_met and (not closed_in_good_order or analysis.liver_is_cut):
+    is_cut = any(concern.kind == "cut_liver" for concern in analysis.concerns)
+    if not count_is_met and (not closed_in_good_order or is_cut):
         return max(intake.patience_seconds, intake.quiet_seconds)
     if analysis.result.status is Status.DONE and all(image.arterial_only for image in images):
         return 0
@@ -23,7 +24,7 @@ def silence_needed(analysis: Analysis, objects: list[Received], intake: Intake) 
 
 def broke_off(analysis: Analysis, objects: list[Received]) -> bool:
     """Whether the last word on the analysed series was an abort, with nothing to show it complete."""
-    if analysis.scan is None or analysis.scan.stack.count_is_met:
+    if not analysis.has_study or analysis.study.arterial.count_is_met:
         return False
     images = _that_matter(analysis, in_role(objects, Role.IMAGE))
     return max(images, key=lambda image: image.transfer_id).transfer_state is TransferState.BROKEN

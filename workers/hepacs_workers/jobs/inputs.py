@@ -1,24 +1,30 @@
 """A job's inputs as they stood at its claim. Any change to them voids the claim."""
 
-import datetime as dt
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from pydicom import Dataset
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from hepacs.clinical.header import identity_of, with_header
-from hepacs.clinical.record import ClinicalRecord
 from hepacs.domain.errors import InputError
-from hepacs.domain.result import Result
+from hepacs.domain.result import Result, Status
+from hepacs.models.registry import Registry
 from hepacs.settings import Settings
 from hepacs.store import results
-from hepacs.store.clinical import stored_record
-from hepacs.store.database import Database
 from hepacs.store.received import Received, in_role, paths_of, received
 from hepacs.store.review import ChosenSeries, Review
 from hepacs.store.tables import Job, Role, Study
-from hepacs_workers.pipeline import Request
+from hepacs_workers.analysis import Request
+from hepacs_workers.jobs.stage_cache import StageCache
+
+
+class Standing(NamedTuple):
+    """The result that a new one would replace."""
+
+    document: dict[str, Any]
+    fingerprint: str
+    folder: Path
 
 
 @dataclass(frozen=True)
@@ -31,37 +37,41 @@ class Inputs:
     has_offered_mask: bool
     version: int
     """The number that a new result would get."""
-    fingerprint: str | None
-    """A result with this one would say nothing new."""
+    standing: Standing | None
+    earlier: list[Path]
+    """The folders of the reports that a new one follows."""
     training_case: str | None
-    """The name under which a person's mask is kept, if there is or was one."""
+    """The name under which a reader's mask is filed for training, if there is or was one."""
 
 
-def read_inputs(session: Session, job: Job, settings: Settings, database: Database) -> Inputs:
+def read_inputs(session: Session, job: Job, settings: Settings, cache: StageCache) -> Inputs:
     review = Review.model_validate(job.review)
     chosen = ChosenSeries.model_validate(job.chosen) if job.chosen else None
     objects = received(session, job)
-    study = in_role(objects, Role.IMAGE, Role.REFUSED, Role.OTHER)
-    wanted = [each for each in study if not chosen or each.series_instance_uid == chosen.series_instance_uid]
+    wanted = in_role(objects, Role.IMAGE, Role.REFUSED, Role.OTHER)
+    if chosen:
+        analysed = {chosen.series_instance_uid, *chosen.other_phases}
+        wanted = [each for each in wanted if each.series_instance_uid in analysed]
     images, masks = in_role(wanted, Role.IMAGE), paths_of(in_role(objects, Role.MASK), settings)
     _check_not_cleared(job, review, images)
-
-    def clinical(header: Dataset, scan_date: dt.date | None) -> ClinicalRecord:
-        with database.read() as reading:
-            record = stored_record(reading, identity_of(header), scan_date, settings.clinical)
-        return with_header(record, header)
-
-    series, part = (chosen.series_instance_uid, chosen.part) if chosen else _named(job, review, bool(masks))
+    series, part = _named(job, review, bool(masks))
+    outlined = (each for each in reversed(job.results) if each.document["source"])
+    previous = ((Result.model_validate(each.document), settings.data_dir / each.folder) for each in outlined)
     request = Request(
         paths_of(wanted, settings),
-        clinical,
+        Registry(settings.models_dir),
+        settings.worker,
         series=series,
         part=part,
         arterial_only=bool(images) and all(image.arterial_only for image in images),
+        verdicts=chosen.verdicts if chosen else (),
         mask=masks[-1] if masks else None,
         index_point=review.index_point,
-        study_files=paths_of(study, settings) if chosen else (),
+        previous=next(previous, None),
+        reuses_outlines=cache.has_lost_outlines(),
     )
+    stored = results.standing(job)
+    reports = [each for each in job.results if each.status == Status.DONE and not each.retracted_at]
     return Inputs(
         request,
         review,
@@ -69,7 +79,10 @@ def read_inputs(session: Session, job: Job, settings: Settings, database: Databa
         conflict=next((each.problem for each in in_role(objects, Role.CONFLICT)), None),
         has_offered_mask=bool(in_role(objects, Role.OFFERED_MASK)),
         version=results.next_version(job),
-        fingerprint=results.standing_fingerprint(job),
+        standing=Standing(stored.document, stored.fingerprint, settings.data_dir / stored.folder)
+        if stored
+        else None,
+        earlier=[settings.data_dir / each.folder for each in reports],
         training_case=_training_case(session, job) if in_role(objects, Role.MASK, Role.DISMISSED) else None,
     )
 

@@ -1,82 +1,117 @@
-"""Outputs of the slow stages, kept with the job under a digest of what they were made from."""
+"""The outputs of a job's slow stages, each stored under a digest of its inputs."""
 
+import dataclasses
 import hashlib
-import io
-import zipfile
+import json
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
+from typing import Any, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic_core import to_json
 
-from hepacs.domain.evidence import Evidence
-from hepacs.domain.result import Features, ModelUse, Value
+from hepacs.domain.identity import software_version
 from hepacs.imaging.boxes import bounding_box, corner
-from hepacs.imaging.volume import Geometry, Mask, Segmentation
+from hepacs.imaging.dicom.instances import Instance
+from hepacs.imaging.dicom.stacks import Stack
+from hepacs.models.bundle import Bundle
+from hepacs.settings import Settings
+from hepacs.store.file_names import STAGES_FOLDER
 from hepacs.system.durable import make_folder, write_durably
-
-RESULT_MASK = "mask"
-"""The key of the segmentation that a result keeps in its own folder."""
-
-
-class _Description(Value):
-    lesion_confidence: tuple[float | None, ...]
-    doubtful: frozenset[int]
-    confidence: float | None
-    evidence: Evidence
-    model: ModelUse | None
-
-
-def digest(*parts: str | NDArray[np.generic]) -> str:
-    checksum = hashlib.sha256()
-    for part in parts:
-        checksum.update(part.encode() if isinstance(part, str) else np.ascontiguousarray(part).data)
-    return checksum.hexdigest()
+from hepacs_workers.pipeline import Call, PipelineStage
+from hepacs_workers.scan import packed, padded
 
 
 class StageCache:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, *, keeps_outlines: bool) -> None:
+        """With `keeps_outlines`, what a segmenter gave holds even if another is now in use.
 
-    def segmentation(self, key: str, geometry: Geometry) -> Segmentation | None:
-        path = self._folder / f"{key}.npz"
-        if not path.exists():
+        New lab values must not change a mask that people have seen.
+        """
+        self._folder, self._keeps_outlines = folder, keeps_outlines
+
+    @classmethod
+    def of_job(cls, settings: Settings, job_id: int, *, keeps_outlines: bool) -> "StageCache":
+        return cls(settings.job_dir(job_id) / STAGES_FOLDER, keeps_outlines=keeps_outlines)
+
+    def has_lost_outlines(self) -> bool:
+        """Whether the outlines must hold and are not here, as after an upgrade from release 0.2.0."""
+        return self._keeps_outlines and not any(self._folder.glob("segment-*"))
+
+    def get(self, stage: PipelineStage, call: Call) -> Any | None:
+        if not (stage.is_cached and self._folder.exists() and (path := self._path(stage, call)).exists()):
             return None
         with np.load(path) as archive:
-            description = _Description.model_validate_json(archive["description.json"])
-            # Release 0.1.0 kept the whole grid, and no corner.
-            start = archive.get("corner", np.zeros(3, int))
-            labels = _on_grid(archive["labels"], start, geometry)
-            lesion_map = _on_grid(archive["lesion_map"], start, geometry)
-        return Segmentation(Mask(labels, geometry), lesion_map, **dict(description))
 
-    def keep_segmentation(self, key: str, segmentation: Segmentation) -> None:
-        """Only the box around the liver: packing the emptiness outside it would take most of the time."""
-        labels = segmentation.mask.labels
-        box = bounding_box(labels) or (slice(0, 0),) * 3
-        arrays = {"corner": corner(box), "labels": labels[box], "lesion_map": segmentation.lesion_map[box]}
-        description = _Description.model_validate(segmentation, from_attributes=True)
-        content = io.BytesIO()
-        # np.savez_compressed has no level, and its default takes three times as long.
-        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            archive.writestr("description.json", description.model_dump_json())
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w") as member:
-                    np.save(member, np.ascontiguousarray(array))
-        self._write(f"{key}.npz", content.getvalue())
+            def restore(item: dict[str, Any]) -> Any:
+                return (
+                    padded(archive[item["array"]], item["corner"], item["shape"]) if "array" in item else item
+                )
 
-    def features(self, key: str) -> Features | None:
-        path = self._folder / f"{key}.json"
-        return Features.model_validate_json(path.read_bytes()) if path.exists() else None
+            method, output = json.loads(archive["description.json"], object_hook=restore)
+        if method != _method(call) and not (self._keeps_outlines and stage.queue == "gpu"):
+            return None
+        try:
+            return _output_type(call.func).validate_python([output])[0]
+        except ValidationError:  # Another release wrote it.
+            return None
 
-    def keep_features(self, key: str, features: Features) -> None:
-        self._write(f"{key}.json", features.model_dump_json().encode())
+    def put(self, stage: PipelineStage, call: Call, output: Any) -> None:
+        if not stage.is_cached:
+            return
+        arrays: dict[str, NDArray[np.generic]] = {}
 
-    def _write(self, name: str, content: bytes) -> None:
+        def name_of(array: NDArray[np.generic]) -> str:
+            arrays[name := str(len(arrays))] = array
+            return name
+
+        description = to_json([_method(call), _plain(output, name_of)])
         make_folder(self._folder)
-        write_durably(self._folder / name, content)
+        write_durably(self._path(stage, call), packed(description, arrays))
+
+    def _path(self, stage: PipelineStage, call: Call) -> Path:
+        return self._folder / f"{stage.name}-{_digest(call.args)}.npz"
 
 
-def _on_grid(part: NDArray[np.uint8], start: NDArray[np.int64], geometry: Geometry) -> NDArray[np.uint8]:
-    whole = np.zeros(geometry.shape, np.uint8)
-    whole[tuple(map(slice, start, start + part.shape))] = part
-    return whole
+def _method(call: Call) -> str:
+    return _digest([software_version(), call.keywords])
+
+
+def _digest(value: Any) -> str:
+    plain = _plain(value, lambda array: hashlib.sha256(np.ascontiguousarray(array).data).hexdigest())
+    return hashlib.sha256(to_json(plain)).hexdigest()
+
+
+def _plain(value: Any, name_of: Callable[[NDArray[np.generic]], str]) -> Any:
+    """For JSON. Images and bundles go by their names, as a received file or a version never changes."""
+    match value:
+        case Instance():
+            return value.path.name
+        case Stack():
+            return [(frame.instance.path.name, frame.frame_number) for frame in value.frames]
+        case Bundle():
+            return value.label
+        case np.ndarray():
+            box = bounding_box(value) or (slice(0, 0),) * value.ndim
+            return {"array": name_of(value[box]), "corner": corner(box).tolist(), "shape": value.shape}
+        case Mapping():
+            return {key: _plain(each, name_of) for key, each in value.items()}
+        case list() | tuple():
+            return [_plain(each, name_of) for each in value]
+        case _ if dataclasses.is_dataclass(value):
+            return {
+                each.name: _plain(getattr(value, each.name), name_of) for each in dataclasses.fields(value)
+            }
+    return value
+
+
+@cache
+def _output_type(function: Callable[..., Any]) -> TypeAdapter[Any]:
+    # In a list, as only then does the configuration reach a dataclass.
+    listed: Any = list
+    return TypeAdapter(
+        listed[get_type_hints(function)["return"]], config=ConfigDict(arbitrary_types_allowed=True)
+    )

@@ -11,8 +11,7 @@ from hepacs.imaging.volume import Segmentation
 from hepacs.settings import Settings
 from hepacs.store.received import in_role, paths_of, received
 from hepacs.store.tables import Role, StoredResult
-from hepacs_workers.jobs.stage_cache import RESULT_MASK, StageCache
-from hepacs_workers.scan import Scan
+from hepacs_workers.scan import Scan, read_segmentation
 
 
 def stored_scan(session: Session, stored: StoredResult, settings: Settings) -> Scan:
@@ -37,7 +36,7 @@ def stored_mask(session: Session, stored: StoredResult, settings: Settings) -> t
     stack = next((each for each in stacks if len(stacks) == 1 or each.part == part), None)
     if stack is None or len(paths) < len(analysed):
         raise InputError("The images were cleared at the end of their retention period.")
-    segmentation = StageCache(settings.data_dir / stored.folder).segmentation(RESULT_MASK, stack.geometry)
+    segmentation = read_segmentation(settings.data_dir / stored.folder, stack.geometry)
     if segmentation is None:
         raise InputError("This result has no mask.")
     return stack, segmentation

@@ -14,6 +14,7 @@ from typing import Any
 from celery import signals
 from celery.exceptions import SecurityWarning
 
+from hepacs.models.registry import Registry
 from hepacs.settings import Settings
 from hepacs.store import heartbeats, leases
 from hepacs.store.base import now
@@ -55,9 +56,9 @@ def _renewing(claim: leases.Claim, database: Database, seconds: float) -> Iterat
 
 
 def _segmenter_device(settings: Settings) -> str:
-    from hepacs_workers.tools import Tools
+    from hepacs_workers.stages.segment.segmenter import Segmenters
 
-    return Tools(settings).segmenter.device
+    return Segmenters.in_use(Registry(settings.models_dir), settings.worker).for_liver().device
 
 
 def _warm_up(settings: Settings) -> str | None:

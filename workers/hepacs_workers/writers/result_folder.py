@@ -1,22 +1,23 @@
 """The files that an analysis leaves behind, whichever way it ended."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
-from hepacs.domain.result import Status
+from hepacs.domain.result import Provenance, Status
 from hepacs.imaging.files import write_mask, write_volume
 from hepacs.store.file_names import DRAFT_MASK, PAGE, RESULT_FILES
-from hepacs_workers.pipeline import Analysis
+from hepacs_workers.analysis import Analysis
 from hepacs_workers.writers import write_notice, write_outputs
 from hepacs_workers.writers.outputs import write_json
 
 
-def write_files(analysis: Analysis, folder: Path) -> None:
+def write_files(analysis: Analysis, folder: Path, earlier: Sequence[Path] = ()) -> None:
     """The reports; or else a notice and, for a reader to correct, the mask that raised the doubt."""
     folder.mkdir(parents=True, exist_ok=True)
     scan, result = analysis.scan, analysis.result
     if scan and result.status is Status.DONE:
-        write_outputs(result, scan, folder)
+        write_outputs(result, scan, folder, earlier)
         return
     if analysis.header is not None and result.status is not Status.SKIPPED:
         write_notice(result, analysis.header, folder)
@@ -37,17 +38,25 @@ def replace_files(analysis: Analysis, folder: Path, keep: Path | None) -> None:
         path.unlink(missing_ok=True)
     write_files(analysis, folder)
     (folder / PAGE).unlink(missing_ok=True)  # only a job's result can be signed
-    keep_for_training(analysis, folder / "training", "corrected")
+    file_for_training(analysis, folder / "training", "corrected")
 
 
-def keep_for_training(analysis: Analysis, root: Path, case: str) -> None:
-    """File a person's mask with its image, in the Decathlon layout that `hepacs train segmenter` reads."""
-    scan, result = analysis.scan, analysis.result
-    if not (scan and result.mask_source == "person" and result.status is Status.DONE):
+def file_for_training(analysis: Analysis, root: Path, case: str) -> None:
+    """File a reader's mask with its image, in the Decathlon layout that `hepacs train segmenter` reads.
+
+    Outlines that were only accepted are the model's own, and would teach it nothing but its errors.
+    """
+    scan = analysis.scan
+    if not scan or analysis.result.status is not Status.DONE:
+        return
+    liver, lesions = scan.segmentation.liver_provenance, scan.segmentation.lesion_provenance
+    if {liver, *lesions}.isdisjoint({Provenance.DRAWN, Provenance.PROMPTED}):
         return
     dataset = root / scan.volume.modality.lower()
     write_volume(scan.volume, dataset / "imagesTr" / f"{case}.nii.gz")
     write_mask(scan.segmentation.mask, dataset / "labelsTr" / f"{case}.nii.gz")
+    provenance = json.dumps({"liver": liver, "lesions": lesions})
+    (dataset / "labelsTr" / f"{case}.json").write_text(provenance, encoding="utf-8")
     modality = "CT" if scan.volume.modality == "CT" else "MRI"
     description = {
         "name": "Corrected masks",
@@ -58,6 +67,6 @@ def keep_for_training(analysis: Analysis, root: Path, case: str) -> None:
 
 
 def forget_for_training(root: Path, case: str) -> None:
-    """A mask that was taken back must not teach the next segmenter."""
-    for path in list(root.glob(f"*/*/{case}.nii.gz")):
+    """A mask that was replaced or taken back must not teach the next segmenter."""
+    for path in list(root.glob(f"*/*/{case}.*")):
         path.unlink(missing_ok=True)

@@ -5,11 +5,18 @@ import pytest
 from pydicom import uid
 
 from hepacs.domain.result import Status
-from hepacs.imaging.dicom.instances import files_in, lost_images, read_instances
+from hepacs.imaging.dicom.instances import files_in
 from hepacs_workers.phantom import PHASES
-from hepacs_workers.stages.phases import choose_arterial
 from tests.support.encodings import as_one_series, edited, images_of, new_study, save, turned
-from tests.support.vendor_studies import VENDORS, TrueSegmenter, clock, scan, some_slices, vendor_study
+from tests.support.vendor_studies import (
+    VENDORS,
+    TrueSegmenter,
+    chosen_in,
+    clock,
+    scan,
+    some_slices,
+    vendor_study,
+)
 
 SILENT = {"SeriesDescription": "dyn", "ContrastBolusStartTime": None, "ContrastBolusAgent": None}
 """Headers that leave the choice to the pixels and the order."""
@@ -19,9 +26,7 @@ SILENT = {"SeriesDescription": "dyn", "ContrastBolusStartTime": None, "ContrastB
 def choose(tmp_path):
     def run(*series, segment=None, **options):
         save([image for each in series for image in each], tmp_path)
-        instances, _ = read_instances(files := files_in(tmp_path))
-        lost = lost_images(files, instances)
-        return choose_arterial(instances, segment=segment or TrueSegmenter(), lost=lost, **options)
+        return chosen_in(files_in(tmp_path), segment or TrueSegmenter(), **options)
 
     return run
 
@@ -53,7 +58,7 @@ def test_a_whole_examination(choose, vendor):
     }
     assert len({verdict.series_instance_uid for verdict in choice.verdicts}) >= 20
     assert sum(verdict.chosen for verdict in choice.verdicts) == 1
-    assert choice.segmentation.mask.geometry.shape == choice.volume.geometry.shape
+    assert {"unenhanced", "portal venous", "T2-weighted"} <= set(choice.study.stacks)
     assert segment.calls <= 2
 
 
@@ -63,6 +68,8 @@ def test_the_late_arterial_of_several_without_any_times(choose, series, modality
     assert is_phase(choice, "arterial", modality)
     looks = ["unenhanced", "early arterial", "late arterial", "portal venous"]
     assert all(look in verdict.reason for look, verdict in zip(looks, choice.verdicts[:4], strict=True))
+    named = ["unenhanced", None, "late arterial", "portal venous", "delayed"]
+    assert [verdict.phase for verdict in choice.verdicts] == named
 
 
 @pytest.mark.parametrize("modality", ["CT", "MR"])
@@ -145,7 +152,8 @@ def test_the_soft_axial_reconstruction_of_the_whole_liver_wins(choose, series):
 def test_a_word_is_taken_for_one_phase_without_segmenting(choose, series, vouching):
     images, segment = series("delayed"), TrueSegmenter()
     word = True if vouching == "arterial_only" else images[0].SeriesInstanceUID
-    assert is_phase(choose(images, segment=segment, **{vouching: word}), "delayed")
+    assert is_phase(choice := choose(images, segment=segment, **{vouching: word}), "delayed")
+    assert (choice.study.source.phase, choice.study.source.phase_checked) == ("arterial", False)
     assert segment.calls == 0
 
 

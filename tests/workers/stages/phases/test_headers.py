@@ -25,13 +25,13 @@ def stack(tmp_path):
         ("pre/art/ven", None),
         ("AX LAVA PRE AND POST", None),
         ("Recon 2: LIVER 3 PHASE (AP)", None),
-        ("PRE LIVER", "other"),
-        ("Ax Vibe Post_5 MIN DELAYED", "other"),
-        ("Abdomen PV 70s", "other"),
+        ("PRE LIVER", "unenhanced"),
+        ("Ax Vibe Post_5 MIN DELAYED", "delayed"),
+        ("Abdomen PV 70s", "portal venous"),
     ],
 )
 def test_only_whole_words_name_a_phase(stack, description, phase):
-    assert headers.named_phase(stack(description)) == phase
+    assert headers.described_phase(stack(description)) == phase
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from hepacs.imaging.dicom.instances import files_in, read_instances
 from hepacs.imaging.volume import TUMOUR
 from hepacs.models.registry import Registry
 from hepacs_workers.phantom import liver_phantom, write_study
-from hepacs_workers.stages.phases import choose_arterial
 from hepacs_workers.stages.segment import Segmenter
+from tests.support.vendor_studies import chosen_in
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,9 @@ def read(real_series):
     def instances(*names, acquisition=None):
         found, problems = read_instances(path for name in names for path in files_in(real_series(name)))
         assert not problems
-        return [each for each in found if acquisition in (None, integer(each.header, "AcquisitionNumber"))]
+        return [
+            each.path for each in found if acquisition in (None, integer(each.header, "AcquisitionNumber"))
+        ]
 
     return instances
 
@@ -44,14 +46,15 @@ def read(real_series):
     [(["hcc_ct"], {}), (["hcc_ct", "unenhanced_ct"], {}), (["hcc_ct"], {"arterial_only": True})],
 )
 def test_the_arterial_acquisition_of_the_hcc_ct(read, segment, names, options):
-    choice = choose_arterial(read(*names), segment=segment, **options)
+    choice = chosen_in(read(*names), segment, **options)
     assert choice.status is Status.DONE, choice.reason
     assert (choice.stack.part, choice.volume.voxels.shape) == ("acquisition 2", (75, 512, 512))
-    assert len(choice.verdicts) == len(names) + 1
+    named = ["unenhanced", "late arterial", "portal venous"]
+    assert [verdict.phase for verdict in choice.verdicts] == named[-len(names) - 1 :]
 
 
 def test_the_arterial_acquisition_alone(read, segment):
-    choice = choose_arterial(read("hcc_ct", acquisition=2), segment=segment)
+    choice = chosen_in(read("hcc_ct", acquisition=2), segment)
     assert choice.status is Status.DONE, choice.reason
 
 
@@ -59,15 +62,18 @@ def test_the_arterial_acquisition_alone(read, segment):
     ("name", "acquisition"), [("hcc_ct", 3), ("unenhanced_ct", None), ("delayed_mr", None)]
 )
 def test_other_phases_are_not_passed_off(read, segment, name, acquisition):
-    choice = choose_arterial(read(name, acquisition=acquisition), segment=segment)
+    choice = chosen_in(read(name, acquisition=acquisition), segment)
     assert (choice.status, choice.stack) == (Status.SKIPPED, None)
     assert "No arterial phase was found" in choice.reason
 
 
 def test_the_delayed_mr_is_taken_on_somebodys_word(read, segment):
     instances = read("delayed_mr")
-    for word in ({"arterial_only": True}, {"named_series": instances[0].header.SeriesInstanceUID}):
-        source = choose_arterial(instances, segment=segment, **word).stack.source()
+    for word in (
+        {"arterial_only": True},
+        {"named_series": read_instances(instances[:1])[0][0].header.SeriesInstanceUID},
+    ):
+        source = chosen_in(instances, segment, **word).stack.source()
         assert (len(source.sop_instance_uids), source.contrast, source.generated) == (
             88,
             "extracellular",
@@ -77,15 +83,15 @@ def test_the_delayed_mr_is_taken_on_somebodys_word(read, segment):
 
 def test_scans_of_a_test_object_are_skipped(real_data, segment):
     for maker in ("Philips", "Siemens"):
-        instances, _ = read_instances(files_in(real_data / "imaging/dicom/enhanced_mr_phantom" / maker))
-        assert choose_arterial(instances, segment=segment).status is Status.SKIPPED
+        instances = files_in(real_data / "imaging/dicom/enhanced_mr_phantom" / maker)
+        assert chosen_in(instances, segment).status is Status.SKIPPED
 
 
 @pytest.mark.parametrize("modality", ["CT", "MR"])
 def test_the_default_phantom_is_chosen_and_segmented(tmp_path, segment, modality):
-    choice = choose_arterial(read_instances(write_study(tmp_path, modality=modality))[0], segment=segment)
+    choice = chosen_in(write_study(tmp_path, modality=modality), segment)
     assert choice.status is Status.DONE, choice.reason
-    truth, found = liver_phantom(0, modality)[1].labels, choice.segmentation
+    truth, found = liver_phantom(0, modality)[1].labels, segment(choice.volume)
     assert _dice(found.mask.labels > 0, truth > 0) > 0.9
     assert _dice(found.lesion_map == 1, truth == TUMOUR) > 0.6
 

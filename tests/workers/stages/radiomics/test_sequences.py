@@ -11,9 +11,9 @@ from hepacs.imaging.dicom.stacks import find_stacks
 from hepacs.imaging.volume import TUMOUR, Geometry
 from hepacs.models.registry import Registry
 from hepacs_workers.phantom import liver_phantom, write_study
+from hepacs_workers.stages.phases.classifier import name_phases
 from hepacs_workers.stages.radiomics import sequences_needed
-from hepacs_workers.stages.radiomics.finding import find_sequences
-from hepacs_workers.stages.radiomics.mask_transfer import breathing_shift, carried, perturbed
+from hepacs_workers.stages.radiomics.mask_transfer import breathing_shift, perturbed, transferred
 
 SMALL = {"matrix": 128, "slices": 40}
 
@@ -36,14 +36,14 @@ def test_the_mask_follows_a_breath_onto_another_grid_and_contrast(arterial):
     moved = replace(portal, voxels=portal.voxels[::2], geometry=Geometry(region[::2].shape, affine))
     shift = breathing_shift(volume, region, moved)
     assert shift == pytest.approx((3, -4, 11), abs=2)
-    assert dice(carried(region, volume.geometry, shift, moved.geometry), region[::2]) > 0.9
+    assert dice(transferred(region, volume.geometry, shift, moved.geometry), region[::2]) > 0.9
 
 
 def test_a_sequence_that_cuts_the_lesion_is_refused(arterial):
     volume, region = arterial
     middle = int(np.nonzero(region)[0].mean())
     with pytest.raises(InputError, match="whole lesion"):
-        carried(region, volume.geometry, np.zeros(3), replace(volume.geometry, shape=(middle, 128, 128)))
+        transferred(region, volume.geometry, np.zeros(3), replace(volume.geometry, shape=(middle, 128, 128)))
 
 
 def test_the_second_mask_differs_as_a_readers_would(arterial):
@@ -79,18 +79,15 @@ def test_sequences_are_told_by_name_or_by_time(tmp_path):
             paths.append(tmp_path / f"{name}-{path.name}")
             image.save_as(paths[-1])
     stacks = {names[stack.series_uid]: stack for stack in find_stacks(read_instances(paths)[0])}
-    found = {
-        key: names[each.series_uid]
-        for key, each in find_sequences(list(stacks.values()), stacks["art"]).items()
-    }
-    assert found == {
-        "t2": "t2",
-        "unenhanced": "pre",
-        "arterial": "art",
-        "portal": "portal",
-        "hepatobiliary": "hbp",
+    found = name_phases(stacks["art"], list(stacks.values()), {})
+    assert {names[stack.series_uid]: phase for stack, phase in found.items()} == {
+        "t2": "T2-weighted",
+        "pre": "unenhanced",
+        "portal": "portal venous",
+        "late": "delayed",
+        "hbp": "hepatobiliary",
     }
 
 
-def test_as_shipped_no_further_sequence_is_read():
+def test_as_shipped_no_other_sequence_is_read():
     assert sequences_needed(Registry().active(), "MR") == sequences_needed(Registry().active(), "CT") == []

@@ -41,23 +41,23 @@ def find_aorta(view: Volume) -> Aorta:
     # Lung and fat around a structure say nothing of its enhancement.
     window = ndimage.gaussian_filter(np.maximum(window, 0), (0, 0.8, 0.8))
 
-    def ring(radius_mm: float, count: int) -> NDArray[np.float32]:
+    def circle(radius_mm: float, count: int) -> NDArray[np.float32]:
         turn = np.exp(2j * np.pi * np.arange(count) / count) * radius_mm / PIXEL_MM
         starts = margin + np.rint([turn.real, turn.imag]).astype(int).T
         return np.stack(
             [window[:, y::_STRIDE, x::_STRIDE][:, : len(rows), : len(columns)] for y, x in starts]
         )
 
-    core = ring(_RADII_MM[0] / 3, 4)
+    core = circle(_RADII_MM[0] / 3, 4)
     scores = np.full(core.shape[1:], -np.inf, np.float32)
     for radius in _RADII_MM:
-        inside = np.concatenate([core, ring(0.62 * radius, 8)])
+        inside = np.concatenate([core, circle(0.62 * radius, 8)])
         # It may touch the spine, the heart or a branch on a few sides.
-        around = np.sort(ring(radius + _SURROUND_MM, 12), axis=0)[8]
+        around = np.sort(circle(radius + _SURROUND_MM, 12), axis=0)[8]
         score = 2 * inside.min(axis=0) - inside.max(axis=0) - around
         if view.modality == "CT":
             # A vertebra is a bright disc too, but has a still brighter cortex on most sides.
-            edge = np.max([ring(radius + step, 12) for step in (-1.5, 0, 1.5, 3)], axis=0)
+            edge = np.max([circle(radius + step, 12) for step in (-1.5, 0, 1.5, 3)], axis=0)
             score -= 3 * np.maximum(np.sort(edge, axis=0)[6] - inside.mean(axis=0), 0)
         scores = np.maximum(scores, score)
     reach = max(round(_DRIFT_PER_MM * view.geometry.spacing[2] / (PIXEL_MM * _STRIDE)), 1)

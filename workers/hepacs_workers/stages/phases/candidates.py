@@ -1,4 +1,4 @@
-"""Measuring the stacks that could be arterial, with as few segmentations as will do."""
+"""Measuring the enhancement of the stacks that could be contrast phases, on coarse views of them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,15 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from hepacs.domain.errors import InputError
-from hepacs.imaging.dicom.pixels import load_volume
 from hepacs.imaging.dicom.splitting import grouped
 from hepacs.imaging.dicom.stacks import Stack
 from hepacs.imaging.volume import Geometry, Mask, Segmentation, Volume
 from hepacs_workers.stages.phases import headers
 from hepacs_workers.stages.phases.aorta import Aorta, find_aorta
-from hepacs_workers.stages.phases.enhancement import Enhancement, Stage, measure
+from hepacs_workers.stages.phases.enhancement import Appearance, Enhancement, measure
 from hepacs_workers.stages.phases.overview import corners_of, is_axial, mask_on, survey
 from hepacs_workers.stages.phases.timing import Moment, moments
+
+LiverFinder = Callable[[Volume], Segmentation]
+"""A segmenter. It is shown only coarse views here."""
 
 _MAX_TRIES = 3
 """Segmentations spent on finding the liver in one frame of reference."""
@@ -34,8 +36,13 @@ class Candidate:
     has_own_liver: bool = False
 
     @property
-    def stage(self) -> Stage | None:
-        return self.enhancement.stage if self.enhancement else None
+    def appearance(self) -> Appearance | None:
+        return self.enhancement.appearance if self.enhancement else None
+
+    def find_liver(self, segmenter: LiverFinder) -> Mask:
+        assert self.view
+        self.has_own_liver = True
+        return segmenter(self.view).mask
 
     def measure_with(self, mask: Mask) -> None:
         if self.view and self.aorta:
@@ -45,64 +52,39 @@ class Candidate:
             self.liver_share = self.liver_share or shown_ml / max(_liver_ml(mask), _MIN_LIVER_ML)
 
 
-class Examiner:
-    """Keeps the one volume that was segmented last, which is usually the one chosen."""
-
-    def __init__(self, segment: Callable[[Volume], Segmentation]) -> None:
-        self._segment = segment
-        self._last: tuple[Stack, Volume, Segmentation] | None = None
-
-    def segmented(self, stack: Stack) -> tuple[Volume, Segmentation]:
-        if not self._last or self._last[0] is not stack:
-            self._last = None
-            volume = load_volume(stack)
-            self._last = stack, volume, self._segment(volume)
-        return self._last[1:]
-
-    def measure_again(self, candidate: Candidate) -> None:
+def examine(candidates: Sequence[Candidate], segmenter: LiverFinder) -> None:
+    """Measures each one's enhancement, through one liver for each frame of reference."""
+    for candidate in candidates:
         try:
-            candidate.measure_with(self.segmented(candidate.stack)[1].mask)
-            candidate.has_own_liver = True
+            candidate.view = survey(candidate.stack)
         except InputError as error:
-            candidate.defect = str(error)
+            candidate.defect = candidate.defect or str(error)
+        else:
+            candidate.aorta = find_aorta(candidate.view)
+    seen = [candidate for candidate in candidates if candidate.view]
+    for group in grouped(seen, lambda each: each.stack.middle.string("FrameOfReferenceUID")).values():
+        if liver := _largest_liver(group, segmenter):
+            for candidate in group:
+                candidate.measure_with(liver)
 
-    def examine(self, candidates: Sequence[Candidate]) -> None:
-        for candidate in candidates:
-            try:
-                candidate.view = survey(candidate.stack)
-            except InputError as error:
-                candidate.defect = candidate.defect or str(error)
-            else:
-                candidate.aorta = find_aorta(candidate.view)
-        seen = [candidate for candidate in candidates if candidate.view]
-        for group in grouped(seen, lambda each: each.stack.middle.string("FrameOfReferenceUID")).values():
-            if found := self._find_liver(group):
-                owner, liver = found
-                owner.has_own_liver = True
-                for candidate in group:
-                    candidate.measure_with(liver)
 
-    def _find_liver(self, group: list[Candidate]) -> tuple[Candidate, Mask] | None:
-        """Tries the likeliest arterial stack, and another only if it may show more of the liver."""
-        best, largest_ml = None, float(_MIN_LIVER_ML)
-        tried: list[tuple[float, float]] = []
-        for candidate in sorted((each for each in group if not each.defect), key=_first_guess, reverse=True):
-            low, high = _span(candidate.stack.geometry)
-            if any(low > start - 30 and high < end + 30 for start, end in tried):
-                continue
-            try:
-                mask = self.segmented(candidate.stack)[1].mask
-            except InputError as error:
-                candidate.defect = str(error)
-                continue
-            tried.append((low, high))
-            if (volume_ml := _liver_ml(mask)) > largest_ml:
-                best, largest_ml = (candidate, mask), volume_ml
-                if not mask.labels[[0, -1]].any():
-                    break  # It is whole.
-            if len(tried) == _MAX_TRIES:
-                break
-        return best
+def _largest_liver(group: list[Candidate], segmenter: LiverFinder) -> Mask | None:
+    """Tries the likeliest arterial stack, and another only if it may show more of the liver."""
+    best, owner, largest_ml = None, None, float(_MIN_LIVER_ML)
+    tried: list[tuple[float, float]] = []
+    for candidate in sorted((each for each in group if not each.defect), key=_first_guess, reverse=True):
+        low, high = _span(candidate.stack.geometry)
+        if len(tried) == _MAX_TRIES or any(low > start - 30 and high < end + 30 for start, end in tried):
+            continue
+        mask = candidate.find_liver(segmenter)
+        tried.append((low, high))
+        if (volume_ml := _liver_ml(mask)) > largest_ml:
+            best, owner, largest_ml = mask, candidate, volume_ml
+            if not mask.labels[[0, -1]].any():
+                break  # It is whole.
+    for candidate in group:
+        candidate.has_own_liver = candidate is owner
+    return best
 
 
 def candidates_from(stacks: Sequence[Stack]) -> list[Candidate]:

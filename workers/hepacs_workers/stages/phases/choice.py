@@ -1,58 +1,60 @@
 """The choice among a study's stacks, with a reason for each."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pydicom.uid import UID
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.header_text import header_text
-from hepacs.domain.result import SeriesVerdict, Status
+from hepacs.domain.result import Phase, SeriesVerdict, Status, Value
 from hepacs.imaging.dicom.elements import string
 from hepacs.imaging.dicom.instances import Instance, name_of, sop_class
 from hepacs.imaging.dicom.limits import MAX_CANDIDATES
-from hepacs.imaging.dicom.pixels import load_volume
 from hepacs.imaging.dicom.splitting import grouped
-from hepacs.imaging.dicom.stacks import Stack, find_stacks, mixed_owners
-from hepacs.imaging.volume import Segmentation, Volume
+from hepacs.imaging.dicom.stacks import Stack, mixed_owners
 from hepacs.report.wording import capitalised
 from hepacs_workers.stages.phases import headers, ranking
-from hepacs_workers.stages.phases.candidates import Candidate, Examiner, candidates_from
+from hepacs_workers.stages.phases.candidates import Candidate, LiverFinder, candidates_from, examine
+from hepacs_workers.stages.phases.classifier import name_phases, taken_with
+from hepacs_workers.stages.phases.enhancement import Appearance
+from hepacs_workers.stages.phases.study import Images, volume_of
 
 _NAME_IT = "Name the arterial series to have it analysed."
+_TIMED = {Appearance.EARLY_ARTERIAL: Phase.EARLY_ARTERIAL, Appearance.LATE_ARTERIAL: Phase.LATE_ARTERIAL}
 
 
-@dataclass(frozen=True, eq=False)
-class PhaseChoice:
-    """There is a stack, and its volume, only if the status is DONE."""
+class PhaseChoice(Value):
+    """One verdict is chosen, and others may name a phase, only if the status is DONE."""
 
     status: Status
     reason: str
-    verdicts: list[SeriesVerdict] = field(default_factory=list)
+    verdicts: list[SeriesVerdict]
+
+
+class _Decision(NamedTuple):
+    status: Status
+    reason: str
     stack: Stack | None = None
-    volume: Volume | None = None
-    segmentation: Segmentation | None = None
-    """The chosen volume's, if it was needed for the choice."""
+    phase: Phase = Phase.ARTERIAL
+    is_checked: bool = False
 
 
-def choose_arterial(
-    instances: Iterable[Instance],
-    *,
-    segment: Callable[[Volume], Segmentation],
+def choose_phases(
+    images: Images,
     named_series: str | None = None,
     named_part: str | None = None,
     arterial_only: bool = False,
-    lost: Sequence[Path] = (),
+    *,
+    segmenter: LiverFinder,
 ) -> PhaseChoice:
-    """Finds the late arterial volume among the files of one study.
+    """Finds the late arterial volume among the images of one study, and names the other phases.
 
     `named_series` (a UID), `named_part` and `arterial_only` say that a person or a router has chosen. Their
     word is taken where it leaves one phase; where it leaves several, the pixels choose among them.
-    `lost` are the files that may be images, but are too damaged to say of which series.
     """
-    instances = list(instances)
-    stacks = find_stacks(instances)
+    stacks = images.stacks
     wanted = [s for s in stacks if named_series in (None, s.series_uid) and named_part in (None, s.part)]
     named = named_series is not None or named_part is not None
     is_settled = named and len(wanted) == 1
@@ -60,22 +62,40 @@ def choose_arterial(
     candidates = candidates_from([stack for stack in wanted if stack not in excluded])
 
     if named and not wanted:
-        choice = PhaseChoice(Status.FAILED, "The series that was named is not among the CT and MR images.")
+        choice = _Decision(Status.FAILED, "The series that was named is not among the CT and MR images.")
     elif owners := mixed_owners(list({frame.instance for stack in wanted for frame in stack.frames})):
-        choice = PhaseChoice(
+        choice = _Decision(
             Status.NEEDS_REVIEW, f"The images belong to {owners}. Give one study, or name the series."
         )
     elif not candidates:
         choice = _nothing_to_choose(excluded)
     else:
         word = "It was named as the arterial series." if named else "Its sender sends only arterial series."
-        choice = _choose(candidates, Examiner(segment), word if named or arterial_only else None)
-    if lost and stacks and not is_settled and choice.status in (Status.DONE, Status.SKIPPED):
-        choice = _may_be_lost(lost)
+        choice = _choose(candidates, segmenter, word if named or arterial_only else None)
+    if images.lost and stacks and not is_settled and choice.status in (Status.DONE, Status.SKIPPED):
+        choice = _may_be_lost(images.lost)
 
     reasons = excluded | {candidate.stack: _passed_over(candidate, choice) for candidate in candidates}
-    verdicts = [_verdict(stack, choice, reasons.get(stack, "Another series was named.")) for stack in stacks]
-    return replace(choice, verdicts=verdicts + _other_objects(instances))
+    phases = _other_phases(choice.stack, stacks, candidates, segmenter) if choice.stack else {}
+    verdicts = [
+        _verdict(stack, choice, phases.get(stack), reasons.get(stack, "Another series was named."))
+        for stack in stacks
+    ]
+    verdicts += _other_objects(images.instances)
+    return PhaseChoice(status=choice.status, reason=choice.reason, verdicts=verdicts)
+
+
+def _other_phases(
+    arterial: Stack, stacks: Sequence[Stack], candidates: Sequence[Candidate], segmenter: LiverFinder
+) -> dict[Stack, Phase]:
+    """Where a series was named, the rest of the study has not been looked at yet."""
+    seen = {candidate.stack for candidate in candidates}
+    unseen = [
+        each for each in taken_with(arterial, stacks) if each not in seen and not headers.exclusion(each)
+    ]
+    examine(more := candidates_from(unseen[:MAX_CANDIDATES]), segmenter)
+    appearances = {candidate.stack: candidate.appearance for candidate in (*candidates, *more)}
+    return name_phases(arterial, stacks, appearances)
 
 
 def _exclusions(stacks: Sequence[Stack]) -> dict[Stack, str]:
@@ -84,35 +104,35 @@ def _exclusions(stacks: Sequence[Stack]) -> dict[Stack, str]:
     }
 
 
-def _may_be_lost(lost: Sequence[Path]) -> PhaseChoice:
+def _may_be_lost(lost: Sequence[Path]) -> _Decision:
     files = name_of(lost[0]) + (f" and {len(lost) - 1} more" if len(lost) > 1 else "")
     return _uncertain(f"the arterial phase may be in {files}, which cannot be read")
 
 
-def _uncertain(finding: str) -> PhaseChoice:
-    return PhaseChoice(Status.NEEDS_REVIEW, f"The phase is uncertain: {finding}. {_NAME_IT}")
+def _uncertain(finding: str) -> _Decision:
+    return _Decision(Status.NEEDS_REVIEW, f"The phase is uncertain: {finding}. {_NAME_IT}")
 
 
-def _nothing_to_choose(excluded: dict[Stack, str]) -> PhaseChoice:
+def _nothing_to_choose(excluded: dict[Stack, str]) -> _Decision:
     if not excluded:
-        return PhaseChoice(Status.SKIPPED, "There is no CT or MR image.")
+        return _Decision(Status.SKIPPED, "There is no CT or MR image.")
     kinds = " ".join(f"{capitalised(stack.label)}: {why}" for stack, why in list(excluded.items())[:3])
     more = f" The other {len(excluded) - 3} are no better." if len(excluded) > 3 else ""
-    return PhaseChoice(Status.SKIPPED, f"No series can be the arterial volume of a liver. {kinds}{more}")
+    return _Decision(Status.SKIPPED, f"No series can be the arterial volume of a liver. {kinds}{more}")
 
 
-def _choose(candidates: list[Candidate], examiner: Examiner, word: str | None) -> PhaseChoice:
+def _choose(candidates: list[Candidate], segmenter: LiverFinder, word: str | None) -> _Decision:
     """`word` is the reason to give if somebody vouches for the phase."""
     one_moment = all(candidate.moment.is_same(candidates[0].moment) for candidate in candidates)
     if word and len(candidates) == 1:
         return _on_trust(candidates[0], word)
     if len(candidates) > MAX_CANDIDATES:
         count = f"{len(candidates)} volumes could be arterial, over the limit of {MAX_CANDIDATES}"
-        return PhaseChoice(Status.NEEDS_REVIEW, f"{count}. {_NAME_IT}")
-    examiner.examine(candidates)
+        return _Decision(Status.NEEDS_REVIEW, f"{count}. {_NAME_IT}")
+    examine(candidates, segmenter)
     # Most were measured through another phase's liver. The one that is taken must pass with its own.
     while (best := ranking.best_of(candidates)) and not (best.defect or best.has_own_liver):
-        examiner.measure_again(best)
+        best.measure_with(best.find_liver(segmenter))
     if word and one_moment and not best:
         return _on_trust(ranking.best_reconstruction(candidates), word)
     if not best:
@@ -122,38 +142,42 @@ def _choose(candidates: list[Candidate], examiner: Examiner, word: str | None) -
             return _failure(candidate)
     if not word and (doubt := ranking.objection(best, candidates)):
         return _uncertain(f"{best.stack.label} {_look(best)}, but {doubt}")
-    volume, segmentation = examiner.segmented(best.stack)
     reason = "; ".join([f"It {_look(best)}", *ranking.support(best, candidates)])
-    return PhaseChoice(Status.DONE, f"{reason}.", [], best.stack, volume, segmentation)
+    phase = _TIMED.get(best.appearance) if best.appearance else None
+    return _taken(best, f"{reason}.", phase or Phase.ARTERIAL, is_checked=bool(phase or not word))
 
 
-def _on_trust(candidate: Candidate, word: str) -> PhaseChoice:
+def _on_trust(candidate: Candidate, word: str) -> _Decision:
+    return _taken(candidate, f"{word} Its phase was not checked.", Phase.ARTERIAL, is_checked=False)
+
+
+def _taken(candidate: Candidate, reason: str, phase: Phase, *, is_checked: bool) -> _Decision:
     try:
         if not candidate.defect:
-            volume = load_volume(candidate.stack)
-            return PhaseChoice(Status.DONE, f"{word} Its phase was not checked.", [], candidate.stack, volume)
+            volume_of(candidate.stack)
+            return _Decision(Status.DONE, reason, candidate.stack, phase, is_checked)
     except InputError as error:
         candidate.defect = str(error)
     return _failure(candidate)
 
 
-def _none_is_arterial(candidates: list[Candidate], *, vouched: bool) -> PhaseChoice:
-    described = [c for c in candidates if headers.named_phase(c.stack) == "arterial"]
+def _none_is_arterial(candidates: list[Candidate], *, vouched: bool) -> _Decision:
+    described = [c for c in candidates if headers.described_phase(c.stack) is Phase.ARTERIAL]
     for candidate in (*described, *candidates):
         if candidate.defect:
             return _failure(candidate)
     measured = [candidate for candidate in (*described, *candidates) if candidate.enhancement]
     if not measured:
-        return PhaseChoice(Status.SKIPPED, "No liver was found in any series.")
+        return _Decision(Status.SKIPPED, "No liver was found in any series.")
     if described and described[0].enhancement:
         return _uncertain(f"{described[0].stack.label} is described as arterial, but {_look(described[0])}")
     nearest = max(measured, key=lambda candidate: candidate.enhancement.aorta if candidate.enhancement else 0)
     reason = f"No arterial phase was found. The nearest, {nearest.stack.label}, {_look(nearest)}. {_NAME_IT}"
-    return PhaseChoice(Status.NEEDS_REVIEW if vouched else Status.SKIPPED, reason)
+    return _Decision(Status.NEEDS_REVIEW if vouched else Status.SKIPPED, reason)
 
 
-def _failure(candidate: Candidate) -> PhaseChoice:
-    return PhaseChoice(
+def _failure(candidate: Candidate) -> _Decision:
+    return _Decision(
         Status.FAILED, f"{capitalised(candidate.stack.label)} cannot be used: {candidate.defect}."
     )
 
@@ -161,27 +185,32 @@ def _failure(candidate: Candidate) -> PhaseChoice:
 def _look(candidate: Candidate) -> str:
     if not candidate.enhancement:
         return "shows no liver, or too little of it"
-    return f"looks {candidate.enhancement.stage.value} ({candidate.enhancement})"
+    return f"looks {candidate.enhancement.appearance.value} ({candidate.enhancement})"
 
 
-def _passed_over(candidate: Candidate, choice: PhaseChoice) -> str:
+def _passed_over(candidate: Candidate, choice: _Decision) -> str:
     if candidate.defect:
         return f"It cannot be used: {candidate.defect}."
     if not candidate.view:
         return choice.reason
-    if choice.stack and candidate.stage and candidate.stage.is_arterial:
+    if choice.stack and candidate.appearance and candidate.appearance.is_arterial:
         return f"It {_look(candidate)}, but {choice.stack.label} suits better."
     return f"It {_look(candidate)}."
 
 
-def _verdict(stack: Stack, choice: PhaseChoice, reason: str) -> SeriesVerdict:
+def _verdict(stack: Stack, choice: _Decision, phase: Phase | None, reason: str) -> SeriesVerdict:
+    is_chosen = stack is choice.stack
+    if phase:
+        reason = f"{reason} It is used as the {phase} series."
     return SeriesVerdict(
         series_instance_uid=stack.series_uid,
         part=stack.part,
         description=stack.description,
         images=len(stack.frames),
-        chosen=stack is choice.stack,
-        reason=choice.reason if stack is choice.stack else reason,
+        chosen=is_chosen,
+        reason=choice.reason if is_chosen else reason,
+        phase=choice.phase if is_chosen else phase,
+        phase_checked=choice.is_checked if is_chosen else None,
     )
 
 

@@ -18,7 +18,7 @@ from hepacs_workers.stages.phases.aorta import Aorta
 from hepacs_workers.stages.phases.overview import PIXEL_MM
 
 
-class Stage(Enum):
+class Appearance(Enum):
     UNENHANCED = "unenhanced or delayed"
     EARLY_ARTERIAL = "early arterial"
     LATE_ARTERIAL = "late arterial"
@@ -27,7 +27,7 @@ class Stage(Enum):
 
     @property
     def is_arterial(self) -> bool:
-        return self in (Stage.EARLY_ARTERIAL, Stage.LATE_ARTERIAL)
+        return self in (Appearance.EARLY_ARTERIAL, Appearance.LATE_ARTERIAL)
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,12 @@ class Enhancement:
         return self.aorta >= _LEVELS[self.modality].unnatural
 
     @property
-    def stage(self) -> Stage:
+    def appearance(self) -> Appearance:
         levels = _LEVELS[self.modality]
         if self.aorta < levels.faint:
             # On MR, noise alone lifts the brightest voxels of the liver this far.
             filled = self.modality == "CT" and self.hepatic_veins > levels.faint
-            return Stage.VENOUS if filled else Stage.UNENHANCED
+            return Appearance.VENOUS if filled else Appearance.UNENHANCED
         veins = self._hepatic_share
         arrived = max(self.portal_veins, self.spleen_or_kidney) >= _ARRIVED * min(
             self.aorta, levels.beyond_venous * 1.5
@@ -96,13 +96,13 @@ class Enhancement:
         perfused = self.modality == "CT" and self.liver - _PLAIN_LIVER_HU > _LIVER_FILLED * self.aorta
         if self.aorta >= levels.beyond_venous:
             if veins >= _VEINS_FILLED or perfused or self.looks_subtracted:
-                return Stage.DOUBTFUL
-            return Stage.LATE_ARTERIAL if arrived else Stage.EARLY_ARTERIAL
+                return Appearance.DOUBTFUL
+            return Appearance.LATE_ARTERIAL if arrived else Appearance.EARLY_ARTERIAL
         # A lesser aorta counts only if the organs that it feeds bear it out.
         if self.aorta >= levels.arterial and veins < _VEINS_DARK and arrived and not perfused:
-            return Stage.LATE_ARTERIAL
+            return Appearance.LATE_ARTERIAL
         possible = self.aorta >= (levels.arterial if perfused else levels.possible)
-        return Stage.DOUBTFUL if possible and veins < _VEINS_FILLED else Stage.VENOUS
+        return Appearance.DOUBTFUL if possible and veins < _VEINS_FILLED else Appearance.VENOUS
 
     def __str__(self) -> str:
         if self.aorta < _LEVELS[self.modality].faint:
@@ -130,7 +130,7 @@ def measure(view: Volume, aorta: Aorta, labels: NDArray[np.uint8]) -> Enhancemen
     slices, rows, columns = np.nonzero(core[box]) + corner(box)[:, None]
     values = ndimage.gaussian_filter(view.voxels[box], (0, 0.8, 0.8), radius=2)[core[box]]
     usual = _parenchyma(view.voxels, core)[slices, rows // 4, columns // 4]
-    # Coils shade an MR image, so the aorta is held against the liver nearest to it.
+    # Coils shade an MR image, so the aorta is compared with the liver nearest to it.
     distance = np.hypot(rows - aorta.rows[slices], columns - aorta.columns[slices])
     liver = np.median(values[distance <= np.quantile(distance, 0.25 if view.modality == "MR" else 1)])
 

@@ -1,10 +1,10 @@
 """What a stack's headers say of it. Descriptions are free text, so only whole words count."""
 
 import re
-from typing import Literal
 
 import numpy as np
 
+from hepacs.domain.result import Phase
 from hepacs.imaging.dicom.frames import Frame
 from hepacs.imaging.dicom.geometry import SAME_POSITION_MM, heights, missing_geometry
 from hepacs.imaging.dicom.stacks import Stack
@@ -14,7 +14,7 @@ _MIN_EXTENT_MM = 50
 _LONGEST_T1_ECHO_MS = 12
 _LONGEST_T1_REPETITION_MS = 400
 
-# Each kind of image that is never analysed: the values of Image Type, and the description, that betray it.
+# Each kind of image that is never analysed: the values of Image Type, and the description, that show it.
 _OTHER_KINDS: tuple[tuple[str, str, str], ...] = (
     ("a localizer", "LOCALIZER", r"\b(locali[sz]er|scout|topogram|surview|scanogram)\b"),
     ("a subtraction", "SUB|SUBTRACTION|SUBTRACTED|COMBINED", r"\b(sub|subs|subt|subtra[ck]t\w*)\b"),
@@ -42,9 +42,12 @@ _DIXON_KINDS: tuple[tuple[str, str, str], ...] = (
 _BALANCED = re.compile(r"\b(tfi|trufi|true ?fisp|fiesta|btfe|bffe|b?ssfp)\b")
 _SHARP_KERNEL = re.compile(r"LUNG|BONE|EDGE|SHARP|^[BIH][A-Z]?[5-9]\d|^FC[358]\d|^Y[A-D]$")
 _ARTERIAL = re.compile(r"\b(art|art[eé]ri\w*|hap)\b|动脉|動脈|동맥")
-UNENHANCED = re.compile(r"\b(pre|pre ?con\w*|non ?con\w*|native?|unenhanced|plain)\b|平扫")
-PORTAL = re.compile(r"\b(portal\w*|pvp?|ven|ven[oöe]\w+)\b|门脉|静脉|門脈")
-_LATER = re.compile(r"\b(delay\w*|equilibrium|transitional|hbp|hepatobiliary|min)\b|延迟|平衡|肝胆")
+_OTHER_PHASES = {
+    Phase.UNENHANCED: re.compile(r"\b(pre|pre ?con\w*|non ?con\w*|native?|unenhanced|plain)\b|平扫"),
+    Phase.PORTAL: re.compile(r"\b(portal\w*|pvp?|ven|ven[oöe]\w+)\b|门脉|静脉|門脈"),
+    Phase.HEPATOBILIARY: re.compile(r"\b(hbp|hepatobiliary|(1[5-9]|2\d|30) ?min)\b|肝胆"),
+    Phase.DELAYED: re.compile(r"\b(delay\w*|equilibrium|transitional|min)\b|延迟|平衡"),
+}
 _WHOLE_DYNAMIC = re.compile(r"\bpre\b.*\b(post|dyn\w*)\b|\b(post|dyn\w*)\b.*\bpre\b")
 
 
@@ -52,14 +55,14 @@ def words_of(text: str) -> str:
     return " ".join(re.findall(r"[^\W\d_]+|\d+", text.lower()))
 
 
-def named_phase(stack: Stack) -> Literal["arterial", "other"] | None:
-    """The phase that the description names, if it names just one and is this stack's own."""
+def described_phase(stack: Stack) -> Phase | None:
+    """The phase that the description names, unless that is in doubt or it describes several stacks."""
     words = words_of(stack.description)
     arterial = bool(_ARTERIAL.search(words))
-    other = any(pattern.search(words) for pattern in (UNENHANCED, PORTAL, _LATER))
-    if stack.turn or arterial == other or _WHOLE_DYNAMIC.search(words):
+    other = next((phase for phase, pattern in _OTHER_PHASES.items() if pattern.search(words)), None)
+    if stack.turn or arterial == bool(other) or _WHOLE_DYNAMIC.search(words):
         return None
-    return "arterial" if arterial else "other"
+    return other or Phase.ARTERIAL
 
 
 def exclusion(stack: Stack) -> str | None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from hepacs.domain.result import Phase
 from hepacs_workers.stages.phases import headers
 from hepacs_workers.stages.phases.candidates import Candidate, reconstruction_rank
-from hepacs_workers.stages.phases.enhancement import Stage
+from hepacs_workers.stages.phases.enhancement import Appearance
 from hepacs_workers.stages.phases.timing import seconds_after_injection
 
 _ARTERIAL_DELAY_S = (12, 48)
@@ -14,22 +15,24 @@ _NEXT_PHASE_S = 55
 _ARTERIAL_WINDOW_S = 20
 _WASHOUT = 0.6
 _LIVER_RISE_HU = 5
-_STAGE_RANK = {Stage.LATE_ARTERIAL: 3, Stage.EARLY_ARTERIAL: 2, Stage.DOUBTFUL: 1}
+_RANK = {Appearance.LATE_ARTERIAL: 3, Appearance.EARLY_ARTERIAL: 2, Appearance.DOUBTFUL: 1}
 
 
 def best_of(candidates: Sequence[Candidate]) -> Candidate | None:
     """The late arterial phase, or the nearest to it, in its best reconstruction. It may be broken."""
 
     def rank(candidate: Candidate) -> tuple[float, ...]:
-        return candidate.liver_share > 0.5, _STAGE_RANK[candidate.stage] if candidate.stage else 0
+        return candidate.liver_share > 0.5, _RANK[candidate.appearance] if candidate.appearance else 0
 
-    possible = [candidate for candidate in candidates if candidate.stage in _STAGE_RANK]
+    possible = [candidate for candidate in candidates if candidate.appearance in _RANK]
     if not possible:
         return None
     top = max(map(rank, possible))
     equals = [candidate for candidate in possible if rank(candidate) == top]
     # Within the arterial phase later is better; among doubtful images later is nearer to portal.
-    moment = (min if equals[0].stage is Stage.DOUBTFUL else max)(candidate.moment for candidate in equals)
+    moment = (min if equals[0].appearance is Appearance.DOUBTFUL else max)(
+        candidate.moment for candidate in equals
+    )
     return best_reconstruction([candidate for candidate in equals if candidate.moment.is_same(moment)])
 
 
@@ -46,14 +49,22 @@ def best_reconstruction(candidates: Sequence[Candidate]) -> Candidate:
 def may_be_the_arterial(broken: Candidate, chosen: Candidate) -> bool:
     """Whether a stack too broken to measure could be what should have been chosen."""
     apart = broken.moment.since(chosen.moment)
-    elsewhere = apart is not None and abs(apart) > _ARTERIAL_WINDOW_S and chosen.stage is Stage.LATE_ARTERIAL
-    return not (broken.enhancement or elsewhere or headers.named_phase(broken.stack) == "other")
+    elsewhere = (
+        apart is not None
+        and abs(apart) > _ARTERIAL_WINDOW_S
+        and chosen.appearance is Appearance.LATE_ARTERIAL
+    )
+    return not (broken.enhancement or elsewhere or _is_described_otherwise(broken))
+
+
+def _is_described_otherwise(candidate: Candidate) -> bool:
+    return headers.described_phase(candidate.stack) not in (None, Phase.ARTERIAL)
 
 
 def support(chosen: Candidate, candidates: Sequence[Candidate]) -> list[str]:
     """What speaks for an arterial phase, apart from its own pixels."""
     reasons = []
-    if headers.named_phase(chosen.stack) == "arterial":
+    if headers.described_phase(chosen.stack) is Phase.ARTERIAL:
         reasons.append("it is described as arterial")
     delay = seconds_after_injection(chosen.stack)
     if delay is not None and _ARTERIAL_DELAY_S[0] <= delay <= _ARTERIAL_DELAY_S[1]:
@@ -64,7 +75,7 @@ def support(chosen: Candidate, candidates: Sequence[Candidate]) -> list[str]:
 def _sequel(chosen: Candidate, other: Candidate) -> str | None:
     """How `other` shows itself to be the portal phase that follows `chosen`."""
     first, then = chosen.enhancement, other.enhancement
-    if not (first and then and other.moment > chosen.moment and then.stage is Stage.VENOUS):
+    if not (first and then and other.moment > chosen.moment and then.appearance is Appearance.VENOUS):
         return None
     if then.aorta >= _WASHOUT * first.aorta:
         return None
@@ -78,13 +89,13 @@ def _sequel(chosen: Candidate, other: Candidate) -> str | None:
 
 def objection(chosen: Candidate, candidates: Sequence[Candidate]) -> str | None:
     """Why a person should confirm this candidate."""
-    if headers.named_phase(chosen.stack) == "other":
+    if _is_described_otherwise(chosen):
         return "its description names another phase"
     if chosen.enhancement and chosen.enhancement.looks_subtracted:
         return "its liver is as dark as in a subtraction"
     for other in candidates:
         earlier = chosen.moment.since(other.moment) or 0
-        if _ARTERIAL_WINDOW_S / 2 < earlier <= 2 * _NEXT_PHASE_S and other.stage is Stage.VENOUS:
+        if _ARTERIAL_WINDOW_S / 2 < earlier <= 2 * _NEXT_PHASE_S and other.appearance is Appearance.VENOUS:
             return "a venous phase comes before it"
     if support(chosen, candidates):
         return None
@@ -93,4 +104,8 @@ def objection(chosen: Candidate, candidates: Sequence[Candidate]) -> str | None:
         return f"it was taken {abs(delay):.0f} s {'after' if delay > 0 else 'before'} the injection"
     if chosen.stack.middle.string("MRAcquisitionType") == "2D":
         return "on a 2D sequence inflow can brighten the aorta without contrast"
-    return "neither its name nor its timing confirms the phase" if chosen.stage is Stage.DOUBTFUL else None
+    return (
+        "neither its name nor its timing confirms the phase"
+        if chosen.appearance is Appearance.DOUBTFUL
+        else None
+    )

@@ -2,10 +2,16 @@
 
 from collections.abc import Iterable
 
-from hepacs.domain.result import Modality
+from hepacs.domain.result import Modality, Phase
 from hepacs.models.bundle import Bundle
 
-SEQUENCES = ("t2", "unenhanced", "arterial", "portal", "hepatobiliary")
+SEQUENCES = {
+    "t2": Phase.T2,
+    "unenhanced": Phase.UNENHANCED,
+    "arterial": Phase.ARTERIAL,
+    "portal": Phase.PORTAL,
+    "hepatobiliary": Phase.HEPATOBILIARY,
+}
 """A feature is called by its sequence and its PyRadiomics name: t2-original_glcm_Contrast."""
 REPEAT = "repeat."
 """Comes before the name of the same feature on a second mask."""

@@ -1,63 +1,99 @@
-"""The features of one sequence, and of all that a model needs."""
+"""The index lesion's features in the arterial phase, and in each sequence that a model needs."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from pydantic import Field
 
 from hepacs.domain.errors import InputError
-from hepacs.domain.result import Features, Withheld
-from hepacs.imaging.dicom.instances import read_instances
-from hepacs.imaging.dicom.pixels import load_volume
-from hepacs.imaging.dicom.stacks import Stack, find_stacks
+from hepacs.domain.result import Features, Lesion, Result, Value, Withheld
+from hepacs.imaging.volume import Segmentation
 from hepacs_workers.radiomics import Engine, default_settings, extract_features
-from hepacs_workers.scan import Scan
-from hepacs_workers.stages.radiomics import REPEAT
-from hepacs_workers.stages.radiomics.finding import find_sequences
-from hepacs_workers.stages.radiomics.mask_transfer import Region, breathing_shift, carried, perturbed
-
-if TYPE_CHECKING:
-    from hepacs_workers.tools import Tools
+from hepacs_workers.stages.phases import MultiphaseStudy, volume_of
+from hepacs_workers.stages.radiomics import REPEAT, SEQUENCES
+from hepacs_workers.stages.radiomics.mask_transfer import Region, breathing_shift, perturbed, transferred
 
 _CLASSES = ("firstorder", "glcm", "glrlm")
 
 
-def with_sequences(
-    features: Features, scan: Scan, region: Region, files: Sequence[Path], tools: "Tools"
-) -> tuple[Features, list[Withheld]]:
-    """The arterial phase's usual features, joined by those of each sequence that `tools` wants."""
-    stacks = find_sequences(find_stacks(read_instances(files)[0]), scan.stack)
+class Radiomics(Value):
+    features: Features | None = None
+    withheld: list[Withheld] = Field(default=[])
+
+
+def index_region(lesions: Sequence[Lesion], segmentation: Segmentation) -> Region | None:
+    index = next((lesion for lesion in lesions if lesion.is_index), None)
+    return segmentation.lesion_map == index.number if index else None
+
+
+def cleared_sequences(
+    study: MultiphaseStudy,
+    region: Region,
+    sequences: Sequence[str],
+    previous: tuple[Result, Segmentation] | None,
+) -> dict[str, Features]:
+    """The last version's features of this very region, for those sequences whose images are gone."""
+    missing = [sequence for sequence in sequences if SEQUENCES[sequence] not in study.stacks]
+    if not (missing and previous and (earlier := previous[0].radiomics)):
+        return {}
+    if (before := index_region(previous[0].lesions, previous[1])) is None or not np.array_equal(
+        before, region
+    ):
+        return {}
+    found = {}
+    for sequence in missing:
+        if values := {name: each for name, each in earlier.values.items() if name.startswith(f"{sequence}-")}:
+            degenerate = [name for name in earlier.degenerate if name.startswith(f"{sequence}-")]
+            found[sequence] = earlier.model_copy(update={"values": values, "degenerate": degenerate})
+    return found
+
+
+def lesion_features(
+    study: MultiphaseStudy,
+    region: Region,
+    sequences: Sequence[str],
+    cleared: Mapping[str, Features],
+    *,
+    engine: Engine,
+    repeat: bool,
+) -> Radiomics:
+    """The usual features of `region`, joined by those of each of `sequences`. What fails is withheld."""
+    try:
+        features = extract_features(volume_of(study.arterial), region, engine=engine)
+    except InputError as error:
+        return Radiomics(withheld=[Withheld(what="radiomics", reason=str(error))])
     values, degenerate, withheld = dict(features.values), list(features.degenerate), []
-    for sequence in tools.sequences(scan.volume.modality):
-        if any(name.startswith(f"{sequence}-") for name in features.values):
-            continue  # A preview brings those of the result along.
+    for sequence in sequences:
         try:
-            found = tools.sequence_features(sequence, stacks.get(sequence), scan, region)
+            found = cleared.get(sequence) or _sequence_features(sequence, study, region, engine, repeat)
         except InputError as error:
             withheld.append(Withheld(what=f"radiomics of the {sequence} sequence", reason=str(error)))
         else:
             values |= found.values
             degenerate += found.degenerate
-    return features.model_copy(update={"values": values, "degenerate": degenerate}), withheld
+    joined = features.model_copy(update={"values": values, "degenerate": degenerate})
+    return Radiomics(features=joined, withheld=withheld)
 
 
-def sequence_features(
-    sequence: str, stack: Stack | None, scan: Scan, region: Region, engine: Engine, repeat: bool
+def _sequence_features(
+    sequence: str, study: MultiphaseStudy, region: Region, engine: Engine, repeat: bool
 ) -> Features:
     """With `repeat`, also on a perturbed mask. Raises InputError, with the cause, if there are none."""
-    if stack is None:
+    if (stack := study.stacks.get(SEQUENCES[sequence])) is None:
         raise InputError("none was found among the study's images")
-    volume, regions = scan.volume, {"": region}
+    arterial = volume_of(study.arterial)
+    volume, regions = arterial, {"": region}
     if repeat:
         regions[REPEAT] = perturbed(region, volume.geometry)
-    if stack is not scan.stack:
-        volume = load_volume(stack)
-        shift = breathing_shift(scan.volume, region, volume)
+    if stack is not study.arterial:
+        volume = volume_of(stack)
+        shift = breathing_shift(arterial, region, volume)
         regions = {
-            prefix: carried(own, scan.volume.geometry, shift, volume.geometry)
+            prefix: transferred(own, arterial.geometry, shift, volume.geometry)
             for prefix, own in regions.items()
         }
     # The shape is the same in every sequence. All else follows the usual settings, which a bundle records.
-    classes = {name: list[str]() for name in (("shape", *_CLASSES) if stack is scan.stack else _CLASSES)}
+    classes = {name: list[str]() for name in (("shape", *_CLASSES) if stack is study.arterial else _CLASSES)}
     settings = default_settings(volume.modality).model_copy(
         update={"imageType": {"Original": {}}, "featureClass": classes}
     )

@@ -1,4 +1,4 @@
-"""Carrying a lesion's mask from the arterial phase to another sequence, and drawing it a second time."""
+"""Transferring a lesion's mask from the arterial phase to another sequence, and drawing it a second time."""
 
 import numpy as np
 import SimpleITK as sitk
@@ -13,7 +13,7 @@ Region = NDArray[np.bool_]
 
 _SURROUNDINGS_MM = 40
 _VOXELS_ACROSS = 40
-_FURTHEST_MM = 30
+_LONGEST_SHIFT_MM = 30
 """Breath-holds differ by less, so a longer shift is a registration that has lost its way."""
 _VOLUME_TOLERANCE = 0.25
 _READER_ERROR_MM, _READER_STROKE_MM = 1.5, 6
@@ -38,12 +38,12 @@ def breathing_shift(arterial: Volume, region: Region, other: Volume) -> NDArray[
         shift = np.array(method.Execute(fixed, moving).GetParameters())
     except RuntimeError:  # ITK has no class for it
         raise InputError("it does not show the lesion's surroundings") from None
-    if np.linalg.norm(shift) > _FURTHEST_MM:
+    if np.linalg.norm(shift) > _LONGEST_SHIFT_MM:
         raise InputError("it could not be registered to the arterial phase")
     return shift
 
 
-def carried(region: Region, source: Geometry, shift: NDArray[np.float64], target: Geometry) -> Region:
+def transferred(region: Region, source: Geometry, shift: NDArray[np.float64], target: Geometry) -> Region:
     box = _around(region, source, 2 * source.spacing.max())
     mask = source.cut(box).image(region[box].astype(np.float32))
     back = sitk.TranslationTransform(3, (-shift).tolist())

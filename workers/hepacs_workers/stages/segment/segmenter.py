@@ -9,7 +9,9 @@ from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence, weakest
 from hepacs.domain.result import Modality, Phase
 from hepacs.imaging.volume import Mask, Segmentation, Volume
-from hepacs.models.bundle import Bundle, Outlining, SegmenterRole, in_role
+from hepacs.models.bundle import SEGMENTER, Bundle, Outlining, SegmenterRole, in_role
+from hepacs.models.registry import Registry
+from hepacs.settings.jobs import Worker
 from hepacs_workers.stages.segment.engines import Device, open_engine
 from hepacs_workers.stages.segment.postprocessing import draw
 from hepacs_workers.stages.segment.preprocessing import prepare
@@ -69,6 +71,10 @@ class Segmenters:
 
     bundles: Sequence[Bundle]
     device: Device
+
+    @classmethod
+    def in_use(cls, registry: Registry, worker: Worker) -> "Segmenters":
+        return cls(registry.active(SEGMENTER), worker.device)
 
     def for_liver(self, modality: Modality = "CT") -> Segmenter:
         if bundle := in_role(self.bundles, SegmenterRole.LIVER, modality):

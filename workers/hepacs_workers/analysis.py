@@ -1,0 +1,155 @@
+"""What an analysis is asked, what its stages have given so far, and the result that follows from that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydicom import Dataset
+
+from hepacs.clinical.header import with_header
+from hepacs.clinical.record import ClinicalRecord
+from hepacs.domain.header_text import header_text
+from hepacs.domain.identity import software_version
+from hepacs.domain.result import Measurements, Prediction, Result, SeriesVerdict, Status
+from hepacs.imaging.volume import Mask, Segmentation, Volume
+from hepacs.models.registry import Registry
+from hepacs.settings.jobs import Worker
+from hepacs_workers.scan import Scan, read_segmentation
+from hepacs_workers.stages.phases import Images, MultiphaseStudy, PhaseChoice, volume_of
+from hepacs_workers.stages.radiomics.features import Radiomics
+from hepacs_workers.stages.segment import Concern
+from hepacs_workers.stages.segment.lesions import tracked
+from hepacs_workers.stages.segment.outlines import Outline
+
+_NAMED_PROBLEMS = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    files: Sequence[Path]
+    registry: Registry = field(default_factory=Registry)
+    worker: Worker = field(default_factory=Worker)
+    """The settings that name the device and the radiomics engine."""
+    series: str | None = None
+    part: str | None = None
+    arterial_only: bool = False
+    verdicts: Sequence[SeriesVerdict] = ()
+    """An earlier choice of the phases, which then stands."""
+    mask: Path | None = None
+    """A reader's, which wins over the model's."""
+    mask_is_drawn: bool = False
+    """It is known to be drawn by hand, so no segmenter need look for what the reader left unchanged."""
+    index_point: tuple[float, float, float] | None = None
+    """In the lesion that a reader chose as the index one, in patient coordinates."""
+    every_sequence: bool = False
+    """For a cohort to train a nomogram on: the features of each sequence, on a second mask too."""
+    previous: tuple[Result, Path] | None = None
+    """The last version that has outlines, and its folder."""
+    reuses_outlines: bool = False
+    """The outlines of `previous` take the place of a segmenter's."""
+
+
+@dataclass(eq=False)
+class Analysis:
+    """Each stage fills in one field. Those with no default are there once the phases are chosen."""
+
+    request: Request
+    clinical: ClinicalRecord = field(default_factory=ClinicalRecord)
+    images: Images = field(init=False)
+    choice: PhaseChoice = field(init=False)
+    reader_mask: Mask | None = None
+    outlines: Sequence[Outline] = ()
+    segmentation: Segmentation = field(init=False)
+    concerns: Sequence[Concern] = ()
+    measurements: Measurements | None = None
+    radiomics: Radiomics = field(default_factory=Radiomics)
+    prediction: Prediction = field(default_factory=Prediction)
+
+    def __post_init__(self) -> None:
+        self.choice = PhaseChoice(status=Status.DONE, reason="", verdicts=list(self.request.verdicts))
+
+    @property
+    def has_study(self) -> bool:
+        return self.choice.status is Status.DONE
+
+    @cached_property
+    def study(self) -> MultiphaseStudy:
+        return MultiphaseStudy.of(self.images, self.choice.verdicts)
+
+    @property
+    def volume(self) -> Volume:
+        return volume_of(self.study.arterial)
+
+    @property
+    def header(self) -> Dataset | None:
+        """Of the analysed series, or else of any image, for a notice that has to name the patient."""
+        if self.has_study:
+            return self.study.header
+        return next((instance.header for instance in self.images.instances if instance.is_image), None)
+
+    @property
+    def record(self) -> ClinicalRecord:
+        """The clinical data, with what the images' headers add."""
+        return with_header(self.clinical, self.study.header)
+
+    @cached_property
+    def previous(self) -> tuple[Result, Segmentation] | None:
+        """The last version with its outlines, if that was of the same images."""
+        if self.request.previous is None:
+            return None
+        (result, folder), source = self.request.previous, self.study.source
+        part = next((verdict.part for verdict in result.series if verdict.chosen), "")
+        images = result.source and result.source.sop_instance_uids
+        # One multi-frame object may hold several phases.
+        if images != source.sop_instance_uids or (len(images) == 1 and part != self.study.arterial.part):
+            return None
+        segmentation = read_segmentation(folder, self.study.arterial.geometry)
+        return (result, segmentation) if segmentation else None
+
+    @property
+    def scan(self) -> Scan | None:
+        """What the result is about, if it names a series."""
+        return Scan(self.study.arterial, self.volume, self.segmentation) if self.result.source else None
+
+    @cached_property
+    def result(self) -> Result:
+        """Ask for it once all stages have run."""
+        known: dict[str, Any] = {
+            "series": self.choice.verdicts,
+            "software_version": software_version(),
+            "patient_id": None if self.header is None else header_text(self.header, "PatientID") or None,
+        }
+        if not self.has_study:
+            unreadable = self.images.unreadable
+            status = Status.FAILED if unreadable and not self.images.instances else self.choice.status
+            return Result(status=status, reason=_with_causes(self.choice.reason, unreadable), **known)
+        segmentation = self.segmentation
+        known |= {
+            "source": self.study.source,
+            "mask_source": "person" if self.reader_mask else "model",
+            "liver_provenance": segmentation.liver_provenance,
+            "mask_evidence": segmentation.evidence,
+            "mask_confidence": segmentation.confidence,
+        }
+        if self.concerns or self.measurements is None:
+            reason = " ".join(concern.reason for concern in self.concerns)
+            return Result(status=Status.NEEDS_REVIEW, reason=reason, **known)
+        known |= dict(self.prediction) | {
+            "liver_volume_ml": self.measurements.liver_volume_ml,
+            "tumour_free_volume_ml": self.measurements.tumour_free_volume_ml,
+            "lesions": tracked(self.measurements.lesions, self.study.source, segmentation, self.previous),
+            "radiomics": self.radiomics.features,
+            "withheld": self.radiomics.withheld + self.prediction.withheld,
+            "models": [*filter(None, [segmentation.model]), *self.prediction.models],
+        }
+        return Result(status=Status.DONE, **known)
+
+
+def _with_causes(reason: str, unreadable: Sequence[str]) -> str:
+    unnamed = [problem for problem in unreadable if problem not in reason]
+    if not unnamed:
+        return reason
+    more = f"; and {len(unnamed) - _NAMED_PROBLEMS} more" if len(unnamed) > _NAMED_PROBLEMS else ""
+    return f"{reason} Unreadable: {'; '.join(unnamed[:_NAMED_PROBLEMS])}{more}."

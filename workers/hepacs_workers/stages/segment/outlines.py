@@ -1,0 +1,59 @@
+"""From the outlines of each segmenter, and a reader's, to the one segmentation that is measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hepacs.domain.evidence import Evidence
+from hepacs.domain.result import Phase
+from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Segmentation
+from hepacs.models.bundle import SegmenterRole
+from hepacs_workers.stages.phases import MultiphaseStudy, volume_of
+from hepacs_workers.stages.segment.checks import Concern, check
+from hepacs_workers.stages.segment.lesions import corrected
+from hepacs_workers.stages.segment.segmenter import Segmenters
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """What one segmenter sees in one phase, on that phase's grid."""
+
+    phase: Phase
+    role: SegmenterRole
+    segmentation: Segmentation
+
+
+def segment_study(study: MultiphaseStudy, *, segmenters: Segmenters) -> list[Outline]:
+    """The first is the liver segmenter's, of the arterial phase. Raises InputError if there is none."""
+    volume = volume_of(study.arterial)
+    outlines = [Outline(Phase.ARTERIAL, SegmenterRole.LIVER, segmenters(volume))]
+    if found := segmenters.in_role(SegmenterRole.LESIONS, volume, Phase.ARTERIAL):
+        outlines.append(Outline(Phase.ARTERIAL, SegmenterRole.LESIONS, found))
+    return outlines
+
+
+def final_outline(outlines: Sequence[Outline], mask: Mask | None, seen: Segmentation | None) -> Segmentation:
+    """A reader's `mask` wins. `seen` is the last version's, and stands in where there are no `outlines`."""
+    automatic = _combined(outlines) if outlines else seen
+    if mask:
+        return corrected(mask, automatic, seen)
+    assert automatic
+    return automatic
+
+
+def _combined(outlines: Sequence[Outline]) -> Segmentation:
+    liver, lesions = outlines[0].segmentation, outlines[-1].segmentation
+    if liver is lesions:
+        return liver
+    labels = np.minimum(liver.mask.labels, LIVER)
+    labels[lesions.lesion_map > 0] = TUMOUR
+    return replace(lesions, mask=Mask(labels, liver.mask.geometry))
+
+
+def concerns_about(study: MultiphaseStudy, segmentation: Segmentation) -> list[Concern]:
+    """Everything that keeps advice from resting on these outlines."""
+    if segmentation.evidence is Evidence.SIMULATED and not study.source.generated:
+        reason = "The active segmenter was trained on generated scans, and is not for patients."
+        return [Concern("implausible", reason)]
+    return check(volume_of(study.arterial), segmentation)
