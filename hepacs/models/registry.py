@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -42,7 +43,9 @@ class Registry:
         versions: dict[str, str] = {}
         for activation in reversed(self._activations()):
             versions |= {name: version for name, version in activation.items() if name not in versions}
-        site = [_open(self._root / name / version) for name, version in versions.items()]
+        # Activating a shipped bundle only uncovers it. It must not then go first, as a site's own do.
+        uncovered = {(bundle.manifest.name, bundle.manifest.version) for bundle in shipped_bundles()}
+        site = [_open(self._root / each[0] / each[1]) for each in versions.items() if each not in uncovered]
         replaced = {bundle.manifest.name for bundle in site}
         shipped = [bundle for bundle in shipped_bundles() if bundle.manifest.name not in replaced]
         return [bundle for bundle in site + shipped if family in (None, bundle.manifest.family)]
@@ -50,7 +53,11 @@ class Registry:
     def known(self) -> list[Bundle]:
         """Every bundle that is installed or shipped, in use or not."""
         manifests = sorted(self._folder.glob(f"*/[!.]*/{MANIFEST}")) if self._folder else []
-        return [_open(manifest.parent) for manifest in manifests] + list(shipped_bundles())
+        installed = []
+        for manifest in manifests:
+            with suppress(InputError):  # `active` raises for one that is in use
+                installed.append(_open(manifest.parent))
+        return list({bundle.label: bundle for bundle in (*installed, *shipped_bundles())}.values())
 
     def find(self, label: str) -> Bundle:
         """The bundle called `name@version`, or the one in use that is called `name`."""
@@ -89,9 +96,21 @@ class Registry:
             for name in names:
                 if not (latest := next((each for each in reversed(activations) if name in each), None)):
                     raise InputError(f"No version of {name!r} was activated here: nothing to roll back.")
-                del latest[name]
+                # It may have been activated several times in a row.
+                version = latest[name]
+                for activation in (each for each in reversed(activations) if name in each):
+                    if activation[name] != version:
+                        break
+                    del activation[name]
             self._save([activation for activation in activations if activation])
         return names
+
+    def after_roll_back(self, name: str) -> str:
+        """A sentence on what is in use under that name now."""
+        bundle = next((each for each in self.active() if each.manifest.name == name), None)
+        if bundle is None:
+            return f"{name} is no longer in use."
+        return f"{bundle.label} is in use again{', as it is shipped' * (bundle in shipped_bundles())}."
 
     @property
     def _root(self) -> Path:

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, StringConstraints, model_validator
 from sqlalchemy import ColumnElement, Select, and_, func, literal_column, or_, select, text, tuple_
-from sqlalchemy.orm import Session, contains_eager
+from sqlalchemy.orm import Session, aliased, contains_eager
 
-from hepacs.store.tables import UNSIGNED, Job, JobStatus, StoredResult, Study
+from hepacs.store.base import after
+from hepacs.store.tables import UNSIGNED, Delivery, DeliveryStatus, Job, JobStatus, StoredResult, Study
 
 Line = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
 Day = Annotated[dt.date, Field(ge=dt.date(1971, 1, 1), le=dt.date(2999, 12, 31))]
@@ -39,6 +40,7 @@ class JobFilter(Filter):
     patient: Line = Field(default="", description="A whole patient ID.")
     accession: Line = Field(default="", description="A whole accession number.")
     sender: Line = ""
+    undelivered: bool = Field(default=False, description="Only jobs with a file that waits or was refused.")
     since: Day | None = Field(default=None, description="The first day of arrival, on the service's clock.")
     until: Day | None = Field(default=None, description="The last.")
 
@@ -99,6 +101,31 @@ def waiting_for_reader(session: Session, wanted: Filter, *, review_only: bool = 
     return sorted(_load(session, page), key=lambda job: -job.id)
 
 
+def undelivered(*columns: Any, held: bool = False) -> Select[*tuple[Any, ...]]:
+    """Of the deliveries still owed: not those refused and since sent again, replaced or retracted."""
+    again = aliased(Delivery)
+    same = again.result_id == Delivery.result_id, again.destination == Delivery.destination
+    repeated = select(again.id).where(*same, again.file == Delivery.file, again.id > Delivery.id).exists()
+    stands = Delivery.retracts | (StoredResult.is_current & StoredResult.retracted_at.is_(None))
+    statuses = [DeliveryStatus.PENDING, DeliveryStatus.REFUSED, *[DeliveryStatus.HELD] * held]
+    is_owed = (Delivery.status != DeliveryStatus.REFUSED) | (stands & ~repeated)
+    return (
+        select(*columns)
+        .select_from(Delivery)
+        .join(StoredResult)
+        .where(Delivery.status.in_(statuses), is_owed)
+    )
+
+
+def is_stuck() -> ColumnElement[bool]:
+    """Such a delivery has failed, or nothing has tried it for minutes."""
+    return (
+        (Delivery.attempts > 0)
+        | (Delivery.status == DeliveryStatus.REFUSED)
+        | (Delivery.due_at < after(-120))
+    )
+
+
 def _load(session: Session, ids: Select[Any]) -> list[Job]:
     query = select(Job).join(Study).options(contains_eager(Job.study))
     query = query.where(Job.id.in_(session.scalars(ids).all()))
@@ -111,6 +138,7 @@ def _is_postgresql(session: Session) -> bool:
 
 def _of_job(wanted: JobFilter) -> list[ColumnElement[bool]]:
     conditions = [Job.status == wanted.status] if wanted.status else []
+    conditions += [Job.id.in_(undelivered(StoredResult.job_id))] if wanted.undelivered else []
     conditions += [Job.created_at >= start_of(wanted.since)] if wanted.since else []
     conditions += [Job.created_at < start_of(wanted.until, 1)] if wanted.until else []
     return conditions + ([Job.id == number] if (number := _job_number(wanted.q)) else [])

@@ -22,7 +22,7 @@ MAX_ROWS = 2_000_000
 MAX_CELLS = 30_000_000
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, LookupError, ValueError, TypeError, SyntaxError, EOFError)
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
 # A spreadsheet set to another separator starts a new cell at these, even inside quotes.
 _INNER_FORMULA = re.compile(r"(?<=[;\t\r\n])(?=[ \"]{0,64}[=+\-@])")
 
@@ -154,12 +154,14 @@ def _text(cell: Any) -> str:
     return text + "0" * (len(readings(text)) > 1) + "%" * percent
 
 
-def write_csv(file: TextIO, headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+def write_csv(
+    file: TextIO, headings: Sequence[str], rows: Iterable[Iterable[object]], separator: str = ","
+) -> None:
     """Write a table in which no cell is a formula. Open a file for it with newline="" and in UTF-8.
 
     Text that a spreadsheet would run gets an apostrophe in front. None and NaN are empty cells.
     """
-    writer = csv.writer(file)
+    writer = csv.writer(file, delimiter=separator)
     writer.writerow(map(_safe_cell, headings))
     writer.writerows(map(_safe_cell, row) for row in rows)
 

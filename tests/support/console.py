@@ -80,3 +80,16 @@ def add_job(site, status=JobStatus.DONE, created_at=None, signed_by=None, result
     with site.database.write() as session:
         session.add(job)
     return job.id
+
+
+def visit(page, name, path):
+    assert page.request.post("/api/v1/session", data={"name": name, "password": PASSWORD}).ok
+    page.goto(path)
+
+
+def press(place, name):
+    place.get_by_role("button", name=name).click()
+
+
+def confirm(page, name):
+    press(page.get_by_role("dialog"), name)

@@ -87,7 +87,8 @@ def train(recipes: Sequence[Recipe], out: Path, processes: int = 1) -> list[Bund
         report.heading(f"{recipe.name}: patients that the model had not seen")
         report.paragraph(method)
         for name, figures in recipe.measure(model, held_out, report).items():
-            measured[name] = figures.as_json()
+            notes = [*recipe.warnings, figures.gain_sentence]
+            measured[name] = figures.as_json() | {"table": [figures.header, *figures.rows], "notes": notes}
             if rival := recipe.unbeaten(figures):
                 verdict = f"Not written: {name} was not shown to be better than {rival}."
             else:

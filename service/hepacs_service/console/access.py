@@ -74,6 +74,18 @@ class Visit:
                 self.audit(session, action, job_ids, detail)
             self.console.note_audited(view)
 
+    def audit_opening(self, what: str, job_id: int, detail: str) -> None:
+        """Each opening of a case or a job is an event. The page's own refresh is another kind."""
+        refresh = f"refresh {what}"
+        if _BACKGROUND_HEADER in self.request.headers:
+            self.audit_view(refresh, [job_id], detail)
+        elif self.credential.kind is CredentialKind.TOKEN:  # a script may ask every second
+            self.audit_view(f"view {what}", [job_id], detail)
+        else:
+            with self.database.write() as session:
+                self.audit(session, f"view {what}", [job_id], detail)
+            self.console.note_audited((self.credential.id, refresh, frozenset([job_id]), detail))
+
     def page(self, template: str, **context: Any) -> HTMLResponse:
         return render(self.request, template, **context)
 

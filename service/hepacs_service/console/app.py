@@ -75,7 +75,7 @@ def _explain(request: Request, error: Exception) -> Response:
             return _refuse(request, error.status_code, error.detail, headers=error.headers)
         case RequestValidationError():
             # Pydantic's own answer would quote the input.
-            faults = {".".join(map(str, each["loc"][1:])) or "body": each["msg"] for each in error.errors()}
+            faults = {".".join(map(str, each["loc"][1:])) or "body": _cause(each) for each in error.errors()}
             return _refuse(request, 422, _MARKED, faults)
         case FieldErrors():
             return _refuse(request, 422, _MARKED, error.faults)
@@ -87,6 +87,12 @@ def _explain(request: Request, error: Exception) -> Response:
         case HepacsError():
             return _refuse(request, 503, str(error))
     return _refuse(request, 500, f"This could not be done: {describe(error)}. See the service's log.")
+
+
+def _cause(fault: Mapping[str, str]) -> str:
+    if fault["type"] == "string_pattern_mismatch":  # pydantic's message quotes the pattern
+        return "this holds a character that cannot be used here, such as a backslash, a tab or a line break"
+    return fault["msg"]
 
 
 def _refuse(

@@ -34,6 +34,7 @@ class MaskDecisions(Strict):
         default={}, description="By number. A doubtful lesion that is not confirmed is left out."
     )
     index_lesion: int | None = None
+    decide_each: bool = Field(default=False, description="Refuse to leave out a doubtful lesion by default.")
 
     def edit_of(self, result: Result) -> MaskEdit:
         rejected = frozenset(number for number, verdict in self.lesions.items() if verdict == "reject")
@@ -43,6 +44,11 @@ class MaskDecisions(Strict):
             raise InputError("This version has no outlines.")
         known = {lesion.number for lesion in result.lesions}
         faults = {f"lesions.{number}": "there is no such lesion" for number in set(self.lesions) - known}
+        if edit.accepted and self.decide_each:
+            undecided = {lesion.number for lesion in result.lesions if lesion.doubtful} - set(self.lesions)
+            faults |= {
+                f"lesions.{number}": "confirm or reject this doubtful lesion too" for number in undecided
+            }
         counted = {lesion.number for lesion in result.lesions if not lesion.doubtful} | confirmed
         if self.index_lesion is not None and self.index_lesion not in counted - rejected:
             faults["index_lesion"] = (

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Sequence
+from typing import Literal
 
 from pydantic import BaseModel, Field
 from sqlalchemy import select
@@ -11,7 +12,7 @@ from hepacs.domain.result import Choice, Result, Status
 from hepacs.report import narrative, wording
 from hepacs.store import views
 from hepacs.store.clinical import patients
-from hepacs.store.search import Filter
+from hepacs.store.search import Filter, is_stuck, undelivered
 from hepacs.store.tables import Job, JobStatus, StoredResult
 
 
@@ -46,6 +47,7 @@ class ListedJob(BaseModel):
     study_instance_uid: str
     study_date: dt.date | None
     sender: str
+    delivery: Literal["sending", "stuck"] | None = Field(description="Null if no file waits or was refused.")
     result: Gist | None
 
 
@@ -61,6 +63,10 @@ def listed(session: Session, jobs: Sequence[Job]) -> list[ListedJob]:
     gists = {
         each.job_id: _gist(each) for each in session.scalars(query.options(undefer(StoredResult.document)))
     }
+    owed = undelivered(StoredResult.job_id, is_stuck()).where(
+        StoredResult.job_id.in_([job.id for job in jobs])
+    )
+    stuck = {row[0]: row[1] for row in sorted(session.execute(owed))}  # true if any of a job's files is
     return [
         ListedJob(
             **views.summary(job),
@@ -68,6 +74,7 @@ def listed(session: Session, jobs: Sequence[Job]) -> list[ListedJob]:
             patient_name=job.study.patient_name,
             birth_date=(patient := patients.of_study(job.study)).birth_date,
             sex=patient.sex,
+            delivery=None if job.id not in stuck else "stuck" if stuck[job.id] else "sending",
             result=gists.get(job.id),
         )
         for job in jobs

@@ -20,7 +20,7 @@ from hepacs.store.tables import UPLOADED
 from hepacs_service.console.state import console_of
 
 
-def _when(moment: dt.datetime | None, seconds: bool = False) -> str:
+def when(moment: dt.datetime | None, seconds: bool = False) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M{':%S' * seconds}}" if moment else ""
 
 
@@ -79,7 +79,7 @@ _templates = Environment(
     lstrip_blocks=True,
     finalize=lambda value: "" if value is None else value,
 )
-_templates.filters |= {"when": _when, "duration": duration, "ago": _ago, "person": _person, "words": _words}
+_templates.filters |= {"when": when, "duration": duration, "ago": _ago, "person": _person, "words": _words}
 _templates.filters |= {
     "markdown": _markdown,
     "reason": _reason,

@@ -1,6 +1,7 @@
 """Searches for a model of a table. Each is a `hepacs train automl` process with a folder of its own."""
 
 import datetime as dt
+import json
 import os
 import secrets
 import shutil
@@ -19,6 +20,7 @@ from hepacs.system.durable import make_folder, write_durably
 
 _LONGEST_SECONDS = 3600
 _NICENESS = 10
+_TABLE = "table"
 _LONGEST_OUTPUT = 4000
 _STOPPED = "It was stopped before it had finished."
 
@@ -32,6 +34,8 @@ class ModelSearch(BaseModel):
     progress: float = Field(default=0, description="From 0 to 1.")
     output: str = Field(default="", description="What the command printed: its figures, or why it failed.")
     has_report: bool = False
+    figures: list[list[str]] = Field(default=[], description="A table, with its headings first.")
+    notes: list[str] = Field(default=[], description="What was left out, and the gain over one column.")
 
 
 class Searches:
@@ -70,10 +74,10 @@ class Searches:
             )
             make_folder(folder := self._root / search.key)
             self._save(search)
-            shutil.move(table, folder / "table")
+            shutil.move(table, folder / _TABLE)
             # With the equals sign, a heading that starts with a dash stays a value.
             arguments = [f"--{name}={value}" for name, value in (("label", label), *options)]
-            command = ["train", "automl", "table", "--out=trained", "--progress-file=progress", *arguments]
+            command = ["train", "automl", _TABLE, "--out=trained", "--progress-file=progress", *arguments]
             process = subprocess.Popen(
                 [sys.executable, "-m", "hepacs", *command],
                 cwd=folder,
@@ -108,15 +112,17 @@ class Searches:
         # Its last line tells a terminal's user what to type next.
         output = printed.rpartition("Read trained")[0]
         if process.returncode:
-            output = printed + (errors.partition("hepacs: ")[2] or _STOPPED)
+            output = errors.partition("hepacs: ")[2] or _STOPPED
         self._finish(search, process.returncode == 0, output.strip()[-_LONGEST_OUTPUT:])
 
     def _finish(self, search: ModelSearch, succeeded: bool, output: str) -> None:
-        (self._root / search.key / "table").unlink(missing_ok=True)
-        ended = {"status": "done" if succeeded else "failed", "output": output}
-        self._save(
-            search.model_copy(update=ended | {"has_report": (self.trained(search) / "report.html").exists()})
-        )
+        (self._root / search.key / _TABLE).unlink(missing_ok=True)
+        ended: dict[str, object] = {"status": "done" if succeeded else "failed", "output": output}
+        with suppress(FileNotFoundError):
+            (measured,) = json.loads((self.trained(search) / "figures.json").read_bytes()).values()
+            ended |= {"figures": measured["table"], "notes": measured["notes"]}
+        ended["has_report"] = (self.trained(search) / "report.html").exists()
+        self._save(search.model_copy(update=ended))
 
     def _save(self, search: ModelSearch) -> None:
         write_durably(self._root / search.key / "search.json", search.model_dump_json().encode())

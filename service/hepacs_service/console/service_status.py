@@ -10,11 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import delete, false, func, select
 from sqlalchemy.orm import Session
 
+from hepacs.report.wording import sentence
 from hepacs.settings import Queue
 from hepacs.store.backup.hold import HOLD_ADVICE, held_up_to
 from hepacs.store.base import after, now
 from hepacs.store.database import DatabaseUnavailable
 from hepacs.store.heartbeats import Heartbeat
+from hepacs.store.search import is_stuck, undelivered
 from hepacs.store.tables import Delivery, DeliveryStatus, Job, JobStatus, Stage, StoredResult
 from hepacs_service.certificates import expiry_warnings
 from hepacs_service.console.rendering import duration
@@ -25,7 +27,8 @@ Period = Literal["day", "month"]
 _STALLED_SECONDS = 120
 _MOST_TIMED = 20_000
 _FAULTS = (JobStatus.FAILED, JobStatus.PARKED)
-_UNSENT = (DeliveryStatus.PENDING, DeliveryStatus.HELD, DeliveryStatus.REFUSED)
+_REFUSAL_SECONDS = 7 * 86400
+"""Then it is only listed: some destinations never take one kind of file."""
 
 
 class QueueState(BaseModel):
@@ -106,8 +109,9 @@ def current_status(session: Session, console: ConsoleState) -> ServiceStatus:
             waited = duration(queue.oldest_seconds)
             problems.append(f"A job has waited {waited} for idle {queue.name} workers. Check the broker.")
     groups = Delivery.destination, Delivery.status
-    unsent = select(*groups, func.count().label("files"), func.max(StoredResult.job_id).label("newest_job"))
-    unsent = unsent.join(StoredResult).where(Delivery.status.in_(_UNSENT)).group_by(*groups).order_by(*groups)
+    figures = func.count().label("files"), func.max(StoredResult.job_id).label("newest_job")
+    unsent = undelivered(*groups, *figures, held=True).group_by(*groups).order_by(*groups)
+    warnings += [] if settings.shadow else _delivery_warnings(session)
     disk = shutil.disk_usage(settings.data_dir)
     return ServiceStatus(
         problems=problems,
@@ -118,6 +122,18 @@ def current_status(session: Session, console: ConsoleState) -> ServiceStatus:
         disk_free_bytes=disk.free,
         disk_bytes=disk.total,
     )
+
+
+def _delivery_warnings(session: Session) -> list[str]:
+    groups = Delivery.destination, Delivery.status
+    is_recent = (Delivery.status == DeliveryStatus.PENDING) | (Delivery.due_at > after(-_REFUSAL_SECONDS))
+    query = undelivered(*groups, func.count(), func.max(Delivery.error)).where(is_stuck(), is_recent)
+    warnings = []
+    for name, status, files, cause in session.execute(query.group_by(*groups).order_by(*groups)):
+        state = "refused by" if status is DeliveryStatus.REFUSED else "stuck on the way to"
+        why = sentence(cause or "no attempt has been made")
+        warnings.append(f"{files} file{'s' * (files > 1)} {state} {name}. {why}")
+    return warnings
 
 
 def _queue(session: Session, name: str) -> QueueState:

@@ -25,7 +25,9 @@ _ABANDONED_SECONDS = 3600
 class Upload:
     owner: int
     folder: Path
-    files: int = 0
+    files: dict[Path, str] = field(default_factory=dict)
+    """With the names that they were sent under."""
+    is_open: bool = True
     size: int = 0
     touched_at: float = field(default_factory=time.monotonic)
 
@@ -52,21 +54,24 @@ class Staging:
         upload.touched_at = time.monotonic()
         return upload
 
-    def take(self, key: str, owner: int) -> Path:
-        """The upload's folder, which is now the caller's to remove."""
-        folder = self.get(key, owner).folder
-        self._uploads.pop(key, None)
-        return folder
+    def take(self, key: str) -> bool:
+        """Makes its folder the caller's to remove. False if the upload was cancelled first."""
+        return self._uploads.pop(key, None) is not None
 
-    async def receive(self, key: str, owner: int, content: AsyncIterator[bytes], announced: int) -> Upload:
-        """Add one file. Its name is ours, and what it is shows from its content."""
+    async def receive(
+        self, key: str, owner: int, content: AsyncIterator[bytes], announced: int, name: str
+    ) -> Upload:
+        """Add one file. Its name on the disk is ours, and what it is shows from its content."""
         upload = self.get(key, owner)
-        upload.files += 1
+        if not upload.is_open:
+            raise HTTPException(409, "This upload is being analysed, and takes no more files.")
+        path = upload.folder / f"file {len(upload.files) + 1}"
+        upload.files[path] = name or path.name
         try:
-            if upload.files > MOST_FILES:
+            if len(upload.files) > MOST_FILES:
                 raise HTTPException(413, f"An upload may have {MOST_FILES:,} files at most.")
             self._check_room(upload, announced)
-            with (upload.folder / f"file {upload.files}").open("xb") as file:
+            with path.open("xb") as file:
                 async for chunk in content:
                     self._check_room(upload, len(chunk))
                     upload.size += file.write(chunk)

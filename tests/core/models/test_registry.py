@@ -58,6 +58,20 @@ def test_a_site_s_bundle_hides_the_shipped_one_until_it_is_rolled_back(registry,
     assert registry.find("segmenter") is shipped
 
 
+def test_activating_a_shipped_bundle_does_not_make_it_the_site_s_own(registry):
+    before = registry.active()
+    registry.activate([before[-1]])
+    assert registry.active() == before and len(registry.known()) == len(before)
+
+
+def test_a_rollback_takes_a_bundle_out_of_use_however_often_it_was_activated(registry, bundle):
+    first, again, other = bundle("a", "1"), bundle("a", "2"), bundle("b", "1")
+    for each in (first, again, other, again):
+        registry.activate([each])
+    registry.roll_back(["a"])
+    assert in_use(registry) == ["a@1", "b@1"]
+
+
 def test_one_damaged_bundle_stops_the_whole_activation(registry, bundle):
     damaged = bundle("b", "1")
     (damaged.folder / "model.bin").write_bytes(b"other weights")

@@ -1,3 +1,4 @@
+import csv
 import datetime as dt
 import re
 import sqlite3
@@ -12,6 +13,7 @@ from hepacs.store.audit import AuditEvent
 from hepacs.store.base import after
 from hepacs.store.tables import Job, JobStatus
 from hepacs_service.console.app import create_app
+from hepacs_service.console.sections import audit as audit_section
 from hepacs_service.console.throttle import Throttle
 from tests.support.console import PASSWORD, add_job, add_user, client, console_site
 
@@ -30,6 +32,7 @@ LEAST_ROLE = {
     "viewer": """
         GET /, GET /jobs, GET /jobs/{job_id}, GET /cases/{job_id}, GET /models, GET /models/{label},
         GET /account, GET /api, GET /api/v1/worklist, GET /api/v1/jobs, GET /api/v1/jobs/{job_id},
+        GET /api/v1/jobs/{job_id}/series-picture,
         GET /api/v1/cases/{job_id}, GET /api/v1/cases/{job_id}/results/{result_id}/files/{name},
         GET /api/v1/cases/{job_id}/results/{result_id}/slices,
         GET /api/v1/cases/{job_id}/results/{result_id}/slices/{number},
@@ -38,6 +41,7 @@ LEAST_ROLE = {
         DELETE /api/v1/session""",
     "clinician": """
         GET /upload, POST /api/v1/uploads, POST /api/v1/uploads/{upload}/files,
+        DELETE /api/v1/uploads/{upload},
         POST /api/v1/uploads/{upload}/analysis, POST /api/v1/cases/{job_id}/preview,
         POST /api/v1/cases/{job_id}/changes, POST /api/v1/cases/{job_id}/follow-up,
         POST /api/v1/cases/{job_id}/sign-off, POST /api/v1/cases/{job_id}/retract,
@@ -47,6 +51,7 @@ LEAST_ROLE = {
         POST /api/v1/automl/{key}/predictions""",
     "admin": """
         GET /health, GET /users, GET /audit, GET /api/v1/health, GET /api/v1/users, GET /api/v1/audit,
+        GET /api/v1/audit.csv,
         GET /api/v1/jobs.csv, POST /api/v1/jobs/{job_id}/cancel, POST /api/v1/jobs/{job_id}/resend,
         POST /api/v1/peers/echo, POST /api/v1/models/{label}/activate, POST /api/v1/models/{label}/rollback,
         POST /api/v1/users, PATCH /api/v1/users/{name}, POST /api/v1/users/{name}/link""",
@@ -325,3 +330,25 @@ def test_pages_show_a_job_in_any_state_and_offer_a_signature_only_on_a_report(si
     assert "does not rule one out" in case
     for path in ("/", "/jobs"):
         http.get(path).raise_for_status()
+
+
+def test_the_log_says_who_opened_a_case_and_can_be_searched_and_exported(site, monkeypatch):
+    monkeypatch.setattr(audit_section, "_EXPORTED_AT_ONCE", 1)
+    patient = {"patient_id": "AUDITED", "patient_name": "Okafor^Ada"}
+    opened, other = (add_job(site, **patient, accession_number=number) for number in ("AU1", "AU2"))
+    http, admin = client(site, name := add_user(site, "viewer", "opener")), client(site, "admin")
+    result_id = admin.get(f"/api/v1/jobs/{other}").json()["versions"][0]["id"]
+    http.get(f"/api/v1/cases/{other}/results/{result_id}/key-slices")
+    for headers in ({}, {"X-Background": "1"}, {}):
+        http.get(f"/cases/{opened}", headers=headers).raise_for_status()
+    assert events(site, actor=name)[1:] == [
+        ("list key slices", [other]),
+        ("view case", [opened]),
+        ("list other scans", [other]),
+        ("view case", [opened]),
+    ]
+    for search in ({"q": "okafor, a"}, {"accession": "AU1"}, {"patient": "AUDITED"}):
+        exported = admin.get("/api/v1/audit.csv", params=search | {"action": "view case"})
+        rows = csv.DictReader(exported.content.decode("utf-8-sig").splitlines())
+        assert [(row["actor"], row["jobs"]) for row in rows] == [(name, str(opened))] * 2
+    assert admin.get("/api/v1/audit?accession=AU2&action=view case").json()["events"] == []

@@ -1,18 +1,18 @@
 import csv
 import datetime as dt
+import io
 
+import openpyxl
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from hepacs.domain.result import Result, Status
 from hepacs.models.registry import Registry
 from hepacs_service.console.searches import ModelSearch, Searches
 from tests.support.cases import record, scan
-from tests.support.console import add_job, add_user, client, console_site
+from tests.support.console import add_job, add_user, client, console_site, visit
 from tests.support.families import marker_columns, nomogram_columns, train, write_table
-from tests.support.servers import program
 
-PATIENCE_MS = 300_000
 VALUES = {"afp": "900 ng/mL", "macrovascular_invasion": False, "non_smooth_margin": True}
 
 
@@ -36,7 +36,7 @@ def test_a_family_answers_for_typed_values_or_for_a_job(site):
     )
     result = Result(
         status=Status.DONE,
-        source=evidence.source,
+        source=evidence.source.model_copy(update={"date": dt.date.today()}),
         mask_evidence=evidence.mask_evidence,
         liver_volume_ml=1500,
         lesions=evidence.lesions,
@@ -44,37 +44,48 @@ def test_a_family_answers_for_typed_values_or_for_a_job(site):
     )
     question = {"job_id": add_job(site, result=result), "values": {"non_smooth_margin": "yes"}}
     assert site.http.post("/api/v1/families/nomogram", json=question).json()["charts"] == typed["charts"]
+    # What is on record counts too, though no report has used it.
+    job_id = add_job(site, result=result.model_copy(update={"inputs": []}), patient_name="Okafor^Ada")
+    case = f"/api/v1/cases/{job_id}"
+    entry = {"result_id": site.http.get(case).json()["shown"]["id"], "values": VALUES}
+    assert "Saved" in site.http.post(f"{case}/changes", json=entry).text
+    on_record = site.http.post("/api/v1/families/nomogram", json={"job_id": job_id}).json()
+    assert on_record["charts"] == typed["charts"] and "Okafor, Ada" in on_record["html"]
     refused = site.http.post("/api/v1/families/nomogram", json={"values": {"afp": "much", "death": "yes"}})
     assert set(refused.json()["fields"]) == {"values.afp", "values.death"}
     assert "hepacs train treatment" in site.http.get("/families").text
 
 
-def test_a_dropped_table_gives_a_model_and_a_second_one_its_probabilities(site, tmp_path):
-    table, trouble = write_table(tmp_path / "table.csv", marker_columns(160)), []
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program("chromium")) as browser,
-    ):
-        page = browser.new_page(base_url=site.settings.console.url)
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", trouble.append)
-        page.on("console", lambda said: "Content Security Policy" in said.text and trouble.append(said.text))
-        page.context.add_cookies(
-            [{"name": n, "value": v, "url": site.settings.console.url} for n, v in site.http.cookies.items()]
-        )
-        page.goto("/automl")
-        page.set_input_files("input[type=file]", table)
-        page.select_option("select[name=label]", "diagnosis")
-        page.fill("input[name=folds]", "2")
-        page.click("text=Start the search")
-        expect(page.locator("#progress")).to_be_visible(timeout=PATIENCE_MS)
-        expect(page.locator("main pre")).to_contain_text("AFP [ng/mL] alone", timeout=PATIENCE_MS)
-        page.set_input_files("input[type=file]", table)
+def test_a_dropped_table_gives_a_model_and_a_second_one_its_probabilities(site, page, tmp_path):
+    table = write_table(tmp_path / "table.csv", marker_columns(160))
+    visit(page, "clinician", "/automl")
+    page.set_input_files("input[type=file]", table)
+    page.select_option("select[name=label]", "diagnosis")
+    page.fill("input[name=folds]", "2")
+    page.click("text=Start the search")
+    expect(page.locator("#progress")).to_be_visible()
+    expect(page.locator("#figures")).to_contain_text("AFP [ng/mL] alone")
+    address = page.url
+
+    def downloaded(file):
+        page.set_input_files("input[type=file]", file)
         with page.expect_download() as download:
-            page.click("text=Download all as CSV")
-        rows = list(csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines()))
-        address = page.url
-    assert len(rows) == 160 and 0 < float(rows[0]["probability that diagnosis is HCC"]) < 1 and not trouble
+            page.click("text=Download all as")
+        assert download.value.suggested_filename == f"probabilities{file.suffix}"
+        return download.value.path().read_bytes()
+
+    rows = list(csv.DictReader(downloaded(table).decode("utf-8-sig").splitlines()))
+    assert len(rows) == 160 and 0 < float(rows[0]["probability that diagnosis is HCC"]) < 1
+    headings = ["id", "AFP [ng/mL]", "Albumin [g/dL]", "Sex", "change"]
+    (german := tmp_path / "german.csv").write_text(f"{';'.join(headings)}\n007;120,5;3,5;M;-0,5\n")
+    cells = downloaded(german).decode().splitlines()[1].split(";")
+    assert cells[:5] == ["007", "120,5", "3,5", "M", "-0,5"]
+    book = openpyxl.Workbook()
+    for row in (headings, ["007", 120.5, 3.5, "M", "- none"]):
+        book.active.append(row)
+    book.save(tmp_path / "book.xlsx")
+    _, row = openpyxl.load_workbook(io.BytesIO(downloaded(tmp_path / "book.xlsx"))).active.values
+    assert row[:6] == ("007", 120.5, 3.5, "M", "- none", float(cells[5].replace(",", ".")))
     report = site.http.get(f"{address}/report")
     assert "confusion matrix" in report.text and report.headers["Content-Security-Policy"].startswith(
         "sandbox;"

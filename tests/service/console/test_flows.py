@@ -13,7 +13,7 @@ import psutil
 import pydicom
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from hepacs.imaging.files import write_mask, write_volume
 from hepacs.imaging.volume import LIVER, TUMOUR, Mask
@@ -28,19 +28,12 @@ from hepacs_service.demo.pacs import StandInPacs
 from hepacs_workers.jobs.stored_scan import stored_scan
 from hepacs_workers.phantom import liver_phantom, write_study
 from hepacs_workers.scan import write_segmentation
-from tests.support.console import PASSWORD, add_job, add_user, client
-from tests.support.servers import free_port, program, wait_for
+from tests.support.console import PASSWORD, add_job, add_user, client, confirm, press, visit
+from tests.support.servers import free_port, wait_for
 from tests.support.site import SMALL, Site, hepacs
 
-PATIENCE_MS = 240_000
 HOSTILE_NAME = "<script>alert(1)</script>^<img>"
-_CHROMIUM_FLAGS = [
-    "--disable-gpu",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 _numbers = count(1)
-expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="module")
@@ -59,49 +52,6 @@ def site(tmp_path_factory):
             yield site
         with site.database.read() as session:
             assert not session.query(Heartbeat).count(), "a worker that stopped in good order is still listed"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=_CHROMIUM_FLAGS)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def page(site, browser):
-    """Fails the test on a script error, a breach of the content policy, or a request to another origin."""
-    origin, trouble = site.settings.console.url, []
-    context = browser.new_context(
-        base_url=origin,
-        viewport={"width": 1366, "height": 768},
-        permissions=["clipboard-read", "clipboard-write"],
-        reduced_motion="reduce",
-    )
-    context.set_default_timeout(PATIENCE_MS)
-    page = context.new_page()
-    page.on("pageerror", trouble.append)
-    page.on("dialog", trouble.append)
-    page.on("console", lambda said: "Content Security Policy" in said.text and trouble.append(said.text))
-    page.on("request", lambda request: request.url.startswith(origin) or trouble.append(request.url))
-    page.on("response", lambda response: response.status >= 500 and trouble.append(response.url))
-    yield page
-    context.close()
-    assert not trouble
-
-
-def visit(page, name, path):
-    assert page.request.post("/api/v1/session", data={"name": name, "password": PASSWORD}).ok
-    page.goto(path)
-
-
-def press(place, name):
-    place.get_by_role("button", name=name).click()
-
-
-def confirm(page, name):
-    press(page.get_by_role("dialog"), name)
 
 
 def send_study(site, **options):
@@ -131,7 +81,7 @@ def test_an_admin_adds_a_user_who_sets_a_password_and_signs_in_by_keyboard(site,
     confirm(page, "Done")
     expect(page.get_by_label("Full name of aruiz")).to_have_value("Ana Ruiz")
     press(page, "Sign out")
-    page.wait_for_url("/login")
+    expect(page.get_by_role("button", name="Sign in")).to_be_visible()
 
     page.goto(link)
     page.get_by_label("New password").fill("a phrase of her own")
@@ -187,9 +137,13 @@ def test_an_admin_watches_a_job_arrive_chooses_its_series_and_resends_it(site, p
     expect(page.get_by_role("link", name="Viewer")).to_have_attribute("href", viewer)
     portal = page.locator("#series tr", has_text="Liver portal")
     expect(portal).to_contain_text("portal venous")
+    expect(portal).to_contain_text(re.compile(r"Series \d"))
+    expect(portal.locator("img")).to_have_js_property("naturalWidth", SMALL["matrix"])
     press(portal, "Use this")
+    expect(page.get_by_role("dialog")).to_contain_text("portal venous")
     confirm(page, "Use this")
     expect(portal).to_contain_text("Chosen")
+    expect(portal).to_contain_text("portal venous")
     expect(page.locator("#timeline")).to_contain_text("Radiomics")
     expect(page.locator("#deliveries .badge", has_text="Sent")).to_have_count(5)
 
@@ -208,7 +162,7 @@ def test_an_admin_watches_a_job_arrive_chooses_its_series_and_resends_it(site, p
     expect(page.locator("h1 .badge")).to_have_text("Done")
 
     page.goto("/audit")
-    page.get_by_label("Patient ID").fill(patient["patient_id"])
+    page.get_by_label("Patient ID").fill("acc-1")
     expect(page.locator("#events")).not_to_contain_text("Sign in")
     for action in ("Cancel", "Resend", "Retry series", "View job", "List jobs", "Export jobs"):
         expect(page.locator("#events")).to_contain_text(action)
@@ -220,14 +174,20 @@ def test_a_surgeon_accepts_reads_corrects_and_signs_a_case(site, page):
     visit(page, "clinician", "/")
     card = page.locator(f"#case-{job['id']}")
     expect(card.locator("img")).to_have_js_property("naturalWidth", 780)
-    press(card, "Accept outlines")
-    expect(card).to_contain_text("Outlines accepted")
+    expect(card.get_by_role("button")).to_have_count(0)  # nothing is accepted unseen
+    card.get_by_role("link", name="Open").click()
+    if doubtful := [each["number"] for each in job["result"]["lesions"] if each["doubtful"]]:
+        page.get_by_role("link", name="Decide on").click()
+        for number in doubtful:
+            page.locator(f"[name='lesions.{number}']").select_option("reject")
+    press(page, "Save and reissue" if doubtful else "Accept outlines")
+    expect(page.locator(".verdict")).to_contain_text("Version 2")
+    page.get_by_role("tab", name="Result").click()
     accepted = site.result()
     assert (accepted.version, accepted.mask_source) == (2, "person")
     counted = [each["volume_ml"] for each in job["result"]["lesions"] if not each["doubtful"]]
     assert [each.volume_ml for each in accepted.lesions] == pytest.approx(counted)
 
-    card.get_by_role("link", name="Open").click()
     at_lesion = accepted.lesions[0].long_axis.slice_index + 1
 
     def picture(number, **look):
@@ -367,6 +327,7 @@ def test_a_radiologist_rejects_a_lesion_confirms_another_and_makes_it_the_index(
     index.check()
     press(page, "See the effect")
     expect(index).to_have_accessible_description(re.compile("must be one that counts"))
+    expect(page.get_by_label("Decision on Doubtful mass 3")).to_have_attribute("aria-invalid", "true")
     page.get_by_label("Decision on Doubtful mass 3").select_option("confirm")
     press(page, "See the effect")
     expect(page.locator(".preview ins", has_text="index lesion")).to_contain_text("Mass 2")
@@ -384,6 +345,12 @@ def test_a_radiologist_rejects_a_lesion_confirms_another_and_makes_it_the_index(
     assert site.api.post(f"/api/v1/cases/{job['id']}/changes", json=changes).status_code == 409
     site.delivered()
     assert [(each.volume_ml, each.is_index) for each in site.result().lesions] == [(tumour, True)]
+
+    page.reload()
+    press(page, "Undo the outlines")
+    confirm(page, "Undo the outlines")
+    expect(page.locator(".verdict")).to_contain_text(f"Version {before.version + 3}")
+    assert [each.volume_ml for each in site.result().lesions] == [tumour, doubtful]
 
 
 @pytest.mark.parametrize("kind", ["folder", "zip", "nifti"])
@@ -406,6 +373,7 @@ def test_a_scan_is_uploaded_with_its_values_and_goes_to_no_pacs(site, page, tmp_
         page.get_by_label("Choose files").set_input_files(tmp_path / "scan.nii.gz")
     expect(page.locator(".variable:visible")).to_have_count(16)
     page.get_by_label("Name to find it by").fill("Ärztin's 王")
+    page.get_by_label("Contrast agent").fill("Iomeron®")
     page.get_by_label("AFP", exact=True).fill("420")
     page.get_by_label("Total bilirubin", exact=True).fill("1,0")
     page.get_by_label("Unit of Total bilirubin").select_option("mg/dL")

@@ -15,7 +15,7 @@ from hepacs.clinical.identity import PatientIdentity
 from hepacs.domain.result import Diameter, Lesion, Result, SeriesVerdict, Status
 from hepacs.store import heartbeats, search, sqlite_safety
 from hepacs.store.base import after, now
-from hepacs.store.tables import Job, JobStatus
+from hepacs.store.tables import Delivery, DeliveryStatus, Job, JobStatus
 from hepacs_service.console.entries import enter, undone
 from hepacs_service.console.sections import jobs as jobs_section
 from tests.support.console import add_job, add_user, client, console_site
@@ -229,3 +229,33 @@ def test_values_are_saved_all_or_none_and_can_be_withdrawn(site):
         enter(session, PatientIdentity("TRIAL"), {"hcc": True}, "Li Chen")
     with site.database.read() as session:
         assert session.scalars(text("SELECT patient_id FROM patients")).all() == ["P1"]
+
+
+def test_health_and_the_list_of_jobs_show_what_has_not_arrived_and_only_that(site):
+    def job_with(*deliveries):
+        job_id = add_job(site)
+        with site.database.write() as session:
+            session.get(Job, job_id).current.deliveries += [
+                Delivery(destination="PACS", file="seg.dcm", **each) for each in deliveries
+            ]
+        return job_id
+
+    def health():
+        found = site.http.get("/api/v1/health").json()
+        return found["warnings"], [(each["status"], each["files"]) for each in found["unsent"]]
+
+    refused = {"status": DeliveryStatus.REFUSED, "attempts": 10, "error": "status C000"}
+    job_with(refused, {"status": DeliveryStatus.SENT})
+    assert health() == ([], [])
+    sending = job_with({"status": DeliveryStatus.PENDING})
+    assert health() == ([], [("pending", 1)])
+    stuck = job_with({"status": DeliveryStatus.PENDING, "attempts": 3, "error": "PACS does not answer"})
+    lost = job_with(refused)
+    assert health()[0] == [
+        "1 file stuck on the way to PACS. PACS does not answer.",
+        "1 file refused by PACS. Status C000.",
+    ]
+    jobs = site.http.get("/api/v1/jobs?undelivered=true").json()["jobs"]
+    assert {job["id"]: job["delivery"] for job in jobs} == {sending: "sending", stuck: "stuck", lost: "stuck"}
+    page = site.http.get("/jobs?undelivered=true").text
+    assert page.count('"badge bad">Not delivered') == 2 and '"badge good">Done' not in page

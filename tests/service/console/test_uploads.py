@@ -1,6 +1,7 @@
 import gzip
 import io
 import shutil
+import tarfile
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from hepacs_service.console.operations.uploads import ScanFacts
 from hepacs_workers.phantom import write_study
 from tests.support.console import add_job, add_user, client, console_site
 from tests.support.servers import wait_for
+from tests.support.site import SMALL
 
 TINY = {"matrix": 32, "slices": 6}
 
@@ -32,9 +34,10 @@ def prepare(tmp_path):
 
     def prepared(*contents, **facts):
         (folder := tmp_path / "upload").mkdir()
-        for number, content in enumerate(contents):
-            (folder / f"file {number}").write_bytes(content)
-        return uploads.prepare(settings, folder, ScanFacts(**facts))
+        names = {folder / f"file {number}": f"IM{number}" for number in range(len(contents))}
+        for path, content in zip(names, contents, strict=True):
+            path.write_bytes(content)
+        return uploads.prepare(settings, names, ScanFacts(**facts))
 
     return prepared
 
@@ -49,6 +52,14 @@ def zipped(*contents, method=zipfile.ZIP_DEFLATED, name="{}.dcm"):
     with zipfile.ZipFile(packed := io.BytesIO(), "w", method) as archive:
         for number, content in enumerate(contents):
             archive.writestr(name.format(number), content)
+    return packed.getvalue()
+
+
+def tarred(*contents, mode="w:gz"):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode=mode) as archive:
+        for number, content in enumerate(contents):
+            (member := tarfile.TarInfo(f"../{number}")).size = len(content)
+            archive.addfile(member, io.BytesIO(content))
     return packed.getvalue()
 
 
@@ -70,7 +81,11 @@ def volume_of(unpacked):
         (lambda images: [zipped(*images)[:-100]], "damaged or cut short"),
         (lambda images: [zipped(*images, method=zipfile.ZIP_BZIP2)], "unusual method"),
         (lambda images: [zipped(zipped(*images), name="inner.zip")], "holds another"),
-        (lambda images: [*images[1:], images[0][:-50]], "truncated"),
+        (lambda images: [*images[1:], images[0][:-50]], "“IM5” is truncated"),
+        (lambda images: [tarred(*images, mode="w")[:12_000]], "damaged or cut short"),
+        (lambda images: [tarred(*images)[:-200]], "damaged or cut short"),
+        (lambda images: [tarred(bytes(2**22))], "over the limit of 2 MB"),
+        (lambda images: [b"7z\xbc\xaf"], "“IM0” is a 7z archive"),
         (
             lambda images: [*images[1:], images[0].replace(b"PHANTOM-1", b"PHANTOM-2")],
             "2 studies or patients",
@@ -83,6 +98,42 @@ def test_a_bad_upload_gets_its_cause(prepare, images, monkeypatch, files, cause)
     monkeypatch.setattr(unpacking, "MOST_FILES", 20)
     with pytest.raises(InputError, match=cause):
         prepare(*files(images))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        lambda images: [tarred(*images)],
+        lambda images: [tarred(*images, mode="w")],
+        lambda images: [gzip.compress(each) for each in images],
+        lambda images: [zipped(*images, zipped(*[b"class"] * 30), b"\x1f\x8b damaged", name="{}.zip")],
+        lambda images: [*images, zipped(*[b"class"] * 30)],
+    ],
+    ids=["tar.gz", "tar", "each gzipped", "zipped CD with a viewer", "CD with a viewer"],
+)
+def test_a_scan_is_found_however_it_is_packed(prepare, images, monkeypatch, files):
+    monkeypatch.setattr(unpacking, "MOST_FILES", 20)
+    assert volume_of(prepare(*files(images))).geometry.shape == (6, 32, 32)
+
+
+def test_a_damaged_image_of_another_series_is_named_and_refuses_nothing(tmp_path):
+    files = write_study(tmp_path / "study", phases=("arterial", "portal"), **SMALL)
+    files[-1].write_bytes(files[-1].read_bytes()[:-5000])
+    files[-2].write_bytes(files[-2].read_bytes()[:200])
+    with console_site(tmp_path / "site") as site:
+        http = client(site, add_user(site, "clinician"))
+        upload = f"/api/v1/uploads/{http.post('/api/v1/uploads').json()['upload']}"
+        for file in files:
+            http.post(f"{upload}/files", content=file.read_bytes(), headers={"X-File-Name": file.name})
+        refused = http.post(f"{upload}/analysis", json={"contrast_agent": "a\\b"}).json()
+        assert "backslash" in refused["fields"]["contrast_agent"]
+        answer = (
+            http.post(f"{upload}/analysis", json={"contrast_agent": "Iomeron®"}).raise_for_status().json()
+        )
+        assert [each.split("”")[0][1:] for each in answer["unread"]] == [file.name for file in files[-2:]]
+        job = site.work()
+    assert job["status"] == "done", job["reason"]
+    assert [each["images"] for each in job["result"]["series"] if each["chosen"]] == [SMALL["slices"]]
 
 
 def test_dicom_keeps_its_pixels_and_shares_no_identifier_with_pacs(prepare, images, tmp_path):
@@ -120,7 +171,7 @@ def test_a_real_series_is_the_same_volume_after_its_upload(real_series, tmp_path
     (folder := tmp_path / "upload").mkdir()
     shutil.make_archive(folder / "scan", "zip", original)
     settings = Settings(data_dir=tmp_path, listener={"min_free_disk_mb": 1})
-    unpacked = uploads.prepare(settings, folder, ScanFacts(name="Ärztin 王"))
+    unpacked = uploads.prepare(settings, {folder / "scan.zip": "scan.zip"}, ScanFacts(name="Ärztin 王"))
     before, after = (
         find_stacks(read_instances(files)[0])[0] for files in (files_in(original), unpacked.files)
     )

@@ -4,8 +4,10 @@ from typing import Annotated
 
 import typer
 
-from hepacs.cli.options import ConfigOption, site_settings
+from hepacs.cli.options import ConfigOption, operator, site_settings
 from hepacs.models.registry import Registry
+from hepacs.store import audit
+from hepacs.store.database import Database
 
 app = typer.Typer()
 
@@ -19,8 +21,10 @@ def rollback(
 
     Example: hepacs models rollback segmenter
     """
-    registry = Registry(site_settings(config).models_dir)
-    undone = registry.roll_back(names or [])
-    in_use = {bundle.manifest.name: bundle.label for bundle in registry.active()}
+    settings = site_settings(config)
+    registry = Registry(settings.models_dir)
+    with Database(settings).write() as session:
+        undone = registry.roll_back(names or [])
+        audit.record(session, operator(), "roll back model", detail=", ".join(undone))
     for name in undone:
-        print(f"{in_use[name]} is in use again." if name in in_use else f"{name} is no longer in use.")
+        print(registry.after_roll_back(name))

@@ -23,7 +23,7 @@ from hepacs.clinical.identity import PatientIdentity
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import Modality
 from hepacs.imaging.dicom.elements import string
-from hepacs.imaging.dicom.instances import read_instances, sop_class, transfer_syntax
+from hepacs.imaging.dicom.instances import Instance, lost_images, read_instances, sop_class, transfer_syntax
 from hepacs.imaging.files import is_nifti, read_image
 from hepacs.imaging.volume import Volume
 from hepacs.settings import Peer, Settings
@@ -34,18 +34,20 @@ from hepacs_service.console.entries import Strict
 from hepacs_service.console.operations.unpacking import unpack
 from hepacs_service.intake.inbox import Inbox, OpenTransfer
 
+_ONE_VALUE = r"^[^\x00-\x1f\\]*$"
+
 
 class ScanFacts(Strict):
     name: str = Field(
         default="",
         max_length=64,
-        pattern=r"^[^\x00-\x1f\\]*$",
+        pattern=_ONE_VALUE,
         description="To find the scan by. Default: the patient's name in its headers.",
     )
     date: Day = Field(default_factory=dt.date.today, description="Of the scan, where its files have none.")
     modality: Modality | None = Field(default=None, description="Of a NIfTI file. Default: by its values.")
     contrast_agent: str = Field(
-        default="", max_length=64, pattern=r"^[ -\[\]-~]*$", description="Where the files name none."
+        default="", max_length=64, pattern=_ONE_VALUE, description="Where the files name none."
     )
     arterial: bool = Field(default=False, description="The images are the arterial phase. NIfTI always is.")
 
@@ -55,33 +57,61 @@ class Unpacked(NamedTuple):
     patient: PatientIdentity
     date: dt.date | None
     arterial: bool
+    unread: list[str]
+    """A sentence on each file that may have held images, and could not be used."""
 
 
-def prepare(settings: Settings, folder: Path, facts: ScanFacts) -> Unpacked:
-    """Make the upload one DICOM study, in files beside the uploaded ones."""
-    files = unpack(folder, settings)
-    volumes = [path for path in files if is_nifti(path)]
-    instances, problems = read_instances(path for path in files if path not in volumes)
-    images = [instance for instance in instances if instance.is_image]
+def prepare(settings: Settings, uploaded: dict[Path, str], facts: ScanFacts) -> Unpacked:
+    """Make files, each given with its name, one DICOM study beside them. Raises InputError."""
+    contents = unpack(uploaded, settings)
+    volumes = [path for path in contents.files if is_nifti(path)]
+    images, damaged = _images({path: name for path, name in contents.files.items() if path not in volumes})
     if len(volumes) + bool(images) > 1:
         raise InputError("there is more than one scan here; give one DICOM study or one NIfTI file")
     if not (volumes or images):
-        raise InputError("there is no CT or MR image here, in DICOM or NIfTI")
-    defects = [image.defect for image in images if image.defect]
-    if broken := defects + [problem for problem in problems if "damaged" in problem]:
-        raise InputError(broken[0])
-    owners = {(string(each.header, "StudyInstanceUID"), string(each.header, "PatientID")) for each in images}
-    if len(owners) > 1:
+        raise InputError(
+            [*damaged, *contents.unread, "there is no CT or MR image here, in DICOM or NIfTI"][0]
+        )
+    # Which series is the arterial one is for the analysis to find, and it is told which are damaged.
+    series = {string(each.header, "SeriesInstanceUID") for each in images}
+    broken = {string(each.header, "SeriesInstanceUID") for each in images if each.defect}
+    if damaged and images and (broken == series or len(series) == 1):
+        raise InputError(damaged[0])
+    sound = [each.header for each in images if not each.defect]
+    if len(owners := {(string(each, "StudyInstanceUID"), string(each, "PatientID")) for each in sound}) > 1:
         raise InputError(f"the images are of {len(owners)} studies or patients; give one study at a time")
 
     patient_id, paths = f"UPLOAD-{uuid.uuid4().hex[:12].upper()}", []
     uids: dict[tuple[str, str], str] = defaultdict(lambda: generate_uid(None))
-    read = (pydicom.dcmread(image.path, force=True) for image in images)
-    for image in _slices(read_image(volumes[0], facts.modality)) if volumes else read:
+    read = (
+        pydicom.dcmread(each.path, force=True, stop_before_pixels=bool(each.defect))
+        for each in sorted(images, key=lambda each: bool(each.defect))
+    )
+    for image in _slices(_volume(volumes[0], contents.files[volumes[0]], facts)) if volumes else read:
         _disown(image, patient_id, uids, facts)
-        paths.append(folder / f"{uuid.uuid4().hex}.dcm")
+        paths.append(next(iter(uploaded)).with_name(f"{uuid.uuid4().hex}.dcm"))
         image.save_as(paths[-1], enforce_file_format=True)
-    return Unpacked(paths, identity_of(image), scan_date_of(image), facts.arterial or bool(volumes))
+    arterial, unread = facts.arterial or bool(volumes), damaged + contents.unread
+    first = pydicom.dcmread(paths[0], stop_before_pixels=True)
+    return Unpacked(paths, identity_of(first), scan_date_of(first), arterial, unread)
+
+
+def _images(files: dict[Path, str]) -> tuple[list[Instance], list[str]]:
+    """The images whose series is known, and a sentence on each file that is damaged."""
+    images, damaged = [], []
+    for path, name in files.items():
+        instances, problems = read_instances([path])
+        images += [each for each in instances if each.is_image and string(each.header, "SeriesInstanceUID")]
+        if problems and (instances or lost_images([path], [])):
+            damaged.append(problems[0].replace(path.name, f"“{name}”", 1))
+    return images, damaged
+
+
+def _volume(path: Path, name: str, facts: ScanFacts) -> Volume:
+    try:
+        return read_image(path, facts.modality)
+    except InputError as error:
+        raise InputError(str(error).replace(str(path), path.name).replace(path.name, f"“{name}”")) from error
 
 
 def admit(settings: Settings, database: Database, unpacked: Unpacked) -> int:
@@ -91,7 +121,11 @@ def admit(settings: Settings, database: Database, unpacked: Unpacked) -> int:
     complete = False
     try:
         for path in unpacked.files:
-            inbox.admit(path, transfer)
+            try:
+                inbox.admit(path, transfer)
+            except InputError:  # a damaged image is recorded first, as from a PACS
+                if not any(each.defect for each in read_instances([path])[0]):
+                    raise
         complete = True
     finally:
         inbox.close(transfer, in_good_order=complete)
@@ -107,9 +141,11 @@ def _disown(image: Dataset, patient_id: str, uids: dict[tuple[str, str], str], f
     image.PatientID, image.SOPClassUID = patient_id, kind
     image.pop("IssuerOfPatientID", None)
     image.StudyDate = f"{scan_date_of(image) or facts.date:%Y%m%d}"
-    if facts.name:
+    if facts.name or not facts.contrast_agent.isascii():
         image.decode()
-        image.SpecificCharacterSet, image.PatientName = "ISO_IR 192", facts.name
+        image.SpecificCharacterSet = "ISO_IR 192"
+    if facts.name:
+        image.PatientName = facts.name
     if facts.contrast_agent and not string(image, "ContrastBolusAgent"):
         image.ContrastBolusAgent = facts.contrast_agent
     image.file_meta = FileMetaDataset()

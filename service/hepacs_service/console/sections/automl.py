@@ -1,5 +1,7 @@
 """A model of any labelled table, searched for in the background, and its probabilities for another table."""
 
+import base64
+import csv
 import io
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +17,7 @@ from hepacs_service.console.access import API, Clinician, Visit
 from hepacs_service.console.entries import Strict
 from hepacs_service.console.rendering import fragment
 from hepacs_service.console.searches import ModelSearch
+from hepacs_service.console.spreadsheets import with_columns
 from hepacs_service.console.state import Link, one_at_a_time
 from hepacs_workers.stages.predict.any_table import AnyTableModel, read_any_table
 
@@ -38,6 +41,9 @@ class SearchOrder(UploadedTable):
     positive: Text | None = Field(default=None, description="The class whose probability is wanted.")
     group: Text | None = Field(default=None, description="The column that says whose each row is.")
     ignore: list[Text] = Field(default=[], max_length=500, description="Columns to leave out.")
+    keep: list[Text] = Field(
+        default=[], max_length=500, description="Columns to use, though left out by default."
+    )
     folds: int = Field(default=5, ge=2, le=10, description="Of the validation.")
 
 
@@ -78,7 +84,7 @@ def start_search(visit: Clinician, order: SearchOrder) -> ModelSearch:
     options = [
         (name, str(value)) for name in ("positive", "group", "folds") if (value := getattr(order, name))
     ]
-    options += [("ignore", heading) for heading in order.ignore]
+    options += [(name, heading) for name in ("ignore", "keep") for heading in getattr(order, name)]
     search = visit.console.searches.start(_file(visit, order), visit.user.name, order.label, options)
     visit.console.staging.discard(order.upload)
     with visit.database.write() as session:
@@ -96,7 +102,7 @@ def get_search(visit: Clinician, key: str) -> ModelSearch:
 
 @router.post(f"{API}/automl/{{key}}/predictions", dependencies=[one_at_a_time("table")])
 def predict_table(visit: Clinician, key: str, table: UploadedTable) -> dict[str, Any]:
-    """The probability for each row of an uploaded table, as `rows` and as `csv`. The table is not kept."""
+    """Each row's probability: as `rows`, `csv`, and a `download` in the table's format. Nothing is kept."""
     if (search := get_search(visit, key)).status != "done":
         raise InputError("This search has no model.")
     file, trained = _file(visit, table), visit.console.searches.trained(search)
@@ -107,7 +113,10 @@ def predict_table(visit: Clinician, key: str, table: UploadedTable) -> dict[str,
         visit.console.staging.discard(table.upload)
     answers.write(text := io.StringIO(newline=""))
     rows = [{"row": row.number} | each for row, each in zip(answers.table.rows, answers.rows(), strict=True)]
-    answer = {"question": answers.question, "rows": rows, "csv": text.getvalue()}
+    added = next(csv.reader(io.StringIO(text.getvalue())))[len(answers.table.headings) :]
+    suffix, content = with_columns(answers.table, added, (each.values() for each in answers.rows()))
+    download = {"name": f"probabilities.{suffix}", "base64": base64.b64encode(content).decode()}
+    answer = {"question": answers.question, "rows": rows, "csv": text.getvalue(), "download": download}
     return answer | {"html": fragment("automl-answer.html", answer=answer, shown=_SHOWN_ROWS)}
 
 

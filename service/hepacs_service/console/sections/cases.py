@@ -17,15 +17,16 @@ from hepacs.domain.errors import NeedsReview
 from hepacs.domain.result import ClinicalInput, Result
 from hepacs.report import narrative
 from hepacs.settings import Clinical, Settings
-from hepacs.store import file_names
+from hepacs.store import file_names, jobs
 from hepacs.store.accounts import User
 from hepacs.store.audit import AuditedJob, AuditEvent
 from hepacs.store.clinical import patients, stored_follow_up, stored_record
-from hepacs.store.tables import UPLOADED, Job, StoredResult, Study
+from hepacs.store.tables import UPLOADED, Job, Role, StoredResult, Study
 from hepacs_service.console.access import API, Viewer, Visit, job_or_404
 from hepacs_service.console.entries import scan_date_of
 from hepacs_service.console.listing import ListedJob, listed
 from hepacs_service.console.operations import slices
+from hepacs_service.console.seen import state_of
 from hepacs_service.console.state import one_at_a_time
 
 router = APIRouter(tags=["Cases"])
@@ -67,6 +68,9 @@ class Case(BaseModel):
     follow_up: dict[str, ClinicalInput]
     identity_conflict: str | None
     viewer_url: str | None
+    can_undo: bool = Field(
+        description="A retry with `offered_mask` dismiss would undo a change of the outlines."
+    )
 
 
 def _version(stored: StoredResult, retractors: dict[dt.datetime | None, str]) -> Version:
@@ -168,6 +172,7 @@ def get_case(visit: Viewer, job_id: int, result_id: int | None = None) -> Case:
         stored = job.current if result_id is None else _result_or_404(job, result_id)
         result = Result.model_validate(stored.document) if stored else None
         retractors = _retractors(session, job)
+        masks = {each.role for each in jobs.instances(session, job, Role.MASK, Role.OFFERED_MASK)}
         case = Case(
             job=listed(session, [job])[0],
             shown=_version(stored, retractors) if stored else None,
@@ -176,11 +181,13 @@ def get_case(visit: Viewer, job_id: int, result_id: int | None = None) -> Case:
             files=list(_files(stored, settings)) if stored else [],
             versions=[_version(each, retractors) for each in reversed(job.results)],
             other_scans=_other_scans(session, job, settings.clinical.local_issuer),
+            can_undo=masks == {Role.MASK},
             viewer_url=viewer_url(job.study, settings),
             **_clinical(session, job.study, result, settings.clinical),
         )
-    shown = f"version {case.shown.version}" if case.shown else ""
-    visit.audit_view("view case", [job_id, *(other.id for other in case.other_scans)], shown)
+    visit.audit_opening("case", job_id, state_of(stored))
+    if case.other_scans:
+        visit.audit_view("list other scans", (other.id for other in case.other_scans))
     return case
 
 
@@ -190,10 +197,12 @@ def case_page(visit: Viewer, job_id: int, result_id: int | None = None) -> Respo
     return visit.page("case.html", case=case, GROUPS=GROUPS, VARIABLES=VARIABLES, BASELINE=RESECTION_BASELINE)
 
 
-def _with_images_viewed(visit: Visit, job_id: int, result_id: int) -> StoredResult:
+def _with_images_viewed(
+    visit: Visit, job_id: int, result_id: int, action: str = "view images"
+) -> StoredResult:
     with visit.database.read() as session:
         stored = _result_or_404(job_or_404(session, job_id), result_id)
-    visit.audit_view("view images", [job_id])
+    visit.audit_view(action, [job_id])
     return stored
 
 
@@ -240,7 +249,7 @@ def get_slice(
 @router.get(f"{_RESULT}/key-slices", response_class=FileResponse, dependencies=[one_at_a_time("thumbnail")])
 def get_key_slices(visit: Viewer, job_id: int, result_id: int) -> Response:
     """The report's three pictures side by side, as a small JPEG."""
-    stored = _with_images_viewed(visit, job_id, result_id)
+    stored = _with_images_viewed(visit, job_id, result_id, "list key slices")
     cached = visit.settings.job_dir(job_id) / file_names.STAGES_FOLDER / f"key-slices-{stored.id}.jpg"
     if not cached.exists():
         slices.write_key_slices(visit.console, stored.id, cached)

@@ -16,8 +16,10 @@ from hepacs.domain.errors import InputError
 from hepacs.domain.result import ClinicalInput, Result
 from hepacs.models.registry import Registry
 from hepacs.store.accounts import UserRole
+from hepacs.store.clinical import patients, stored_record
 from hepacs_service.console.access import API, Clinician, job_or_404
-from hepacs_service.console.entries import Strict, Values, refuse_values
+from hepacs_service.console.entries import Strict, Values, refuse_values, scan_date_of
+from hepacs_service.console.listing import listed
 from hepacs_service.console.rendering import fragment
 from hepacs_service.console.state import Link
 from hepacs_workers.stages.predict import families
@@ -79,25 +81,26 @@ def ask_family(visit: Clinician, family: Family, question: Question) -> dict[str
     """One family's findings and charts for these values, by the bundle that is in use. Nothing is stored."""
     if not Registry(visit.settings.models_dir).active(family):
         raise InputError(f"No bundle of the family {family} is in use.")
-    typed, result = _read(question.values), None
+    typed, result, on_record, job = _read(question.values), None, ClinicalRecord(), None
     if question.job_id is not None:
         with visit.database.read() as session:
-            current = job_or_404(session, question.job_id).current
-            result = Result.model_validate(current.document) if current else None
-        if result is None or result.liver_volume_ml is None:
-            raise InputError(f"Job {question.job_id} has no finished result.")
+            stored = job_or_404(session, question.job_id)
+            result = Result.model_validate(stored.current.document) if stored.current else None
+            if result is None or result.liver_volume_ml is None:
+                raise InputError(f"Job {question.job_id} has no finished result.")
+            job, day = listed(session, [stored])[0], scan_date_of(stored.study, result)
+            on_record = stored_record(session, patients.of_study(stored.study), day, visit.settings.clinical)
         visit.audit_view("ask a model", [question.job_id], family)
-    # What was typed goes before what the result used.
-    recorded = [each for each in (result.inputs if result else []) if each.source not in (COMPUTED, MASK)]
-    patient = PatientInputs(
-        ClinicalRecord().filled_with([*recorded, *typed]), ScanEvidence.of(result) if result else None
-    )
+    # What was typed goes before the record, and that before what the report used, as from the header.
+    used = [each for each in (result.inputs if result else []) if each.source not in (COMPUTED, MASK)]
+    record = ClinicalRecord().filled_with([*used, *on_record.values.values(), *typed])
+    patient = PatientInputs(record, ScanEvidence.of(result) if result else None)
     module = importlib.import_module(f"{families.__name__}.{family.replace('-', '_')}")
     prediction, drawn = module.FAMILY.explain(patient, Registry(visit.settings.models_dir))
     prediction = prediction.model_copy(update={"inputs": patient.used_inputs()})
     charts = [each._asdict() for each in drawn]
-    html = fragment("family-answer.html", prediction=prediction, charts=charts)
-    return {"prediction": prediction, "charts": charts, "html": html}
+    html = fragment("family-answer.html", prediction=prediction, charts=charts, job=job)
+    return {"job": job, "prediction": prediction, "charts": charts, "html": html}
 
 
 def _typed_as(variable: Variable) -> list[Variable]:

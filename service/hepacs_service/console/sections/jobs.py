@@ -1,25 +1,25 @@
 """Jobs: finding them, following one, and running, stopping or sending it again."""
 
-import io
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
-from sqlalchemy import column, select, table
+from sqlalchemy import Row, column, select, table
 
 from hepacs.store import jobs, search, views
 from hepacs.store.database import Database
+from hepacs.store.received import in_role, paths_of, received
 from hepacs.store.search import JobFilter, Line
 from hepacs.store.tables import Job, JobStatus, Role
-from hepacs.tables import write_csv
 from hepacs_service.console.access import API, Admin, Clinician, Viewer, job_or_404
-from hepacs_service.console.entries import Strict
 from hepacs_service.console.listing import JobPage, listed, page_of
+from hepacs_service.console.operations.series import middle_slice, series_number
 from hepacs_service.console.sections.cases import viewer_url
-from hepacs_service.console.state import Link
+from hepacs_service.console.seen import Seen, require_seen, state_of
+from hepacs_service.console.spreadsheets import csv_download
+from hepacs_service.console.state import Link, one_at_a_time
 from hepacs_service.delivery import actions
 
 router = APIRouter(tags=["Jobs"])
@@ -27,14 +27,17 @@ LINK = Link(20, "Cases", "Jobs", "/jobs")
 Wanted = Annotated[JobFilter, Query()]
 
 _EXPORTED_AT_ONCE = 2000
-_OF_JOBS = "job_id status reason sender patient_id issuer patient_name accession_number study_instance_uid"
+_OF_JOBS = (
+    "job_id status reason sender patient_id issuer patient_name accession_number study_instance_uid "
+    "study_date received_at"
+)
 _OF_RESULTS = (
     "version signed_by signed_at retracted_at modality scanner mask_source mask_evidence liver_volume_ml "
     "tumour_free_volume_ml hcc_recorded recommendation recommendation_evidence"
 )
 
 
-class Retry(Strict):
+class Retry(Seen):
     series: Line | None = Field(default=None, description="The UID of the arterial series.")
     part: Line | None = Field(
         default=None, description="The phase within it, as the result's `series` has it."
@@ -68,26 +71,23 @@ def export_jobs(visit: Admin, wanted: Wanted) -> Response:
         matching = search.matching_jobs(session, wanted).limit(_EXPORTED_AT_ONCE)
         job_ids = session.scalars(matching).all() if personal else ()
         visit.audit(session, "export jobs", job_ids, f"by {', '.join(said)}" if said else "all")
-    headers = {"Content-Disposition": 'attachment; filename="hepacs-jobs.csv"'}
-    return StreamingResponse(_csv(visit.database, wanted), media_type="text/csv", headers=headers)
+    headings = [*_OF_JOBS.split(), *_OF_RESULTS.split()]
+    return csv_download("hepacs-jobs.csv", headings, _batches(visit.database, wanted))
 
 
-def _csv(database: Database, wanted: JobFilter) -> Iterator[str]:
-    own = table("v1_jobs", *map(column, [*_OF_JOBS.split(), "study_date", "received_at"]))
+def _batches(database: Database, wanted: JobFilter) -> Iterator[Sequence[Row[Any]]]:
+    own = table("v1_jobs", *map(column, _OF_JOBS.split()))
     results = table("v1_results", *map(column, ["job_id", "is_current", *_OF_RESULTS.split()]))
     query = select(own, *(results.c[name] for name in _OF_RESULTS.split())).order_by(own.c.job_id)
     query = query.outerjoin(results, (results.c.job_id == own.c.job_id) & results.c.is_current)
     last = 0
-    for batch in count():
+    while True:
         with database.read() as session:
             matching = search.matching_jobs(session, wanted).where(Job.id > last).order_by(Job.id)
-            ids = session.scalars(matching.limit(_EXPORTED_AT_ONCE)).all()
-            rows = session.execute(query.where(own.c.job_id.in_(ids)))
-            write_csv(text := io.StringIO(newline=""), list(rows.keys()), rows)
-        # Without a byte order mark, Excel garbles names.
-        yield text.getvalue().partition("\n")[2] if batch else "\ufeff" + text.getvalue()
-        if len(ids) < _EXPORTED_AT_ONCE:
-            return
+            if not (ids := session.scalars(matching.limit(_EXPORTED_AT_ONCE)).all()):
+                return
+            rows = session.execute(query.where(own.c.job_id.in_(ids))).all()
+        yield rows
         last = ids[-1]
 
 
@@ -99,13 +99,32 @@ def get_job(visit: Viewer, job_id: int) -> dict[str, Any]:
         unsettled = {
             each.role for each in jobs.instances(session, job, Role.OFFERED_MASK, Role.CONFLICT, Role.MASK)
         }
-        details = views.details(session, job) | {
+        details: dict[str, Any] = views.details(session, job) | {
             "listed": listed(session, [job])[0],
             "has": sorted(unsettled),
             "viewer_url": viewer_url(job.study, visit.settings),
         }
-    visit.audit_view("view job", [job_id])
+        images = {each.series_instance_uid: each for each in in_role(received(session, job), Role.IMAGE)}
+        for series in details["series"]:
+            files = paths_of(
+                [images[uid]] if (uid := series["series_instance_uid"]) in images else [], visit.settings
+            )
+            series["number"] = series_number(files[0]) if files else None
+        details["first_verdicts"] = job.results[0].document["series"] if job.results else []
+    visit.audit_opening("job", job_id, state_of(job.current))
     return details
+
+
+@router.get(
+    f"{API}/jobs/{{job_id}}/series-picture", response_class=Response, dependencies=[one_at_a_time("series")]
+)
+def get_series_picture(visit: Viewer, job_id: int, series: Line, part: Line = "") -> Response:
+    """The middle slice of a series, by its UID, or of one phase in it, as a small JPEG."""
+    with visit.database.read() as session:
+        images = in_role(received(session, job_or_404(session, job_id)), Role.IMAGE)
+    visit.audit_view("list series", [job_id])
+    files = paths_of([each for each in images if each.series_instance_uid == series], visit.settings)
+    return Response(middle_slice(files, part), media_type="image/jpeg")
 
 
 @router.get("/jobs/{job_id}", include_in_schema=False)
@@ -115,10 +134,11 @@ def job_page(visit: Viewer, job_id: int) -> Response:
 
 @router.post(f"{API}/jobs/{{job_id}}/retry", status_code=202)
 def retry_job(visit: Clinician, job_id: int, retry: Retry | None = None) -> dict[str, str]:
-    """Run a job again, even in place of a signed or retracted report. The fields settle a review."""
-    decisions = (retry or Retry()).model_dump(exclude_defaults=True)
+    """Run a job again, even in place of a report seen signed or retracted. The fields settle a review."""
+    decisions = (retry or Retry()).model_dump(exclude_defaults=True, exclude=set(Seen.model_fields))
     with visit.database.write() as session:
-        jobs.retry(session, job_or_404(session, job_id).id, **decisions)
+        require_seen(session, visit, job_or_404(session, job_id, lock=True), retry or Retry())
+        jobs.retry(session, job_id, **decisions)
         said = [f"{name} {value}" if name == "offered_mask" else name for name, value in decisions.items()]
         visit.audit(session, "retry", [job_id], ", ".join(said))
     return {"detail": f"Job {job_id} is queued."}

@@ -3,10 +3,12 @@
 from fastapi import APIRouter, HTTPException, Response
 from pydantic import BaseModel, Field
 
+from hepacs.domain.errors import InputError
 from hepacs.models.bundle import Manifest
 from hepacs.models.registry import Registry, shipped_bundles
 from hepacs.store.accounts import UserRole
 from hepacs_service.console.access import API, Admin, Viewer
+from hepacs_service.console.answering import when_each_answers
 from hepacs_service.console.state import Link
 from hepacs_workers.compatibility import check_compatibility
 
@@ -17,33 +19,38 @@ LINK = Link(110, "Service", "Models", "/models", UserRole.VIEWER)
 class Model(BaseModel):
     label: str
     in_use: bool
+    answers: list[str] = Field(description="When it really gives a figure, beside the others in use.")
     shipped: bool
     manifest: Manifest
     card: str = Field(description="The bundle's own notes, in Markdown.")
+    problem: str | None = Field(description="Why they cannot be shown.")
 
 
 @router.get(f"{API}/models")
 def list_models(visit: Viewer) -> list[Model]:
     """Every bundle that is shipped or installed."""
     registry = Registry(visit.settings.models_dir)
-    active, models = registry.active(), {}
-    # A shipped bundle that was activated is installed as well, and is listed once.
-    for bundle in sorted(registry.known(), key=lambda each: each in active):
-        notes = [
-            bundle.read(name).decode(errors="replace")
-            for name in bundle.manifest.checksums
-            if name.endswith(".md")
-        ]
-        models[bundle.label] = Model(
-            label=bundle.label,
-            in_use=bundle in active,
-            shipped=bundle in shipped_bundles(),
-            manifest=bundle.manifest,
-            card="\n\n".join(notes),
+    active, models = registry.active(), []
+    answers = when_each_answers(active)
+    for bundle in registry.known():
+        card, problem = "", None
+        try:
+            notes = (bundle.read(name) for name in bundle.manifest.checksums if name.endswith(".md"))
+            card = b"\n\n".join(notes).decode(errors="replace")
+        except InputError as error:
+            problem = str(error)
+        models.append(
+            Model(
+                label=bundle.label,
+                in_use=bundle in active,
+                answers=answers.get(bundle.label, []),
+                shipped=bundle in shipped_bundles(),
+                manifest=bundle.manifest,
+                card=card,
+                problem=problem,
+            )
         )
-    return sorted(
-        models.values(), key=lambda each: (each.manifest.family, each.manifest.name, not each.in_use)
-    )
+    return sorted(models, key=lambda each: (each.manifest.family, each.manifest.name, not each.in_use))
 
 
 def _model(visit: Viewer, label: str) -> Model:
@@ -78,7 +85,10 @@ def roll_back_model(visit: Admin, label: str) -> dict[str, str]:
     """Undo the activation of a bundle that is in use, and go back to the one before it."""
     if not (model := _model(visit, label)).in_use:
         raise HTTPException(409, f"{label} is not in use.")
+    if model.shipped:
+        raise HTTPException(409, f"{label} is shipped, so it stays in use until another takes its place.")
+    registry = Registry(visit.settings.models_dir)
     with visit.database.write() as session:
         visit.audit(session, "roll back model", detail=label)
-        Registry(visit.settings.models_dir).roll_back([model.manifest.name])
-    return {"detail": f"The activation of {label} is undone."}
+        registry.roll_back([model.manifest.name])
+    return {"detail": registry.after_roll_back(model.manifest.name)}

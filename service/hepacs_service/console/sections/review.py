@@ -20,6 +20,7 @@ from hepacs_service.console.decisions import MaskDecisions, MaskEdit
 from hepacs_service.console.entries import Strict, Values, enter, refuse_values, scan_date_of, undone
 from hepacs_service.console.operations.review import apply_edit, preview
 from hepacs_service.console.rendering import fragment
+from hepacs_service.console.seen import Seen, require_seen, require_settled
 from hepacs_service.console.state import one_at_a_time
 from hepacs_service.delivery import actions
 
@@ -27,11 +28,11 @@ router = APIRouter(prefix=f"{API}/cases/{{job_id}}", tags=["Cases"])
 _MASK_FILE = "mask.nii.gz"
 
 
-class Seen(Strict):
+class SeenVersion(Seen):
     result_id: int = Field(description="The version that was looked at. It must still be the current one.")
 
 
-class Changes(Seen, MaskDecisions):
+class Changes(SeenVersion, MaskDecisions):
     values: Values = Field(default={})
     date: Day | None = Field(default=None, description="Of the laboratory values. Default: the scan's.")
 
@@ -47,20 +48,19 @@ class Preview(BaseModel):
 
 
 def _checked(
-    session: Session, job_id: int, changes: Changes, *, lock: bool = False
+    session: Session, visit: Visit, job_id: int, changes: Changes, *, lock: bool = False
 ) -> tuple[Job, Result, MaskEdit]:
     if lock:
         patients.lock(session)  # in the order in which a laboratory's message takes the two locks
     job = job_or_404(session, job_id, lock=lock)
-    if job.current is None or job.current.id != changes.result_id:
-        raise InputError("This version is no longer the current one. Look at the new one first.")
+    require_seen(session, visit, job, changes)
+    assert job.current
     if job.status is JobStatus.CANCELLED:
         raise InputError("This job is cancelled or retracted. Run it again first, from its job page.")
     result = Result.model_validate(job.current.document)
     edit = changes.edit_of(result)
     # A second edit of the same version would silently undo the first.
-    if edit and job.due_at:
-        raise InputError("A new version is being worked out. Wait for it before you change the outlines.")
+    require_settled(session, job, but_for=None if edit else visit.user.name)
     return job, result, edit
 
 
@@ -85,7 +85,7 @@ def _enter(session: Session, visit: Visit, job: Job, result: Result, changes: Ch
 def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
     """The result that these changes would give. Nothing is saved or sent."""
     with visit.database.write() as session:
-        job, before, edit = _checked(session, job_id, changes)
+        job, before, edit = _checked(session, visit, job_id, changes)
         with undone(session):
             _enter(session, visit, job, before, changes)
             record = _record(session, visit, job, before)
@@ -100,14 +100,14 @@ def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
 
 @router.post("/changes", status_code=202, dependencies=[one_at_a_time("edit")])
 def save_changes(visit: Clinician, job_id: int, changes: Changes) -> dict[str, str]:
-    """Save values and decisions on the mask, and reissue the report if it then differs, even a signed one."""
+    """Save values and decisions on the mask, and reissue the report if it then differs."""
     with visit.database.read() as session:
-        *_, edit = _checked(session, job_id, changes)
+        *_, edit = _checked(session, visit, job_id, changes)
     with visit.console.staging.scratch() as folder:
         file = folder / _MASK_FILE
         point = apply_edit(visit.console, changes.result_id, edit, file) if edit else None
         with visit.database.write() as session:
-            job, result, _ = _checked(session, job_id, changes, lock=True)
+            job, result, _ = _checked(session, visit, job_id, changes, lock=True)
             _enter(session, visit, job, result, changes)
             if edit.accepted:
                 jobs.add_mask(session, job, file, visit.settings)
@@ -147,19 +147,24 @@ def _impossible(dates: dict[str, str], entered: set[str]) -> dict[str, str]:
 
 
 @router.post("/sign-off")
-def sign_off(visit: Clinician, job_id: int, seen: Seen) -> dict[str, str]:
+def sign_off(visit: Clinician, job_id: int, seen: SeenVersion) -> dict[str, str]:
     """Sign the current version in the user's full name, and send a verified SR."""
     with visit.database.write() as session:
         job, person = job_or_404(session, job_id, lock=True), visit.user.full_name
+        require_seen(session, visit, job, seen)
+        require_settled(session, job)
+        if job.status is JobStatus.NEEDS_REVIEW:
+            raise InputError(f"This case needs review before it can be signed. {job.reason or ''}")
         signed = actions.sign_off(session, job.id, seen.result_id, person, visit.settings)
         visit.audit(session, "sign off", [job_id], f"version {signed.version}")
     return {"detail": f"Signed by {person}."}
 
 
 @router.post("/retract")
-def retract(visit: Clinician, job_id: int) -> dict[str, str]:
+def retract(visit: Clinician, job_id: int, seen: Seen | None = None) -> dict[str, str]:
     """Withdraw every version, and tell each destination that has one."""
     with visit.database.write() as session:
-        told = retraction.retract(session, job_or_404(session, job_id).id, visit.settings)
+        require_seen(session, visit, job_or_404(session, job_id, lock=True), seen or Seen())
+        told = retraction.retract(session, job_id, visit.settings)
         visit.audit(session, "retract", [job_id])
     return {"detail": f"Retracted. {', '.join(told)} will be told." if told else "Retracted."}

@@ -2,13 +2,15 @@
 
 import shutil
 from typing import Any
+from urllib.parse import unquote
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import Field
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.vocabulary import RESECTION_BASELINE, VARIABLES
 from hepacs.domain.errors import FieldErrors, InputError
+from hepacs.report.wording import sentence
 from hepacs.store.accounts import UserRole
 from hepacs.store.clinical import erase_patient
 from hepacs_service.console.access import API, Clinician, Visit
@@ -40,22 +42,35 @@ def open_upload(visit: Clinician) -> dict[str, str]:
 # The limit on a body is the upload's own, which is checked as the bytes come.
 @router.post(f"{API}/uploads/{{upload}}/files", openapi_extra={"requestBody": _FILE}, max_body_size=2**62)
 async def add_file(visit: Clinician, upload: str, request: Request) -> dict[str, int]:
-    """Add one file, as the body: DICOM, NIfTI, or a zip archive of either."""
+    """Add one file, as the body: DICOM, NIfTI, zip or tar. X-File-Name may give its name, for messages."""
+    name = unquote(request.headers.get("X-File-Name", ""))[-200:]
     announced = int(request.headers.get("Content-Length", 0))
-    state = await visit.console.staging.receive(upload, visit.user.id, request.stream(), announced)
-    return {"files": state.files, "bytes": state.size}
+    state = await visit.console.staging.receive(upload, visit.user.id, request.stream(), announced, name)
+    return {"files": len(state.files), "bytes": state.size}
+
+
+@router.delete(f"{API}/uploads/{{upload}}")
+def cancel_upload(visit: Clinician, upload: str) -> dict[str, str]:
+    """Remove an upload's files. It works until they have become a job."""
+    visit.console.staging.get(upload, visit.user.id)
+    visit.console.staging.discard(upload)
+    return {"detail": "The upload is cancelled."}
 
 
 @router.post(f"{API}/uploads/{{upload}}/analysis", status_code=202, dependencies=[one_at_a_time("upload")])
 def analyse_upload(visit: Clinician, upload: str, order: UploadOrder, response: Response) -> dict[str, Any]:
     """Make the upload a job. If a value is refused the files are kept, but not if a file is."""
     staging, person = visit.console.staging, visit.user.full_name
-    staging.get(upload, visit.user.id)
+    state = staging.get(upload, visit.user.id)
     with visit.database.write() as session, undone(session):
         enter(session, PatientIdentity(f"trial {upload}"), order.values, person, order.date, order.date)
-    folder = staging.take(upload, visit.user.id)
+    state.is_open = False
     try:
-        unpacked = uploads.prepare(visit.settings, folder, order)
+        try:
+            unpacked = uploads.prepare(visit.settings, state.files, order)
+        finally:
+            if not staging.take(upload):  # which is then also why any file was missing
+                raise HTTPException(404, "This upload was cancelled.")
         # Before the images, or a worker would issue a first version without them.
         with visit.database.write() as session:
             enter(session, unpacked.patient, order.values, person, scan_date=unpacked.date)
@@ -63,11 +78,12 @@ def analyse_upload(visit: Clinician, upload: str, order: UploadOrder, response: 
     except InputError as error:
         raise (error if isinstance(error, FieldErrors) else FieldErrors({"files": str(error)})) from None
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(state.folder, ignore_errors=True)
     with visit.database.write() as session:
         visit.audit(session, "upload", [job_id], ", ".join(order.values))
     response.headers["Location"] = f"{API}/cases/{job_id}"
-    return {"job_id": job_id, "detail": "The scan is queued for analysis."}
+    said = ["The scan is queued for analysis.", *map(sentence, unpacked.unread[:3])]
+    return {"job_id": job_id, "detail": " ".join(said), "unread": unpacked.unread}
 
 
 def _admit(visit: Visit, unpacked: uploads.Unpacked) -> int:

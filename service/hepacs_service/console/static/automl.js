@@ -1,6 +1,6 @@
 // A dropped table is sent at once: to start a search on, or with data-search to get that model's probabilities.
 
-import { api, goOn } from "./api.js";
+import { api, goOn, sendFile, toast } from "./api.js";
 import { attempt, fieldsOf, watchDrops } from "./forms.js";
 
 const form = document.getElementById("table");
@@ -19,19 +19,20 @@ async function offerColumns() {
 async function showProbabilities() {
   const answer = await api(`POST /api/v1/automl/${form.dataset.search}/predictions`, { upload });
   form.querySelector("[data-html]").innerHTML = answer.html; // from the server's templates, which escape all text
-  // Without the mark, Excel reads UTF-8 as another encoding.
-  form.querySelector("[download]").href = URL.createObjectURL(new Blob(["\ufeff", answer.csv], { type: "text/csv" }));
+  const content = Uint8Array.from(atob(answer.download.base64), (letter) => letter.charCodeAt(0));
+  form.querySelector("[download]").href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
 }
 
 function take(file) {
   if (!file) return;
+  if (form.getAttribute("aria-busy")) return toast("Another table is still being read. Give this one again after it.", "bad");
   attempt(form, async () => {
     form.querySelector("#choices")?.setAttribute("hidden", "");
     form.querySelector("[data-html]")?.replaceChildren();
     zone.querySelector("output").value = file.name;
     try {
       ({ upload } = await api("POST /api/v1/uploads"));
-      await api(`POST /api/v1/uploads/${upload}/files`, file);
+      await sendFile(upload, file);
       await (form.dataset.search ? showProbabilities() : offerColumns());
     } catch (error) {
       throw Object.assign(error, { fields: { upload: error.message }, message: "The table was not taken." });
@@ -42,8 +43,8 @@ function take(file) {
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   attempt(form, async () => {
-    const ignore = [...document.getElementById("ignore").selectedOptions].map((option) => option.value);
-    const { key } = await api("POST /api/v1/automl", { ...fieldsOf(form), upload, ignore });
+    const [ignore, keep] = ["ignore", "keep"].map((id) => [...form.elements[id].selectedOptions].map((each) => each.value));
+    const { key } = await api("POST /api/v1/automl", { ...fieldsOf(form), upload, ignore, keep });
     goOn("", `/automl/${key}`);
   });
 });

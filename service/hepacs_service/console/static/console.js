@@ -4,7 +4,7 @@ import { toast } from "./api.js";
 import "./forms.js";
 import "./live.js";
 
-if (sessionStorage.getItem("message")) toast(sessionStorage.getItem("message"));
+if (sessionStorage.getItem("message")) toast(...JSON.parse(sessionStorage.getItem("message")));
 sessionStorage.removeItem("message");
 
 // After signing out, Back must not bring a patient's page out of the browser's memory.

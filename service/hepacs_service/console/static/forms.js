@@ -2,13 +2,15 @@
 //
 //   name="a.b"          nests; an empty control, or a radio button left as it was, is not sent
 //   data-confirm="..."  asks first
-//   data-unsaved="..."  is what other forms ask first while this one has been edited
+//   data-unsaved="..."  is what other actions ask first while this one has been edited; see also drafts.js
+//   data-changes-only   sends only what was changed, so a stale page undoes nobody's work
 //   data-then="/path"   is where to go afterwards; by default the page is loaded again
 //   data-answer         inside the form, shows the answer's `detail` in place instead
 //   data-html           inside the form, shows the answer's `html` in place instead
 //   data-api            on a button, makes another call with the same fields
 
 import { Refusal, api, goOn, toast } from "./api.js";
+import { forget, isChanged } from "./drafts.js";
 
 const ENDS_IN_UNIT = /(\p{L}|%|m[23²³])[.\])\s]*$/u;
 
@@ -21,6 +23,7 @@ export function fieldsOf(form) {
   };
   for (const control of form.elements) {
     const { name, type, value } = control;
+    if ("changesOnly" in form.dataset && !isChanged(control)) continue;
     if (control.dataset.withdraws && control.checked) {
       if (!form.elements[control.dataset.withdraws].value) put(control.dataset.withdraws, null);
     } else if (name && type === "checkbox") put(name, control.checked);
@@ -96,7 +99,13 @@ export function watchDrops(zone, onDrop) {
       zone.classList.toggle("over", kind === "dragover");
     });
   }
-  zone.addEventListener("drop", (event) => onDrop(event.dataTransfer));
+  // A file that misses the zone would take the page's place.
+  document.addEventListener("dragover", (event) => event.preventDefault());
+  document.addEventListener("drop", (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    onDrop(event.dataTransfer);
+  });
 }
 
 function ask(id, texts) {
@@ -109,8 +118,8 @@ function ask(id, texts) {
 
 async function send(form, button) {
   const otherCall = button?.dataset.api;
-  const other = document.querySelector("[data-unsaved][data-edited]");
-  const question = [other !== form && other?.dataset.unsaved, form.dataset.confirm].filter(Boolean).join(" ");
+  const unsaved = "draft" in form.dataset ? [] : [...document.querySelectorAll("[data-unsaved][data-edited]")];
+  const question = [...unsaved.map((other) => other.dataset.unsaved), form.dataset.confirm ?? ""].join(" ").trim();
   if (question && !otherCall) {
     const texts = { p: question, ".primary": button.firstChild.textContent };
     if (!(await ask("confirm", texts))) return;
@@ -126,7 +135,11 @@ async function send(form, button) {
   } else if (answer.secret) {
     await ask("secret", { p: answer.detail, pre: answer.secret });
     goOn();
-  } else goOn(answer.detail, form.dataset.then);
+  } else {
+    forget(form);
+    if ("signsOut" in form.dataset) sessionStorage.clear();
+    goOn(answer.detail, form.dataset.then);
+  }
 }
 
 document.addEventListener("submit", (event) => {
@@ -138,6 +151,6 @@ document.addEventListener("submit", (event) => {
 
 document.addEventListener("input", ({ target: { form } }) => {
   if (!form?.dataset.api) return;
-  form.dataset.edited = "";
+  if (!("unsaved" in form.dataset)) form.dataset.edited = "";
   form.querySelector("[data-html]")?.replaceChildren(); // it showed the effect of other values
 });

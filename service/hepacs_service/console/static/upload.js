@@ -1,6 +1,6 @@
 // Sends the chosen files one by one, and then asks for the analysis. A refused value costs no second upload.
 
-import { Refusal, api, goOn } from "./api.js";
+import { Refusal, api, goOn, sendFile, toast } from "./api.js";
 import { attempt, fieldsOf, watchDrops } from "./forms.js";
 
 const AT_ONCE = 4;
@@ -8,17 +8,34 @@ const form = document.getElementById("upload");
 const zone = form.querySelector(".drop");
 const progress = form.querySelector("progress");
 const progressText = document.getElementById("progress-text");
+const cancel = document.getElementById("cancel");
 let files = [];
-let sentAs = null;
+let waiting = null; // the files not yet on their way, while they are being sent
+let upload = null;
+let stop = null;
 
-const megabytes = () => files.reduce((sum, file) => sum + file.size, 0) / 2 ** 20;
+const bytes = () => files.reduce((sum, file) => sum + file.size, 0);
+const megabytes = (count) => (count / 2 ** 20).toFixed(1);
 const refusal = (cause) => new Refusal("The scan was not taken.", { files: cause });
 
 function choose(chosen) {
-  if (form.getAttribute("aria-busy")) return;
-  [files, sentAs] = [chosen, null];
+  if (waiting) {
+    files = files.concat(chosen);
+    for (const file of chosen) waiting.push(file);
+    toast("Added to the upload that is under way.");
+  } else if (form.getAttribute("aria-busy")) {
+    toast("These files came too late for this upload. To include them, cancel it and choose all again.", "bad");
+  } else {
+    discard();
+    files = chosen;
+  }
   const what = files.length === 1 ? files[0].name : `${files.length} files`;
-  zone.querySelector("output").value = files.length ? `${what}, ${megabytes().toFixed(1)} MB` : "";
+  zone.querySelector("output").value = files.length ? `${what}, ${megabytes(bytes())} MB` : "";
+}
+
+function discard() {
+  if (upload) api(`DELETE /api/v1/uploads/${upload}`).catch(() => {}); // it may have lapsed
+  upload = null;
 }
 
 async function filesUnder(entry) {
@@ -31,44 +48,51 @@ async function filesUnder(entry) {
   return found;
 }
 
-async function sendFiles() {
+async function sendFiles(signal) {
   const { limitMb, mostFiles } = form.dataset;
   if (!files.length) throw refusal("Choose the scan’s files first.");
-  if (megabytes() > limitMb) throw refusal(`The upload is over the limit of ${limitMb} MB.`);
+  if (bytes() > limitMb * 2 ** 20) throw refusal(`The upload is over the limit of ${limitMb} MB.`);
   if (files.length > mostFiles) throw refusal(`An upload may have ${mostFiles} files at most.`);
-  const { upload } = await api("POST /api/v1/uploads");
-  const waiting = [...files];
-  Object.assign(progress, { max: files.length, value: 0 });
-  const sender = async () => {
-    for (let file; (file = waiting.shift()); progress.value++) {
-      await api(`POST /api/v1/uploads/${upload}/files`, file);
-    }
+  const queue = (waiting = [...files]);
+  let sent = 0;
+  const onProgress = (more) => {
+    Object.assign(progress, { max: bytes(), value: (sent += more) });
+    progressText.textContent = `Sending: ${megabytes(sent)} of ${megabytes(progress.max)} MB`;
+  };
+  const sender = async (key) => {
+    for (let file; (file = queue.shift()); ) await sendFile(key, file, onProgress, signal);
   };
   try {
-    await Promise.all(Array.from({ length: AT_ONCE }, sender));
+    onProgress(0);
+    ({ upload } = await api("POST /api/v1/uploads"));
+    while (queue.length) await Promise.all(Array.from({ length: AT_ONCE }, () => sender(upload)));
   } catch (error) {
-    waiting.length = 0;
+    queue.length = 0;
     throw refusal(error.message);
+  } finally {
+    waiting = null;
   }
-  return upload;
 }
 
 async function analyse() {
-  const sentBefore = sentAs;
+  const wasSent = upload;
+  const { signal } = (stop = new AbortController());
   try {
-    progress.hidden = false;
-    progressText.textContent = "Sending the files…";
-    sentAs ??= await sendFiles();
+    progress.hidden = cancel.hidden = false;
+    if (!upload) await sendFiles(signal);
     progress.removeAttribute("value");
-    progressText.textContent = "Checking them…";
-    const answer = await api(`POST /api/v1/uploads/${sentAs}/analysis`, fieldsOf(form));
-    goOn(answer.detail, `/cases/${answer.job_id}`);
+    progressText.textContent = "Unpacking and checking the files…";
+    const answer = await api(`POST /api/v1/uploads/${upload}/analysis`, fieldsOf(form));
+    const tooLate = signal.aborted ? "It was too late to cancel. " : "";
+    goOn(tooLate + answer.detail, `/cases/${answer.job_id}`, tooLate || answer.unread.length ? "warn" : "");
   } catch (error) {
-    if (error.status !== 422 || error.fields.files) sentAs = null;
-    if (error.status === 404 && sentBefore) return await analyse(); // the server no longer has them
+    if (signal.aborted || error.status !== 422 || error.fields.files) discard();
+    if (signal.aborted) return toast("The upload is cancelled.");
+    if (error.status === 404 && wasSent) return await analyse(); // the server no longer has them
     throw error;
   } finally {
-    progress.hidden = true;
+    stop.abort();
+    progress.hidden = cancel.hidden = true;
     progressText.textContent = "";
   }
 }
@@ -77,8 +101,13 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   attempt(form, analyse);
 });
-zone.addEventListener("change", ({ target }) => choose([...target.files]));
+cancel.addEventListener("click", () => (stop.abort(), discard()));
+zone.addEventListener("change", ({ target }) => {
+  choose([...target.files]);
+  target.value = ""; // so that the same files can be chosen again
+});
 watchDrops(zone, async (dataTransfer) => {
   const entries = [...dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
-  choose((await Promise.all(entries.map(filesUnder))).flat());
+  const loose = [...dataTransfer.files];
+  choose(entries.length ? (await Promise.all(entries.map(filesUnder))).flat() : loose);
 });

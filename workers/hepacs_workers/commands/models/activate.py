@@ -4,8 +4,10 @@ from typing import Annotated
 
 import typer
 
-from hepacs.cli.options import ConfigOption, site_settings
+from hepacs.cli.options import ConfigOption, operator, site_settings
 from hepacs.models.registry import Registry
+from hepacs.store import audit
+from hepacs.store.database import Database
 from hepacs_workers.compatibility import check_compatibility
 
 app = typer.Typer()
@@ -22,10 +24,13 @@ def activate(
 
     Example: hepacs models activate trained/
     """
-    registry = Registry(site_settings(config).models_dir)
+    settings = site_settings(config)
+    registry = Registry(settings.models_dir)
     found = [bundle for text in bundles for bundle in registry.resolve(text)]
     for bundle in found:
         check_compatibility(bundle)
-    registry.activate(found)
+    with Database(settings).write() as session:
+        audit.record(session, operator(), "activate model", detail=", ".join(each.label for each in found))
+        registry.activate(found)
     for bundle in found:
         print(f"{bundle.label} is in use: {bundle.manifest.evidence.meaning}.")
