@@ -353,6 +353,21 @@ def test_a_radiologist_rejects_a_lesion_confirms_another_and_makes_it_the_index(
     assert [each.volume_ml for each in site.result().lesions] == [tumour, doubtful]
 
 
+def test_accepted_outlines_can_be_given_back_to_the_model(site):
+    job, drawn = send_study(site), site.result()
+    accepted = {"result_id": job["versions"][-1]["id"], "accept_mask": True}
+    site.api.post(f"/api/v1/cases/{job['id']}/changes", json=accepted).raise_for_status()
+    site.delivered()
+    assert site.api.get(f"/api/v1/cases/{job['id']}").json()["can_undo"]
+    site.api.post(f"/api/v1/jobs/{job['id']}/retry", json={"offered_mask": "dismiss"}).raise_for_status()
+    site.delivered()
+    undone = site.result()
+    assert (undone.version, undone.mask_source) == (3, "model")
+    assert [(each.volume_ml, each.doubtful) for each in undone.lesions] == [
+        (each.volume_ml, each.doubtful) for each in drawn.lesions
+    ]
+
+
 @pytest.mark.parametrize("kind", ["folder", "zip", "nifti"])
 def test_a_scan_is_uploaded_with_its_values_and_goes_to_no_pacs(site, page, tmp_path, kind):
     files = write_study(tmp_path / "scan", patient_id="FLOW-1", **SMALL)
@@ -434,15 +449,16 @@ def test_a_number_has_the_unit_beside_it_however_it_is_typed(page):
         assert fields["values"] == {"bilirubin": sent}
 
 
-def test_every_page_fits_a_tablet_and_names_its_controls(site, page):
+@pytest.mark.parametrize("width", [768, 390], ids=["tablet", "phone"])
+def test_every_page_fits_and_names_its_controls(site, page, width):
     add_job(site, JobStatus.FAILED, patient_name="W" * 64, patient_id="9" * 64)
     done = site.api.get("/api/v1/jobs?status=done").json()["jobs"] or [{"id": add_job(site)}]
-    page.set_viewport_size({"width": 768, "height": 1024})
+    page.set_viewport_size({"width": width, "height": 1024})
     visit(page, "admin", "/")
     menu = [link.get_attribute("href") for link in page.locator(".menu nav a").all()]
     for path in (*menu, "/account", f"/jobs/{done[0]['id']}", f"/cases/{done[0]['id']}#review"):
         page.goto(path)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 768, path
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, path
         unnamed = page.eval_on_selector_all(
             "input:not([type=hidden], [hidden]), select",
             "all => all.filter(each => !each.labels.length && !each.ariaLabel).map(each => each.outerHTML)",
