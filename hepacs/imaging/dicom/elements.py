@@ -22,8 +22,8 @@ _CLOCK = re.compile(r"(\d\d):?(\d\d)(?::?(\d\d(?:\.\d*)?))?")
 
 @cache
 def definition(keyword: str) -> tuple[BaseTag, str]:
-    """An element's tag and VR."""
-    return Tag(keyword), dictionary_VR(keyword)
+    """An element's tag and VR; the first VR, where it may have two."""
+    return Tag(keyword), dictionary_VR(keyword)[:2]
 
 
 @lru_cache(maxsize=4096)

@@ -22,6 +22,7 @@ _MACROS = (
     "MREchoSequence",
     "MRTimingAndRelatedParametersSequence",
     "MRDiffusionSequence",
+    "MultienergyCTCharacteristicsSequence",
     "ContrastBolusUsageSequence",
     "UnassignedPerFrameConvertedAttributesSequence",
     "UnassignedSharedConvertedAttributesSequence",
@@ -73,6 +74,11 @@ class Frame:
     def shape(self) -> tuple[int, int]:
         header = self.instance.header
         return elements.integer(header, "Rows"), elements.integer(header, "Columns")
+
+    @cached_property
+    def rescale(self) -> tuple[float | None, float | None]:
+        """Slope and intercept, each None if it is absent or unusable."""
+        return self.number("RescaleSlope") or None, self.number("RescaleIntercept")
 
     @cached_property
     def image_type(self) -> tuple[str, ...]:

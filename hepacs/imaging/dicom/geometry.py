@@ -1,6 +1,7 @@
 """The grid that a set of frames lies on, taken from their positions alone."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,9 @@ from hepacs.imaging.volume import Geometry
 SAME_POSITION_MM = 0.05
 _STRAY_SHARE = 0.2
 """How far, in slice steps, a slice may lie from its place on the grid: positions are often rounded."""
+_FEWEST_IN_RUN = 5
+"""Equal steps in a row that show a spacing to be meant, and not the work of lost images."""
+_MOST_RUNS = 3
 
 
 def missing_geometry(frame: Frame) -> str | None:
@@ -70,6 +74,26 @@ def geometry_of(frames: Sequence[Frame]) -> Geometry:
         raise InputError(f"its slices are shifted against each other by up to {shift:.1f} mm")
     check_voxels(len(frames) * first.shape[0] * first.shape[1])
     return grid_from(first, step, len(frames))
+
+
+def runs_of_even_spacing(frames: Sequence[Frame]) -> list[slice]:
+    """Where sorted frames change their spacing, as below the liver, the stretches between; else none.
+
+    Two runs share the slice at which the spacing changes, or have one step between them that is no longer
+    than the wider spacing.
+    """
+    gaps = np.diff(heights(frames))
+    changes = np.flatnonzero(np.abs(np.diff(gaps)) > _STRAY_SHARE * np.minimum(gaps[:-1], gaps[1:])) + 1
+    stretches = list(pairwise([0, *changes.tolist(), len(gaps)]))
+    runs = [(start, stop) for start, stop in stretches if stop - start >= _FEWEST_IN_RUN]
+    if not 1 < len(runs) <= _MOST_RUNS or (runs[0][0], runs[-1][1]) != (0, len(gaps)):
+        return []
+    for (_, end), (start, _) in pairwise(runs):
+        fine, wide = sorted((gaps[end - 1], gaps[start]))
+        is_gap = start - end > 1 or gaps[end] > (1 + _STRAY_SHARE) * wide
+        if is_gap or fine <= SAME_POSITION_MM or wide <= (1 + _STRAY_SHARE) * fine:
+            return []
+    return [slice(start, stop + 1) for start, stop in runs]
 
 
 def grid_from(first: Frame, step: NDArray[np.float64], slices: int) -> Geometry:

@@ -9,11 +9,11 @@ import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from pydicom.encaps import encapsulate, get_frame
-from pydicom.pixels import get_decoder
+from pydicom.pixels import apply_modality_lut, get_decoder
 from pydicom.uid import UID, JPEGTransferSyntaxes, RLELossless
 
 from hepacs.domain.errors import InputError
-from hepacs.imaging.dicom.elements import integer
+from hepacs.imaging.dicom.elements import integer, items
 from hepacs.imaging.dicom.frames import Frame
 from hepacs.imaging.dicom.instances import Instance, transfer_syntax
 from hepacs.imaging.dicom.limits import check_voxels
@@ -23,12 +23,38 @@ if TYPE_CHECKING:
     from hepacs.imaging.dicom.stacks import Stack
 
 _END_OF_JPEG = b"\xff\xd9"
+_AIR_HU = -1000
+_JUMP_HU = 300
+"""No anatomy moves nine pixels in ten by this much from one slice to the next; a wrong intercept does."""
+_DENSER_THAN_BONE_HU = 4000
 
 
 def load_volume(stack: "Stack") -> Volume:
-    """The stack's rescaled values. Raises InputError if it is not a regular volume or cannot be decoded."""
-    geometry = stack.geometry
-    return Volume(load_frames(stack.frames), geometry, stack.modality)
+    """The stack's rescaled values.
+
+    Raises InputError if it is not a regular volume, cannot be decoded, or has values that cannot be right.
+    """
+    geometry, voxels = stack.geometry, load_frames(stack.frames)
+    sample = voxels[:, ::4, ::4].reshape(len(voxels), -1)
+    shows_something = np.ptp(voxels, axis=(1, 2)) > 0
+    shown = np.flatnonzero(shows_something)
+    if len(shown) and not shows_something[shown[0] : shown[-1]].all():
+        blank = stack.frames[shown[0] + shows_something[shown[0] :].argmin()]
+        raise InputError(f"{blank.instance.name} is blank, between images that are not")
+    if stack.modality == "CT" and len(shown):
+        _check_hounsfield_units(sample[shown], [stack.frames[index] for index in shown])
+    return Volume(voxels, geometry, stack.modality)
+
+
+def _check_hounsfield_units(slices: NDArray[np.float32], frames: Sequence[Frame]) -> None:
+    steps = np.diff(slices, axis=0)
+    jumps = np.maximum((steps > _JUMP_HU).mean(axis=1), (steps < -_JUMP_HU).mean(axis=1)) > 0.9
+    if jumps.any():
+        names = " and ".join(dict.fromkeys(frame.instance.name for frame in frames[jumps.argmax() :][:2]))
+        raise InputError(f"its values jump between two slices, so the rescale is wrong in one ({names})")
+    is_raw = frames[0].rescale[1] is None and slices.min() >= 0
+    if is_raw or (slices > _DENSER_THAN_BONE_HU).mean() > 0.2:
+        raise InputError("its values are not Hounsfield units: its rescale or sign is missing or wrong")
 
 
 def load_frames(frames: Sequence[Frame]) -> NDArray[np.float32]:
@@ -37,14 +63,28 @@ def load_frames(frames: Sequence[Frame]) -> NDArray[np.float32]:
     voxels = np.empty((len(frames), rows, columns), np.float32)
     try:
         for plane, frame in zip(voxels, frames, strict=True):
-            plane[:] = stored_values(frame)
-            if (slope := frame.number("RescaleSlope")) and slope != 1:
-                plane *= slope
-            if intercept := frame.number("RescaleIntercept"):
-                plane += intercept
+            _rescale(stored_values(frame), frame, plane)
     finally:
         _inflated.cache_clear()
     return voxels
+
+
+def _rescale(stored: NDArray[np.integer], frame: Frame, out: NDArray[np.float32]) -> None:
+    header, (slope, intercept) = frame.instance.header, frame.rescale
+    if items(header, "ModalityLUTSequence"):
+        try:
+            out[:] = apply_modality_lut(stored, header)
+        except Exception as error:  # pydicom has no one class for damaged input
+            raise InputError(f"{frame.instance.name} has a damaged Modality LUT") from error
+    else:
+        out[:] = stored
+        out *= slope or 1
+        out += intercept or 0
+    if (stated := frame.number("PixelPaddingValue")) is not None:
+        # Padding that is darker than air passes for air. Other padding would pass for something.
+        padding, is_ct = np.array(int(stated)).astype(stored.dtype), frame.string("Modality") == "CT"
+        if padding == stored.max() > stored.min() or (padding < 0 and not is_ct):
+            out[stored == padding] = _AIR_HU if is_ct else 0
 
 
 def same_pixels(one: Frame, other: Frame) -> bool:

@@ -1,6 +1,7 @@
 """Reading anyone's DICOM Segmentation onto the grid of the images that it belongs to."""
 
-import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,67 +11,87 @@ from pydicom.dataset import Dataset
 from pydicom.pixels import iter_pixels
 
 from hepacs.domain.errors import InputError
-from hepacs.imaging.dicom.elements import string
+from hepacs.domain.header_text import header_text
+from hepacs.imaging.dicom.elements import as_numbers, integer, items, string, strings
 from hepacs.imaging.dicom.frames import Frame, frames_of
-from hepacs.imaging.dicom.geometry import missing_geometry
+from hepacs.imaging.dicom.geometry import levels, missing_geometry
 from hepacs.imaging.dicom.instances import Instance, read_instances, sop_class
 from hepacs.imaging.dicom.limits import MAX_FRAMES, check_voxels
+from hepacs.imaging.dicom.stacks import Stack
 from hepacs.imaging.dicom.syntaxes import SEGMENTATION_CLASSES
-from hepacs.imaging.volume import LIVER, TUMOUR, Geometry, Mask
+from hepacs.imaging.segment_labels import SegmentDescription, labels_of
+from hepacs.imaging.volume import Geometry
 
 OFF_GRID_VOXELS = 0.25
 """How far a mask's voxel centres may lie from the image's: converters round, but a real offset is refused."""
 
-# SNOMED CT, and the SNOMED RT forms that older tools write.
-_LIVER_CODES = {"10200004", "T-62000"}
-_LESION_CODES = {
-    *("4147007", "M-03000"),  # mass
-    *("108369006", "M-8FFFF"),  # neoplasm
-    *("52988006", "M-01100"),  # lesion
-    *("86049000", "M-80003"),  # primary malignant neoplasm
-    *("27925004", "M-03010"),  # nodule
-    *("25370001", "M-81703", "109841003"),  # hepatocellular carcinoma
-}
-_LESION = r"(tumou?rs?|lesions?|mass(es)?|neoplasms?|nodules?|carcinomas?|hcc)"
-_LESION_WORDS = re.compile(rf"\b{_LESION}\b(?! free)")
-# A liver's name may speak of lesions too: "non-tumour liver", "liver without tumours".
-_LIVER_WORDS = re.compile(
-    rf"(whole |normal |healthy |non {_LESION} |{_LESION} free )?liver( parenchyma)?"
-    rf"( (with|without|w o|minus|plus|and|incl|including|excl|excluding) {_LESION}| {_LESION} (in|ex)cluded)?"
-)
 
+def read_seg(path: Path, geometry: Geometry, stack: Stack | None = None) -> NDArray[np.uint8]:
+    """LIVER and TUMOUR on `geometry`. Phases share one grid, so give the `stack` that it must be drawn on.
 
-def label_of(segment: Dataset) -> int:
-    """LIVER, TUMOUR or, for any other structure, 0: by its code, and else by its name."""
-    kind = next(iter(segment.get("SegmentedPropertyTypeCodeSequence", [])), Dataset())
-    names = [
-        " ".join(re.findall("[a-z]+", str(name).lower()))
-        for name in (kind.get("CodeMeaning", ""), segment.get("SegmentLabel", ""))
-    ]
-    other_names = [name for name in names if not _LIVER_WORDS.fullmatch(name)]
-    # Editors give every new segment the code of the first, so a lesion's name outweighs a liver's code.
-    if kind.get("CodeValue") in _LESION_CODES or any(map(_LESION_WORDS.search, other_names)):
-        return TUMOUR
-    return LIVER if kind.get("CodeValue") in _LIVER_CODES or other_names != names else 0
-
-
-def read_seg(path: Path, geometry: Geometry, series_uid: str | None = None) -> Mask:
-    """Phases share one grid, so with `series_uid` a SEG that says it was drawn on other series is refused."""
+    Raises InputError, with the cause as a clause, if any part of it cannot be placed or understood.
+    """
     instances, problems = read_instances([path])
     if problems:
-        raise InputError(f"The mask {problems[0]}.")
+        raise InputError(problems[0].replace(path.name, "it", 1))
     if sop_class(instances[0].header) not in SEGMENTATION_CLASSES:
-        raise InputError(f"The mask {path.name} is DICOM, but not a Segmentation.")
+        raise InputError("it is DICOM, but not a Segmentation")
     try:
-        references = instances[0].header.get("ReferencedSeriesSequence", [])
-        drawn_on = {string(item, "SeriesInstanceUID") for item in references} - {""}
-        if series_uid and drawn_on and series_uid not in drawn_on:
-            raise InputError("it was drawn on another series")
-        return Mask(_draw(instances[0], geometry), geometry)
-    except InputError as error:
-        raise InputError(f"The mask {path.name} cannot be used: {error}.") from error
+        if stack:
+            stack_drawn_on(instances[0].header, [stack])
+        return _draw(instances[0], geometry)
+    except InputError:
+        raise
     except Exception as error:  # pydicom and its codecs have no one class for damaged input
-        raise InputError(f"The mask {path.name} is truncated or damaged.") from error
+        raise InputError("it is truncated or damaged") from error
+
+
+def stack_drawn_on(seg: Dataset, stacks: Sequence[Stack]) -> Stack:
+    """The one of `stacks` that a SEG refers to. Raises InputError if that is none, or is not certain."""
+    series = {string(item, "SeriesInstanceUID") for item in items(seg, "ReferencedSeriesSequence")} - {""}
+    stacks = [stack for stack in stacks if not series or stack.series_uid in series]
+    if images := _source_images(seg):
+        shares = [sum(_is_among(frame, images) for frame in stack.frames) for stack in stacks]
+        if stacks and not any(shares):
+            phase = "another phase of the same series" if series else "other images"
+            raise InputError(f"it was drawn on {phase}")
+        stacks = [stack for stack, share in zip(stacks, shares, strict=True) if share == max(shares)]
+    elif space := string(seg, "FrameOfReferenceUID"):
+        stacks = [stack for stack in stacks if stack.middle.string("FrameOfReferenceUID") in (space, "")]
+    if not stacks:
+        raise InputError("it was drawn on another series")
+    # Phases repeat positions, so of the images that it may mean, no two may share one.
+    plane = stacks[0].middle.orientation
+    meant = [frame for frame in stacks[0].series_frames if not images or _is_among(frame, images)]
+    meant = [frame for frame in meant if frame.orientation == plane and not missing_geometry(frame)]
+    if len(stacks) > 1 or (meant and levels(meant).max() + 1 < len(meant)):
+        raise InputError("it does not say on which of several phases it was drawn")
+    return stacks[0]
+
+
+def _source_images(seg: Dataset) -> dict[str, set[float]]:
+    """By SOP Instance UID, with the frame numbers if it gives any.
+
+    The frames' own references come first, as some writers list a whole series beside them.
+    """
+    groups = items(seg, "PerFrameFunctionalGroupsSequence") + items(seg, "SharedFunctionalGroupsSequence")
+    derivations = [item for group in groups for item in items(group, "DerivationImageSequence")]
+    series = items(seg, "ReferencedSeriesSequence")
+    references = (
+        [image for item in derivations for image in items(item, "SourceImageSequence")]
+        or items(seg, "SourceImageSequence")
+        or [image for item in series for image in items(item, "ReferencedInstanceSequence")]
+    )
+    images = defaultdict(set)
+    for image in references:
+        if uid := string(image, "ReferencedSOPInstanceUID"):
+            images[uid].update(as_numbers(strings(image, "ReferencedFrameNumber")))
+    return dict(images)
+
+
+def _is_among(frame: Frame, images: dict[str, set[float]]) -> bool:
+    numbers = images.get(frame.string("SOPInstanceUID"))
+    return numbers is not None and (not numbers or not frame.frame_number or frame.frame_number in numbers)
 
 
 def _draw(instance: Instance, geometry: Geometry) -> NDArray[np.uint8]:
@@ -78,26 +99,60 @@ def _draw(instance: Instance, geometry: Geometry) -> NDArray[np.uint8]:
     if instance.frame_count > MAX_FRAMES:
         raise InputError(f"it has more than {MAX_FRAMES:,} frames")
     check_voxels(header.Rows * header.Columns)
-    meanings = {int(segment.SegmentNumber): label_of(segment) for segment in header.SegmentSequence}
-    if not any(meanings.values()):
-        raise InputError("none of its segments is coded or named as liver or lesion")
-    kind = header.get("SegmentationType")
-    threshold = header.get("MaximumFractionalValue", 255) / 2 if kind == "FRACTIONAL" else 0
-    lookup = np.zeros(2**16, np.uint8)
-    lookup[list(meanings)] = list(meanings.values())
-    labels = np.zeros(geometry.shape, np.uint8)
-    for frame, pixels in zip(
-        frames_of(instance), iter_pixels(pydicom.dcmread(instance.path), raw=True), strict=True
-    ):
-        if kind == "LABELMAP":
-            drawn = lookup[pixels]
+    whole = pydicom.dcmread(instance.path)
+    is_label_map = header.get("SegmentationType") == "LABELMAP"
+
+    def drawn_frames() -> Iterator[tuple[Frame, int, NDArray[np.integer]]]:
+        for frame, pixels in zip(frames_of(instance), iter_pixels(whole, raw=True), strict=True):
+            if pixels.any():
+                yield frame, int(frame.number("ReferencedSegmentNumber") or 0), pixels
+
+    peaks: dict[int, int] = defaultdict(int)
+    for _, number, pixels in drawn_frames():
+        if is_label_map:
+            peaks.update(dict.fromkeys(np.unique(pixels[pixels > 0]).tolist(), 1))
         else:
-            drawn = (pixels > threshold) * lookup[int(frame.number("ReferencedSegmentNumber") or 0)]
+            peaks[number] = max(peaks[number], int(pixels.max()))
+    segments = {int(item.SegmentNumber): _description(item) for item in header.SegmentSequence}
+    lookup = np.zeros(2**16, np.uint8)
+    for number, label in labels_of(segments, peaks).items():
+        lookup[number] = label
+    labels = np.zeros(geometry.shape, np.uint8)
+    for frame, number, pixels in drawn_frames():
+        if is_label_map:
+            drawn = lookup[pixels]
+        elif lookup[number]:
+            drawn = (pixels > _threshold(header, peaks[number], segments[number])) * lookup[number]
+        else:
+            continue
         if drawn.any():
             rows, columns = np.nonzero(drawn)
             where = _voxels_at(frame, rows, columns, geometry)
             labels[where] = np.maximum(labels[where], drawn[rows, columns])
     return labels
+
+
+def _description(segment: Dataset) -> SegmentDescription:
+    kind, category = (
+        next(iter(items(segment, f"SegmentedProperty{name}CodeSequence")), Dataset())
+        for name in ("Type", "Category")
+    )
+    return SegmentDescription(
+        name=header_text(segment, "SegmentLabel"),
+        code=string(kind, "CodeValue"),
+        code_meaning=header_text(kind, "CodeMeaning"),
+        category=string(category, "CodeValue"),
+    )
+
+
+def _threshold(header: Dataset, peak: int, segment: SegmentDescription) -> float:
+    """Above it a voxel is inside. Some writers store an outline as 0 and 1 whatever maximum they state."""
+    maximum = integer(header, "MaximumFractionalValue") or 255
+    if peak > 1 and not maximum / 2 < peak <= maximum:
+        raise InputError(
+            f'the fractions of its segment "{segment.name}" reach {peak} of {maximum}, which gives no outline'
+        )
+    return 0 if peak == 1 else maximum / 2
 
 
 def _voxels_at(

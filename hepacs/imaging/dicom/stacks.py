@@ -1,11 +1,12 @@
 """Sorting images into stacks: the slices of one volume, at one time, of one kind."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
 
 import numpy as np
+from pydicom.dataset import Dataset
 
 from hepacs.clinical.header import scan_date_of
 from hepacs.domain.errors import InputError
@@ -14,7 +15,7 @@ from hepacs.domain.result import Modality, Source
 from hepacs.imaging.dicom import counts, provenance
 from hepacs.imaging.dicom.elements import string
 from hepacs.imaging.dicom.frames import Frame, frames_of
-from hepacs.imaging.dicom.geometry import geometry_of, heights, levels, missing_geometry
+from hepacs.imaging.dicom.geometry import geometry_of, heights, levels, missing_geometry, runs_of_even_spacing
 from hepacs.imaging.dicom.instances import Instance, sop_class
 from hepacs.imaging.dicom.pixels import same_pixels
 from hepacs.imaging.dicom.splitting import grouped, split
@@ -35,6 +36,8 @@ class Stack:
     damage: str | None = None
     turn: int = 0
     """Its place in time among the phases of its series, from 1; 0 if there are no others."""
+    continues_at: tuple[int, ...] = ()
+    """Its end slices, 0 or -1, past which the scan goes on at another spacing, as another stack."""
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -124,10 +127,54 @@ def _stacks_of(images: list[Instance]) -> list[Stack]:
     stacks = []
     for number, plane in enumerate(planes, 1):
         for name, part, turn in split(plane):
-            ordered = tuple(part[i] for i in np.argsort(heights(part), kind="stable"))
-            names = (f"stack {number}" if number > 1 else "", name)
-            stacks.append(Stack(ordered, ", ".join(filter(None, names)), series, _damage(part + lost), turn))
+            ordered = _with_rescale([part[i] for i in np.argsort(heights(part), kind="stable")])
+            name = _joined_names(f"stack {number}" if number > 1 else "", name)
+            damage = _damage([*ordered, *lost]) or _lacking_rescale(ordered)
+            stacks += _in_runs(Stack(tuple(ordered), name, series, damage, turn))
     return stacks
+
+
+def _joined_names(*names: str) -> str:
+    return ", ".join(filter(None, names))
+
+
+def _in_runs(stack: Stack) -> list[Stack]:
+    """A stack whose spacing changes gives one for each spacing, so every slice stays an image of the scan."""
+    if stack.damage or not stack.defect or not (runs := runs_of_even_spacing(stack.frames)):
+        return [stack]
+    return [
+        replace(
+            stack,
+            frames=stack.frames[run],
+            part=_joined_names(stack.part, f"slices {run.start + 1} to {run.stop}"),
+            continues_at=(0,) * (run != runs[0]) + (-1,) * (run != runs[-1]),
+        )
+        for run in runs
+    ]
+
+
+def _with_rescale(frames: list[Frame]) -> list[Frame]:
+    """An image that has lost its rescale takes that of the others, if they are most, and all the same."""
+    stated = [frame.rescale for frame in frames if None not in frame.rescale]
+    if len(set(stated)) != 1 or len(stated) == len(frames) or 2 * len(stated) <= len(frames):
+        return frames
+    usual, shared = stated[0], Dataset()
+    shared.RescaleSlope, shared.RescaleIntercept = usual
+
+    def has_lost_it(frame: Frame) -> bool:
+        return frame.rescale in ((None, None), (usual[0], None), (None, usual[1]))
+
+    return [
+        replace(each, datasets=(shared, *each.datasets)) if has_lost_it(each) else each for each in frames
+    ]
+
+
+def _lacking_rescale(frames: list[Frame]) -> str | None:
+    lacking = [frame for frame in frames if None in frame.rescale]
+    meant = {(frame.rescale[0] or 1, frame.rescale[1] or 0) for frame in frames}
+    if 0 < len(lacking) < len(frames) and len(meant) > 1:
+        return f"{lacking[0].instance.name} has no valid Rescale Slope or Intercept, though other images have"
+    return None
 
 
 def mixed_owners(images: Sequence[Instance]) -> str | None:
@@ -159,7 +206,8 @@ def _damage(frames: list[Frame]) -> str | None:
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
         if not frames[0].string(keyword):
             return f"{frames[0].instance.name} has no {keyword}"
-    if (frames[0].number("SamplesPerPixel") or 1) != 1:
+    is_palette = frames[0].string("PhotometricInterpretation") == "PALETTE COLOR"
+    if is_palette or (frames[0].number("SamplesPerPixel") or 1) != 1:
         return "its images are in colour"
     return None
 

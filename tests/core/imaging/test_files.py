@@ -97,3 +97,76 @@ def test_rounding_is_forgiven_but_not_an_offset_or_a_strange_label(tmp_path, sma
             read(shift)
     with pytest.raises(InputError, match="has the label 7"):
         read(0, LABELS * 7)
+
+
+@pytest.mark.parametrize("stored_as", [np.int16, np.uint8])
+def test_labels_that_nibabel_scaled_are_whole_again(tmp_path, small, stored_as):
+    write_mask(Mask(LABELS, small().geometry), tmp_path / "mask.nii")
+    plain = nibabel.load(tmp_path / "mask.nii")
+    nibabel.save(
+        nibabel.Nifti1Image(plain.get_fdata(), plain.affine, dtype=stored_as), tmp_path / "scaled.nii"
+    )
+    assert (nibabel.load(tmp_path / "scaled.nii").get_fdata() % 1).any()
+    assert np.array_equal(read_mask(tmp_path / "scaled.nii", small().geometry).labels, LABELS)
+    nibabel.save(nibabel.Nifti1Image(plain.get_fdata() * 0.7, plain.affine), tmp_path / "chances.nii")
+    with pytest.raises(InputError, match=r"the value 0\.7, but labels are whole"):
+        read_mask(tmp_path / "chances.nii", small().geometry)
+
+
+@pytest.mark.parametrize("codes", [(1, 2), (2, 2), (1, 1), (1, 0), (0, 0)])
+def test_a_mask_lies_on_its_image_in_any_program_whatever_the_two_forms_say(tmp_path, small, codes):
+    image = nibabel.Nifti1Image(small().voxels.T, None)
+    image.set_qform(nibabel.affines.from_matvec(np.diag([0.8, 1.1, 5]), (12, 0, 0)), codes[0])
+    image.set_sform(np.diag([0.8, 1.1, 5, 1]), codes[1])
+    nibabel.save(image, tmp_path / "scan.nii")
+    geometry = read_image(tmp_path / "scan.nii").geometry
+    write_mask(Mask(LABELS, geometry), tmp_path / "mask.nii")
+    scan, mask = (sitk.ReadImage(tmp_path / name) for name in ("scan.nii", "mask.nii"))
+    assert np.allclose(Geometry.of(mask).affine, Geometry.of(scan).affine)
+    assert np.allclose(*(nibabel.load(tmp_path / name).affine for name in ("scan.nii", "mask.nii")))
+    assert np.array_equal(read_mask(tmp_path / "mask.nii", geometry).labels, LABELS)
+    if codes[0]:
+        sitk.WriteImage(mask, tmp_path / "edited.nii")
+        assert np.array_equal(read_mask(tmp_path / "edited.nii", geometry).labels, LABELS)
+
+
+def slicer_file(path, geometry, layers, segments):
+    """Cropped, as 3D Slicer saves it. A segment is its name, layer, label value and terminology."""
+    box = (slice(1, 5), slice(4, 20), slice(6, 30))
+    images = [geometry.cut(box).image(layer[box].astype(np.uint8)) for layer in layers]
+    image = sitk.Compose(images) if len(images) > 1 else images[0]
+    for index, (name, layer, value, kind) in enumerate(segments):
+        tags = f"Status:done|TerminologyEntry:List~SCT^85756007^Tissue~SCT^{kind}~^^~List~^^~^^|"
+        for key, text in {"Name": name, "Layer": layer, "LabelValue": value, "Tags": tags}.items():
+            image.SetMetaData(f"Segment{index}_{key}", str(text))
+    sitk.WriteImage(image, path, useCompression=True)
+    return path
+
+
+def test_slicers_segmentations(tmp_path, small):
+    path, geometry, tissue = tmp_path / "Segmentation.seg.nrrd", small().geometry, "85756007^Tissue"
+    for layers, segments in (
+        ([LABELS], []),
+        ([np.array([0, 5, 1])[LABELS]], [("HCC", 0, 1, tissue), ("Liver", 0, 5, tissue)]),
+        ([LABELS == 2, LABELS > 0], [("S1", 0, 1, "4147007^Mass"), ("S2", 1, 1, "10200004^Liver")]),
+    ):
+        assert np.array_equal(
+            read_mask(slicer_file(path, geometry, layers, segments), geometry).labels, LABELS
+        )
+    assert np.array_equal(read_mask(path.rename(tmp_path / "stored.dcm"), geometry).labels, LABELS)
+    liver = ("Liver", 0, 1, tissue)
+    for segments, message in (([liver, ("Segment_2", 0, 2, tissue)], "Segment_2"), ([liver], "a label 2")):
+        with pytest.raises(InputError, match=message):
+            read_mask(slicer_file(path, geometry, [LABELS], segments), geometry)
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(InputError, match="truncated"):
+        read_mask(path, geometry)
+
+
+def test_a_folder_whose_spacing_changes_is_read_whole(tmp_path, small):
+    whole = small(slices=21)
+    images = images_of(whole)
+    save(images[:10:2] + images[10:], tmp_path)
+    volume = read_image(tmp_path)
+    assert np.allclose(volume.geometry.affine, whole.geometry.affine)
+    assert np.allclose(volume.voxels, whole.voxels, atol=1e-3)

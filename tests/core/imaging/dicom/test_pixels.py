@@ -9,7 +9,16 @@ from hepacs.domain.errors import InputError
 from hepacs.imaging.dicom.pixels import load_volume
 from hepacs.imaging.dicom.syntaxes import DECODABLE
 from hepacs.imaging.volume import Geometry
-from tests.support.encodings import LOSSY, enhanced, images_of, legacy_converted, save, stacks_in, transcode
+from tests.support.encodings import (
+    LOSSY,
+    edited,
+    enhanced,
+    images_of,
+    legacy_converted,
+    save,
+    stacks_in,
+    transcode,
+)
 
 
 def loaded(folder):
@@ -63,6 +72,66 @@ def test_each_slice_has_its_own_rescale_in_any_form(tmp_path, small, form, modal
     assert np.array_equal(result.voxels, volume.voxels * (0.5 + index) - 1000 - index)
     assert np.allclose(result.geometry.affine, volume.geometry.affine)
     assert result.modality == modality
+
+
+@pytest.mark.parametrize("modality", ["CT", "MR"])
+@pytest.mark.parametrize("index", [0, 3])
+@pytest.mark.parametrize(
+    "loss", [{"RescaleSlope": None, "RescaleIntercept": None}, {"RescaleIntercept": ""}, {"RescaleSlope": 0}]
+)
+def test_a_slice_that_lost_its_rescale_takes_that_of_the_others(tmp_path, small, modality, index, loss):
+    images = images_of(small(modality=modality), RescaleSlope=2, RescaleIntercept=-1024)
+    edited([images[index]], **loss)
+    save(images, tmp_path / "same")
+    assert np.array_equal(loaded(tmp_path / "same").voxels, 2 * small().voxels - 1024)
+    images[1].RescaleSlope = 2.1
+    save(images, tmp_path / "varied")
+    with pytest.raises(InputError, match="no valid Rescale Slope or Intercept"):
+        loaded(tmp_path / "varied")
+
+
+@pytest.mark.parametrize(
+    ("which", "change", "message"),
+    [
+        (slice(2, 3), {"RescaleIntercept": 0}, "values jump"),
+        (slice(0, 2), {"RescaleIntercept": -2048}, "values jump"),
+        (slice(None), {"RescaleSlope": None, "RescaleIntercept": None}, "not Hounsfield units"),
+        (slice(None), {"RescaleIntercept": 32768}, "not Hounsfield units"),
+        (slice(3, 4), {"PixelData": bytes(2 * 32 * 40)}, "is blank"),
+        (slice(None), {"PhotometricInterpretation": "PALETTE COLOR"}, "in colour"),
+    ],
+)
+def test_values_that_cannot_be_right_are_refused(tmp_path, small, which, change, message):
+    images = images_of(small(), RescaleIntercept=-1024)
+    edited(images[which], **change)
+    save(images, tmp_path)
+    with pytest.raises(InputError, match=message):
+        loaded(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("modality", "padding", "shown"),
+    [("CT", -2000, -2000), ("CT", 32767, -1000), ("MR", -32768, 0), ("MR", 4095, 0)],
+)
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+def test_padding_never_passes_for_tissue(tmp_path, small, modality, padding, shown, syntax):
+    volume = small(modality=modality)
+    volume.voxels[:, :9] = padding
+    images = images_of(volume)
+    for image in images:
+        image.add_new("PixelPaddingValue", "SS", padding)
+        image.file_meta.TransferSyntaxUID = syntax
+    save(images, tmp_path)
+    volume.voxels[:, :9] = shown
+    assert np.array_equal(loaded(tmp_path).voxels, volume.voxels)
+
+
+def test_a_lookup_table_in_place_of_the_rescale(tmp_path, small):
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [256, 0, 16])
+    table.add_new("LUTData", "US", [3 * value for value in range(256)])
+    save(images_of(small(modality="MR"), ModalityLUTSequence=[table]), tmp_path)
+    assert np.array_equal(loaded(tmp_path).voxels, 3 * small().voxels)
 
 
 @pytest.mark.parametrize("signed", [0, 1])

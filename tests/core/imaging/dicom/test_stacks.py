@@ -73,6 +73,35 @@ def test_missing_slices_are_counted(tmp_path, small, lost, message):
         load_volume(stacks_in(tmp_path)[0])
 
 
+def at_steps(small, steps):
+    images = images_of(small(slices=len(steps) + 1))
+    for image, height in zip(images, np.cumsum([0, *steps]).tolist(), strict=True):
+        image.ImagePositionPatient[2] = height
+    return images
+
+
+@pytest.mark.parametrize(
+    ("steps", "parts"),
+    [
+        ([5] * 6 + [2.5] * 8, [("slices 1 to 7", 5, (-1,)), ("slices 7 to 15", 2.5, (0,))]),
+        ([7] * 6 + [5] + [3] * 8, [("slices 1 to 7", 7, (-1,)), ("slices 8 to 16", 3, (0,))]),
+    ],
+)
+def test_a_change_of_spacing_gives_a_volume_for_each(tmp_path, small, steps, parts):
+    save(at_steps(small, steps), tmp_path)
+    assert [(each.part, each.geometry.spacing[2], each.continues_at) for each in stacks_in(tmp_path)] == parts
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [[5] * 6 + [10] + [5] * 6, [5] * 6 + [15] + [2.5] * 8, [5] * 9 + [10] * 3, [5] * 5 + [2.5, 5] * 5],
+)
+def test_lost_slices_do_not_pass_for_a_change_of_spacing(tmp_path, small, steps):
+    save(at_steps(small, steps), tmp_path)
+    (stack,) = stacks_in(tmp_path)
+    assert "missing" in stack.defect
+
+
 def test_a_gap_in_a_long_series_is_found(tmp_path, small):
     images = images_of(small(slices=60))
     save(images[:1] + images[2:], tmp_path)
