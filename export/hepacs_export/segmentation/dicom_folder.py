@@ -6,15 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom.dataset import Dataset
 
 from hepacs.cli.terminal import print_note
 from hepacs.domain.errors import InputError
 from hepacs.domain.identity import is_own_output
-from hepacs.imaging.dicom.elements import string
+from hepacs.imaging.dicom.elements import items, string
 from hepacs.imaging.dicom.instances import Instance, files_in, read_instances, sop_class
 from hepacs.imaging.dicom.pixels import load_volume
-from hepacs.imaging.dicom.seg import SEGMENTATION_CLASSES
+from hepacs.imaging.dicom.seg import SEGMENTATION_CLASSES, stack_drawn_on
 from hepacs.imaging.dicom.stacks import Stack, find_stacks
 from hepacs.imaging.files import read_mask
 from hepacs.imaging.volume import LIVER, Mask, Volume
@@ -54,28 +53,14 @@ def _patient_of(stack: Stack) -> str:
 
 
 def _stack_under(seg: Instance, stacks_of: dict[str, list[Stack]]) -> Stack:
-    """The volume that holds most of the images to which the SEG refers."""
-    series: list[Dataset] = list(seg.header.get("ReferencedSeriesSequence", []))
-    stacks = [stack for item in series for stack in stacks_of.get(string(item, "SeriesInstanceUID"), [])]
+    series = {string(item, "SeriesInstanceUID") for item in items(seg.header, "ReferencedSeriesSequence")}
+    stacks = [stack for uid in series for stack in stacks_of.get(uid, [])]
     if not stacks:
         raise InputError(f"The series on which {seg.path} was drawn is not in the folder.")
-    by_frame = {
-        string(image, "ReferencedSOPInstanceUID")
-        for frame in seg.header.get("PerFrameFunctionalGroupsSequence", [])
-        for derivation in frame.get("DerivationImageSequence", [])
-        for image in derivation.get("SourceImageSequence", [])
-    }
-    referenced = by_frame or {
-        string(image, "ReferencedSOPInstanceUID")
-        for item in series
-        for image in item.get("ReferencedInstanceSequence", [])
-    }
-    shared = [len(referenced.intersection(stack.source().sop_instance_uids)) for stack in stacks]
-    if shared.count(max(shared)) > 1:
-        raise InputError(
-            f"{seg.path} refers equally to several phases of one series. Keep only the arterial one's files."
-        )
-    return stacks[shared.index(max(shared))]
+    try:
+        return stack_drawn_on(seg.header, stacks)
+    except InputError as error:
+        raise InputError(f"{seg.path} cannot be used: {error}.") from error
 
 
 def _read(stack: Stack, masks: list[Path]) -> tuple[Volume, Mask]:

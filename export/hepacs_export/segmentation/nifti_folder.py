@@ -7,12 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
-from pydicom.dataset import Dataset
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import Modality, Provenance
-from hepacs.imaging.dicom.seg import label_of
 from hepacs.imaging.files import is_nifti, read_image, read_labels
+from hepacs.imaging.segment_labels import label_of_name
 from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Volume
 from hepacs.models.bundle import TrainingData
 from hepacs_export.segmentation.cases import LabelledScan
@@ -141,7 +140,5 @@ def _meanings(labels: dict[str, str | int | list[int]]) -> dict[int, int]:
 
 
 def meaning_of(name: str) -> int:
-    """As for a SEG's segment of that name. The Decathlon's own liver task calls its tumours "cancer"."""
-    segment = Dataset()
-    segment.SegmentLabel = name[:64]
-    return TUMOUR if "cancer" in name.lower() else label_of(segment)
+    """As for a segment of that name. Training takes any other structure for background."""
+    return label_of_name(name) or 0

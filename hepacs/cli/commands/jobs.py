@@ -88,7 +88,7 @@ def retry(
     ] = None,
     mask: Annotated[
         Path | None,
-        typer.Option(exists=True, dir_okay=False, help="A checked or corrected mask: SEG or NIfTI."),
+        typer.Option(exists=True, dir_okay=False, help="A checked or corrected mask: SEG, NIfTI or NRRD."),
     ] = None,
     offered_mask: Annotated[
         Literal["accept", "dismiss"] | None, typer.Option(help="Settle a segmentation that waits for review.")

@@ -82,7 +82,7 @@ def _source_images(seg: Dataset) -> dict[str, set[float]]:
         or items(seg, "SourceImageSequence")
         or [image for item in series for image in items(item, "ReferencedInstanceSequence")]
     )
-    images = defaultdict(set)
+    images: dict[str, set[float]] = defaultdict(set)
     for image in references:
         if uid := string(image, "ReferencedSOPInstanceUID"):
             images[uid].update(as_numbers(strings(image, "ReferencedFrameNumber")))

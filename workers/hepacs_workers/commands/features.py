@@ -25,7 +25,7 @@ def features(
     image: Annotated[
         Path, typer.Argument(exists=True, help="A NIfTI file, or a folder with one DICOM series.")
     ],
-    mask: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A NIfTI file or a DICOM SEG.")],
+    mask: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="NIfTI, NRRD or a DICOM SEG.")],
     label: Annotated[
         int | None,
         typer.Option(

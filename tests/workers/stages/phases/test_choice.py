@@ -290,3 +290,18 @@ def test_too_many_volumes_are_not_measured(choose, series, monkeypatch):
 
 def test_nothing_at_all(choose):
     assert choose().status is Status.SKIPPED
+
+
+MPR = {"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "CT_SOM5 MPR"], "SliceThickness": 3}
+
+
+@pytest.mark.parametrize("number", [1, 9])
+@pytest.mark.parametrize("elements", [{"SeriesDescription": "40 keV"}, {"SeriesDescription": "70keV"}, MPR])
+def test_the_conventional_original_goes_before_what_was_made_from_it(choose, series, number, elements):
+    original = series("arterial", SeriesNumber=5, AcquisitionNumber=None)
+    choice = choose(original, series("arterial", SeriesNumber=number, AcquisitionNumber=None, **elements))
+    assert choice.stack.series_uid == original[0].SeriesInstanceUID
+
+
+def test_an_axial_reformat_serves_when_nothing_better_exists(choose, series):
+    assert is_phase(choose(series("arterial", **MPR), series("portal")), "arterial")

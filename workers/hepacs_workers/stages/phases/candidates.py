@@ -101,10 +101,11 @@ def _fragment(stack: Stack) -> str:
 
 
 def reconstruction_rank(stack: Stack) -> tuple[float, ...]:
-    """Among images of one moment: axial, as acquired, of a soft kernel, the first echo, and near 2.5 mm."""
+    """Among images of one moment: axial, conventional, of a soft kernel, the first echo, and near 2.5 mm."""
     frame = stack.middle
     return (
         is_axial(stack),
+        *(-each for each in headers.remoteness(stack)),
         frame.image_type[1:2] != ("SECONDARY",),
         not headers.has_sharp_kernel(stack),
         -(frame.number("EffectiveEchoTime", "EchoTime") or 0),

@@ -73,7 +73,8 @@ def name_phases(
             phase = Phase.DELAYED if is_last else None
         if phase in windows:
             usual = windows[phase][1]
-            rank = (is_axial(stack), bool(described), -abs((delay or usual) - usual))
+            shows_liver = appearance is not None
+            rank = (shows_liver, is_axial(stack), bool(described), -abs((delay or usual) - usual))
             ranks.setdefault(phase, {})[stack] = (*rank, *reconstruction_rank(stack))
     return found | {max(each, key=each.__getitem__): phase for phase, each in ranks.items()}
 

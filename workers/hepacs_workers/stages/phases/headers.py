@@ -1,18 +1,25 @@
 """What a stack's headers say of it. Descriptions are free text, so only whole words count."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from hepacs.domain.result import Phase
+from hepacs.imaging.dicom.elements import items
 from hepacs.imaging.dicom.frames import Frame
 from hepacs.imaging.dicom.geometry import SAME_POSITION_MM, heights, missing_geometry
 from hepacs.imaging.dicom.stacks import Stack
+from hepacs_workers.stages.phases.overview import is_axial
 
 T2_WEIGHTED = "T2-weighted"
 _MIN_EXTENT_MM = 50
 _LONGEST_T1_ECHO_MS = 12
 _LONGEST_T1_REPETITION_MS = 400
+_THICKEST_REFORMAT_MM = 7
+_USUAL_KEV = (55, 90)
+"""Iodine is then about as bright as in a conventional scan at 80 to 140 kV."""
+_KEV_LIKE_120_KV = 70
 
 # Each kind of image that is never analysed: the values of Image Type, and the description, that show it.
 _OTHER_KINDS: tuple[tuple[str, str, str], ...] = (
@@ -20,8 +27,8 @@ _OTHER_KINDS: tuple[tuple[str, str, str], ...] = (
     ("a subtraction", "SUB|SUBTRACTION|SUBTRACTED|COMBINED", r"\b(sub|subs|subt|subtra[ck]t\w*)\b"),
     (
         "a reformat or projection",
-        r"REFORMATTED|(.* )?(MPR|MIP)([ _].*)?|PROJECTION IMAGE|M(AX|IN)_IP|VRT|SCREEN SAVE",
-        r"\b(mip|minip|vrt|reformat\w*)\b",
+        r"(.* )?(MIP|MINIP|VRT)([ _].*)?|PROJECTION IMAGE|M(AX|IN)_IP|SCREEN SAVE",
+        r"\b(mip|minip|vrt)\b",
     ),
     ("diffusion-weighted", "DIFFUSION|ADC|TRACEW", r"\b(dwi|adc|diff|diffusion)\b"),
     (
@@ -39,6 +46,21 @@ _DIXON_KINDS: tuple[tuple[str, str, str], ...] = (
         r"\b(out|out of|opp|opposed) ?phase\b| (opp|op|out)$",
     ),
 )
+_SPECTRAL_KINDS: tuple[tuple[str, str, str], ...] = (
+    (
+        "a virtual unenhanced image",
+        "VNC|VUE|.*[ _]VNC",
+        r"\b(vnc|vue|virtual (non|un) ?(contrast|enhanced))\b",
+    ),
+    (
+        "a map, not a magnitude image",
+        "ELECTRON_DENSITY",
+        r"\b(z ?eff\w*|eff\w* z|electron density|iodine (no )?water|water iodine)\b",
+    ),
+)
+_NOT_HOUNSFIELD = re.compile(r"MGML|MG/.*|Z_EFF|ED|EDW|PCT")
+_REFORMAT = re.compile(r"REFORMATTED|(.* )?MPR([ _].*)?")
+_KEV = re.compile(r"(?<!\d)(\d{2,3}) ?kev\b|\bmono ?(?:e|plus|energetic)? (\d{2,3})\b")
 _BALANCED = re.compile(r"\b(tfi|trufi|true ?fisp|fiesta|btfe|bffe|b?ssfp)\b")
 _SHARP_KERNEL = re.compile(r"LUNG|BONE|EDGE|SHARP|^[BIH][A-Z]?[5-9]\d|^FC[358]\d|^Y[A-D]$")
 _ARTERIAL = re.compile(r"\b(art|art[eé]ri\w*|hap)\b|动脉|動脈|동맥")
@@ -76,16 +98,59 @@ def other_kind(stack: Stack) -> str | None:
     types = (*frame.image_type[2:], *frame.private("SIEMENS MR SDI 02", 0x0021, 0x75, "CS")[2:])
     words = words_of(stack.description)
     may_be_dixon = stack.modality == "MR" and not {"WATER", "W"} & set(types)
-    for kind, type_pattern, word_pattern in _OTHER_KINDS + (_DIXON_KINDS if may_be_dixon else ()):
+    particular = _SPECTRAL_KINDS if stack.modality == "CT" else _DIXON_KINDS if may_be_dixon else ()
+    for kind, type_pattern, word_pattern in _OTHER_KINDS + particular:
         if any(re.fullmatch(type_pattern, value) for value in types) or re.search(word_pattern, words):
             return kind
-    return _other_mr_kind(frame, stack.description, words) if stack.modality == "MR" else None
+    # Some scanners send their axial CT only as a reformat of thinner slices.
+    is_thin = (frame.number("SliceThickness") or 0) <= _THICKEST_REFORMAT_MM
+    may_stand_in = stack.modality == "CT" and is_thin and not missing_geometry(frame) and is_axial(stack)
+    if _is_reformat(stack) and not may_stand_in:
+        return "a reformat or projection"
+    return _other_mr_kind(frame, stack.description, words) if stack.modality == "MR" else other_ct_kind(stack)
+
+
+def other_ct_kind(stack: Stack) -> str | None:
+    """What it is, if its values are not those of a conventional CT."""
+    if _NOT_HOUNSFIELD.fullmatch(stack.middle.string("RescaleType").upper()):
+        return "a map, not a magnitude image"
+    if (kev := _energy(stack)) and not _USUAL_KEV[0] <= kev <= _USUAL_KEV[1]:
+        return f"a {kev:g} keV reconstruction, whose contrast is far from a conventional scan's"
+    return None
+
+
+def _is_reformat(stack: Stack) -> bool:
+    return (
+        any(map(_REFORMAT.fullmatch, stack.middle.image_type[2:])) or "reformat" in stack.description.lower()
+    )
+
+
+def _energy(stack: Stack) -> float | None:
+    """In keV, of a CT's virtual monoenergetic image."""
+    frame = stack.middle
+    stated = items(frame.instance.header, "MultienergyCTCharacteristicsSequence")
+    frame = replace(frame, datasets=(*frame.datasets, *stated))
+    texts = (stack.description, frame.header_text("ImageComments"), *frame.image_type[2:])
+    named = next(filter(None, (_KEV.search(words_of(text)) for text in texts)), None)
+    return frame.number("MonoenergeticEnergyEquivalent") or (float(named[1] or named[2]) if named else None)
+
+
+def remoteness(stack: Stack) -> tuple[float, float]:
+    """How far it is from a conventional image as the scanner reconstructed it, which gives (0, 0)."""
+    is_monoenergetic = {"VMI", "MONOENERGETIC"} & set(stack.middle.image_type)
+    kev = _energy(stack) or (_USUAL_KEV[0] if is_monoenergetic else None)
+    return 1 + abs(kev - _KEV_LIKE_120_KV) if kev else 0, _is_reformat(stack)
 
 
 def _other_mr_kind(frame: Frame, description: str, words: str) -> str | None:
     maker = frame.string("Manufacturer").upper()
     # Philips puts an "s" before the source's name; GE writes the two sources with a minus between them.
-    prefixed = re.match("s[A-Z]", description) or description == f"s{frame.header_text('ProtocolName')}"
+    # In its own sequences' names, as in sT1W_3D_TFE, the "s" stands for SENSE.
+    is_acquired = frame.image_type[:1] == ("ORIGINAL",) or {"WATER", "W"} & set(frame.image_type)
+    is_sense = is_acquired and re.match("s(T[12]|PD)", description)
+    prefixed = (
+        re.match("ss?[A-Z]", description) and not is_sense
+    ) or description == f"s{frame.header_text('ProtocolName')}"
     if ("PHILIPS" in maker and prefixed) or re.search(r"\([\d/.]+\) ?- ?\([\d/.]+\)", description):
         return "a subtraction"
     if frame.component in ("PHASE", "REAL", "IMAGINARY", "1", "2", "3"):

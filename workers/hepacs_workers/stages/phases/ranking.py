@@ -6,7 +6,7 @@ from hepacs.domain.result import Phase
 from hepacs_workers.stages.phases import headers
 from hepacs_workers.stages.phases.candidates import Candidate, reconstruction_rank
 from hepacs_workers.stages.phases.enhancement import Appearance
-from hepacs_workers.stages.phases.timing import seconds_after_injection
+from hepacs_workers.stages.phases.timing import SAME_MOMENT_S, seconds_after_injection
 
 _ARTERIAL_DELAY_S = (12, 48)
 _VENOUS_DELAY_S = 60
@@ -29,11 +29,23 @@ def best_of(candidates: Sequence[Candidate]) -> Candidate | None:
         return None
     top = max(map(rank, possible))
     equals = [candidate for candidate in possible if rank(candidate) == top]
+    # A reformat or a monoenergetic image may be numbered as a later acquisition, or as a later series.
+    equals = [candidate for candidate in equals if not any(_is_made_from(candidate, each) for each in equals)]
     # Within the arterial phase later is better; among doubtful images later is nearer to portal.
     moment = (min if equals[0].appearance is Appearance.DOUBTFUL else max)(
         candidate.moment for candidate in equals
     )
     return best_reconstruction([candidate for candidate in equals if candidate.moment.is_same(moment)])
+
+
+def _is_made_from(candidate: Candidate, other: Candidate) -> bool:
+    is_as_good = not other.defect and other.liver_share >= 0.9 * candidate.liver_share
+    is_simultaneous = abs(candidate.moment.since(other.moment) or 0) <= SAME_MOMENT_S
+    return (
+        is_as_good
+        and is_simultaneous
+        and headers.remoteness(other.stack) < headers.remoteness(candidate.stack)
+    )
 
 
 def best_reconstruction(candidates: Sequence[Candidate]) -> Candidate:

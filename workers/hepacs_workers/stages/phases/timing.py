@@ -9,7 +9,7 @@ from hepacs.imaging.dicom.elements import seconds_of_day
 from hepacs.imaging.dicom.splitting import grouped, past_midnight
 from hepacs.imaging.dicom.stacks import Stack
 
-_SAME_MOMENT_S = 2
+SAME_MOMENT_S = 2
 _DAY_S = 86_400
 _OTHER_CLOCK_S = 1800
 """Times further apart come from an injector with a wrong clock, or from an anonymiser."""
@@ -24,7 +24,7 @@ class Moment:
     numbers: tuple[float, ...]
 
     def is_same(self, other: "Moment") -> bool:
-        return abs(self.seconds - other.seconds) <= _SAME_MOMENT_S and self.numbers == other.numbers
+        return abs(self.seconds - other.seconds) <= SAME_MOMENT_S and self.numbers == other.numbers
 
     def since(self, other: "Moment") -> float | None:
         """None where the clock does not tell the two apart."""

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from hepacs.imaging.boxes import Box, areas_along, bounding_box, grown
+from hepacs.imaging.orientation import swapped_directions
 from hepacs.imaging.resampling import long_axis, within
-from hepacs.imaging.volume import LIVER, Geometry, Segmentation, Volume
+from hepacs.imaging.volume import LIVER, Geometry, Mask, Segmentation, Volume
 
 LEAST_LIVER_ML = 100
 LEAST_MODEL_LIVER_ML = 300
@@ -53,6 +54,12 @@ def check(volume: Volume, segmentation: Segmentation) -> list[Concern]:
 
     lesions = _counted_lesions(segmentation, box)
     concerns = []
+    if by_model and (swapped := swapped_directions(Mask(labels, volume.geometry.cut(box)))):
+        reason = (
+            f"The liver's shape suggests that {swapped} are swapped in the images, and then part of it is"
+            " missed. Check their orientation."
+        )
+        concerns.append(Concern("implausible", reason))
     if _is_cut(labels > 0, box, shape):
         concerns.append(Concern("cut_liver", "The liver is cut through by the edge of the images."))
     elif any(_is_cut(lesion, around, shape) for around, lesion in lesions):
