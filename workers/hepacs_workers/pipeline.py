@@ -54,7 +54,7 @@ def _phases(so_far: Analysis) -> Call | None:
 
 def _mask(so_far: Analysis) -> Call | None:
     stack, path = so_far.study.arterial, so_far.request.mask
-    return partial(read_mask, path, stack.geometry, stack.series_uid) if path else None
+    return partial(read_mask, path, stack.geometry, stack) if path else None
 
 
 def _segment(so_far: Analysis) -> Call | None:
