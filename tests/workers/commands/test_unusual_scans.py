@@ -63,6 +63,6 @@ def test_a_low_energy_series_that_is_named_waits_for_review(run, phantom):
 
 
 def test_a_tumour_with_the_livers_label_is_not_a_liver_without_lesions(run, tmp_path):
-    volume, mask = liver_phantom(tumour_mm=105, matrix=128, slices=40)
+    volume, mask = liver_phantom(tumour_mm=100, matrix=128, slices=40)
     write_mask(Mask((mask.labels == TUMOUR).astype(np.uint8), mask.geometry), tmp_path / "mask.nii")
     assert "give that the label 2" in run(images_of(volume), "--mask", tmp_path / "mask.nii", status=2)
