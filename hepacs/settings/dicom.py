@@ -51,6 +51,9 @@ class Peer(Section):
     outputs: list[Output] = Field(default=list(get_args(Output)), description="Which ones it gets.")
     after_sign_off: bool = Field(default=False, description="It gets a result only once that is signed.")
     notices: bool = Field(default=False, description="It gets a notice of a failure or a need for review.")
+    withdraw_replaced: bool = Field(
+        default=True, description="It gets a rejection note for replaced versions."
+    )
     tls: bool = Field(default=False, description="Associations with it, in and out, must use TLS.")
     tls_name: str = Field(default="", description="The name in its certificate, if that is not its host.")
     commitment: bool = Field(default=False, description="It is asked to commit to keeping each result.")

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from hepacs.domain.errors import InputError
 from hepacs.settings import Queue, Settings
-from hepacs.store import outbox
+from hepacs.store import outbox, pending_deletions
 from hepacs.store.base import after, batches
 from hepacs.store.review import Review
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
@@ -73,7 +73,9 @@ def retry(
         job.chosen = None
         # A SEG names its series, but a mask that came as a file would pass for any phase on that grid.
         for mask in instances(session, job, Role.MASK):
-            mask.role = Role.MASK if mask.sop_instance_uid else Role.DISMISSED
+            if not mask.sop_instance_uid:
+                mask.role = Role.DISMISSED
+                pending_deletions.schedule_training_copy(session, job.id)
     if offered_mask:
         _settle_masks(session, job, offered_mask)
     if keep_first:
@@ -96,6 +98,7 @@ def _settle_masks(session: Session, job: Job, decision: Literal["accept", "dismi
     offered = instances(session, job, Role.OFFERED_MASK)
     if decision == "dismiss" and not offered:
         offered = instances(session, job, Role.MASK)[-1:]
+        pending_deletions.schedule_training_copy(session, job.id)
     if not offered:
         raise InputError(f"Job {job.id} has no segmentation to {decision}.")
     for instance in offered:

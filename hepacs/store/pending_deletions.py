@@ -14,6 +14,7 @@ from hepacs.domain.errors import HepacsError
 from hepacs.settings import Settings
 from hepacs.store.base import Base, now
 from hepacs.store.database import Database
+from hepacs.store.tables import Instance
 from hepacs.system.durable import sync
 from hepacs.system.logs import describe
 
@@ -32,6 +33,18 @@ class PendingDeletion(Base):
 def schedule(session: Session, paths: Iterable[str | None]) -> None:
     """List paths under data_dir for deletion."""
     session.add_all(PendingDeletion(pattern=glob.escape(path)) for path in paths if path)
+
+
+def delete_objects(session: Session, objects: list[Instance]) -> None:
+    """Forget received objects, and list their files."""
+    schedule(session, (each.path for each in objects))
+    for each in objects:
+        session.delete(each)
+
+
+def schedule_training_copy(session: Session, job_id: int, watch_until: dt.datetime | None = None) -> None:
+    """List the job's corrected mask and image in `Settings.corrections_dir`."""
+    session.add(PendingDeletion(pattern=f"corrections/*/*/*job_{job_id}.*", watch_until=watch_until or now()))
 
 
 def remove_listed(settings: Settings, database: Database) -> int:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from hepacs.domain.result import Result, Status
 from hepacs.settings import Settings
-from hepacs.store import outbox
+from hepacs.store import outbox, retraction
 from hepacs.store.tables import Job, StoredResult
 
 _IMMATERIAL = {"version", "created_at", "software_version", "series"}
@@ -93,16 +93,19 @@ def is_protected(job: Job) -> bool:
 
 
 def standing(job: Job) -> StoredResult | None:
-    """None if any result would be news, as it is when a person retries a retracted one."""
+    """None if any result would be news, as when a person retries a retracted one, or PACS corrects a name."""
     if job.current is None or (job.current.retracted_at and has_leave_to_replace(job)):
         return None
-    return job.current
+    return None if job.review.get("misnamed_result") == job.current.id else job.current
 
 
 def publish(
     session: Session, job: Job, result: Result, fingerprint: str, folder: Path, settings: Settings
 ) -> None:
     """Replace the locked job's current result with one whose files are already on disk in `folder`."""
+    if job.review.get("misfiled"):
+        retraction.withdraw(job)
+        job.review = job.review | {"misfiled": False}
     if previous := job.current:
         previous.is_current = False
         outbox.cancel(previous)

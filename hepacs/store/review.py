@@ -16,6 +16,14 @@ class Review(Value):
     """In the index lesion, in patient coordinates. Its number would change with the mask."""
     replaces_result: int | None = None
     """The signed or retracted result that may be replaced."""
+    corrected_header: dict[str, str] = Field(default={})
+    """The name, accession number and date that PACS has corrected, by DICOM keyword."""
+    misnamed_result: int | None = None
+    """The result that was written before such a correction."""
+    misfiled: bool = False
+    """The accession number was corrected, so the next result cannot replace the earlier ones in place."""
+    withheld: bool = False
+    """The study is old and was only fetched, so its results go nowhere until someone wants them."""
 
 
 class ChosenSeries(Value):

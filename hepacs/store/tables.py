@@ -39,6 +39,7 @@ class Role(StrEnum):
     CONFLICT = "conflict"  # contradicts what came before
     REFUSED = "refused"  # damaged, and the sender was told so
     DISMISSED = "dismissed"
+    REJECTED = "rejected"  # by a note from PACS; it has no file, and is dropped if it comes again
 
 
 class TransferState(StrEnum):

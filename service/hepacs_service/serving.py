@@ -30,6 +30,7 @@ from hepacs_service.fhir.poller import polling
 from hepacs_service.hl7 import listener as hl7
 from hepacs_service.housekeeping.routine import housekeeping
 from hepacs_service.intake.inbox import Inbox
+from hepacs_service.readiness import publish_listener_problems
 from hepacs_service.scheduler import scheduling
 
 log = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ def serve(settings: Settings, config: Path | None) -> None:
             worker = ChildProcess("worker", ["worker", "--embedded", *options], range(1, 256))
             children.append(parts.enter_context(worker))
         parts.enter_context(scheduling(settings, database))
-        parts.enter_context(listening(settings, Inbox(settings, database)))
+        obstacles = parts.enter_context(listening(settings, Inbox(settings, database)))
         parts.enter_context(hl7.listening(settings, database))
         parts.enter_context(polling(settings, database))
         parts.enter_context(repeating("Daily checks", lambda: _check_daily(settings, certificates), 86400))
@@ -117,4 +118,5 @@ def serve(settings: Settings, config: Path | None) -> None:
         while not stopping.wait(0.5):
             for child in children:
                 child.keep_alive()
+            publish_listener_problems(settings, obstacles())
         log.info("Stopping: transfers and the current job may finish first.")

@@ -1,6 +1,6 @@
 """What an analysis is asked, what its stages have given so far, and the result that follows from that."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -43,6 +43,8 @@ class Request:
     """It is known to be drawn by hand, so no segmenter need look for what the reader left unchanged."""
     index_point: tuple[float, float, float] | None = None
     """In the lesion that a reader chose as the index one, in patient coordinates."""
+    corrected_header: Mapping[str, str] = field(default_factory=dict)
+    """Values, by DICOM keyword, that PACS has corrected since it sent some of the files."""
     every_sequence: bool = False
     """For a cohort to train a nomogram on: the features of each sequence, on a second mask too."""
     previous: tuple[Result, Path] | None = None

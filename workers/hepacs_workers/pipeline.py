@@ -41,7 +41,7 @@ class PipelineStage:
 
 
 def _images(so_far: Analysis) -> Call:
-    return partial(read_images, so_far.request.files)
+    return partial(read_images, so_far.request.files, so_far.request.corrected_header)
 
 
 def _phases(so_far: Analysis) -> Call | None:

@@ -10,6 +10,7 @@ from sqlalchemy.orm import contains_eager
 
 from hepacs.cli.options import ConfigOption, JobId, JsonOption, operator, site_settings
 from hepacs.cli.terminal import print_json, print_note, print_series, print_table, printable
+from hepacs.domain.errors import InputError
 from hepacs.domain.result import Result
 from hepacs.report import narrative
 from hepacs.store import audit, jobs, retraction, views
@@ -96,6 +97,9 @@ def retry(
     keep_first: Annotated[
         bool, typer.Option("--keep-first", help="Dismiss the images that conflict with earlier ones.")
     ] = False,
+    keep_last: Annotated[
+        bool, typer.Option("--keep-last", help="Take those images instead, with the patient whom they name.")
+    ] = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -104,13 +108,19 @@ def retry(
     Example: hepacs jobs retry 12 --series 1.2.840.113619.2.55.3
     """
     settings = site_settings(config)
+    if keep_first and keep_last:
+        raise InputError("Give --keep-first or --keep-last, not both.")
     with Database(settings).write() as session:
+        if keep_last:
+            from hepacs.store import identity  # pydicom is slow to import
+
+            identity.keep_last(session, job_id, settings)
         job = jobs.retry(
             session, job_id, series=series, part=part, offered_mask=offered_mask, keep_first=keep_first
         )
         if mask:
             jobs.add_mask(session, job, mask, settings)
-        audit.record(session, operator(), "retry", [job_id])
+        audit.record(session, operator(), "retry", [job_id], "keep_last" * keep_last)
     _print_changed(job_id, job.status, as_json)
 
 

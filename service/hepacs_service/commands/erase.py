@@ -28,10 +28,13 @@ def erase(
     force: Annotated[
         bool, typer.Option("--force", help="Even if a retraction has not gone out yet.")
     ] = False,
+    keep_delivered: Annotated[
+        bool, typer.Option("--keep-delivered", help="Do not retract the reports, as they are right.")
+    ] = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Erase for good. What destinations already have stays there: `hepacs jobs retract` withdraws that.
+    """Retract the reports that were delivered, and then erase for good.
 
     Example: hepacs erase --patient A1
     """
@@ -40,30 +43,41 @@ def erase(
     if patient is not None and not (patient.strip() and patient.isprintable()):
         raise InputError("The patient ID is empty or not printable.")
     settings = site_settings(config)
-    database = Database(settings)
     target = erasure.Target(job, (patient or "").strip(), issuer)
-    try:
-        if not yes:
-            with database.read() as session:
-                covered = erasure.covered_by(session, target, settings)
-            _confirm(*covered)
-        erased = erasure.erase(settings, database, target, operator(), force=force)
-    finally:
-        # Also when nothing was found: an earlier erasure may have stopped before its files.
-        erasure.finish(settings, database)
+    with erasure.reserve_released(settings):
+        database = Database(settings)
+        try:
+            if not yes:
+                with database.read() as session:
+                    covered = erasure.covered_by(session, target, settings)
+                _confirm(*covered, retract=not keep_delivered)
+            erased = erasure.erase(
+                settings, database, target, operator(), force=force, retract=not keep_delivered
+            )
+        finally:
+            # Also when nothing was found: an earlier erasure may have stopped before its files.
+            erasure.finish(settings, database)
     if as_json:
         print_json({"jobs": erased.job_ids, "clinical_values": erased.clinical_values})
     else:
         print(f"Erased jobs: {_listed(erased.job_ids)}. Erased clinical values: {erased.clinical_values}.")
+    if erased.told:
+        print_note(
+            f"Retracted at: {', '.join(erased.told)}. An archive that only stores the note needs an admin."
+        )
+    if erased.not_told:
+        print_note(f"Not retracted, so remove the reports there by hand: {', '.join(erased.not_told)}.")
     if erased.was_running:
         print_note("A worker was busy with this. `hepacs serve` deletes whatever it still writes.")
 
 
-def _confirm(job_ids: list[int], names: list[PatientIdentity]) -> None:
+def _confirm(job_ids: list[int], names: list[PatientIdentity], *, retract: bool) -> None:
     identifiers = len({name.patient_id for name in names})
     what = f"jobs: {_listed(job_ids)}" + (
         f"; and all clinical data under {identifiers} ID(s)" if names else ""
     )
+    if retract and job_ids:
+        what += "; and retract their reports"
     if not sys.stdin.isatty():
         raise InputError(f"This would erase {what}. Give --yes to do it.")
     if not typer.confirm(f"Erase for good {what}?", err=True):

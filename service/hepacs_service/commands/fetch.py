@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from hepacs.cli.options import ConfigOption, JsonOption, site_settings
-from hepacs.cli.terminal import print_json, print_table, progress
+from hepacs.cli.terminal import print_json, print_note, print_table, progress
 from hepacs.domain.errors import HepacsError, InputError, Skipped
 from hepacs.settings import Peer, Settings
 from hepacs.store import jobs
@@ -17,6 +17,7 @@ from hepacs_service.delivery.destination import BrokenOff, Unreachable
 from hepacs_service.dicom.fetch import archives
 from hepacs_service.dicom.fetch.fetcher import Fetcher, NoRoom, Way
 from hepacs_service.dicom.fetch.query import Match, Query
+from hepacs_service.intake.inbox import RECENT_DAYS
 
 app = typer.Typer()
 _COLUMNS = {
@@ -47,6 +48,7 @@ def fetch(
         Way | None, typer.Option(case_sensitive=False, help="Default: get, if the peer offers it.")
     ] = None,
     again: Annotated[bool, typer.Option("--again", help="Also the studies that have come before.")] = False,
+    deliver: Annotated[bool, typer.Option("--deliver", help="Send the results of old studies too.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the studies.")] = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
@@ -73,15 +75,23 @@ def fetch(
     source = _source(settings, peer, sender)
     fetcher = Fetcher(settings, database, source, by)
     matches = archives.find(settings, source, query)
-    rows = [asdict(match) | {"job": None, "outcome": "listed", "error": None} for match in matches]
+    rows: list[dict[str, Any]] = [
+        asdict(match) | {"job": None, "outcome": "listed", "error": None} for match in matches
+    ]
     try:
         for match, row in zip(progress("Fetching", matches), rows, strict=True):
             _bring(fetcher, match, row, again=again or job is not None, dry_run=dry_run)
+            if deliver and row["job"] and not dry_run:
+                fetcher.deliver(row["job"])
     finally:
         if as_json:
             print_json(rows)
         elif rows:
             print_table(list(_COLUMNS.values()), [[row[name] for name in _COLUMNS] for row in rows])
+    if withheld := sum(fetcher.is_withheld(row["job"]) for row in rows if row["job"]):
+        print_note(
+            f"{withheld} of these are over {RECENT_DAYS} days old: only --deliver sends their results."
+        )
     if not rows:
         raise Skipped(f"{source.ae_title} has no such CT or MR study.")
     if failures := sum(row["outcome"] == "failed" for row in rows):

@@ -7,7 +7,7 @@ from hepacs.domain.result import Status
 from hepacs.settings import Settings
 from hepacs.store import file_names, jobs, outbox
 from hepacs.store.base import now
-from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus, StoredResult
+from hepacs.store.tables import Delivery, DeliveryStatus, JobStatus, Lane, StoredResult
 from hepacs.system.durable import sync
 
 
@@ -58,7 +58,8 @@ def resend(session: Session, job_id: int, settings: Settings) -> int:
         for result in job.results
         for delivery in result.deliveries
         if delivery.status is DeliveryStatus.PENDING
-        or (delivery.retracts and (result.is_current or delivery.status is DeliveryStatus.REFUSED))
+        or (delivery.retracts and delivery.status is DeliveryStatus.REFUSED)
+        or (delivery.lane == Lane.RETRACTION and result.is_current)
     ]
     if not due:
         raise InputError(f"Job {job_id} has nothing to send: it is cancelled, unsigned or wanted by nobody.")

@@ -68,3 +68,5 @@ class Destination:
     """If not, it is sent only retractions."""
     commits: bool = False
     """Whether it is asked for storage commitment."""
+    withdraws_replaced: bool = False
+    """Whether it gets a rejection note for replaced versions."""

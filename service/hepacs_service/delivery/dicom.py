@@ -34,14 +34,20 @@ _config.STORE_SEND_CHUNKED_DATASET = True
 
 
 def dicom_peer(settings: Settings, peer: Peer) -> Destination:
-    return Destination(peer.ae_title, partial(_connected, settings, peer), peer.deliver, peer.commitment)
+    return Destination(
+        peer.ae_title,
+        partial(_connected, settings, peer),
+        peer.deliver,
+        peer.commitment,
+        peer.withdraw_replaced,
+    )
 
 
 @contextmanager
 def _connected(settings: Settings, peer: Peer, items: Sequence[OutboxItem]) -> Iterator[Send]:
     if peer.dicomweb:
         with dicomweb.DicomWebClient(settings, peer) as client:
-            yield lambda item: _check(peer.ae_title, client.store(item.file) or 0)
+            yield lambda item: _check_failure(peer.ae_title, client.store(item.file))
         return
     metas = {item: file_meta(item.file) for item in items}
     # Offered in one context, many archives would pick Implicit VR, and have us encode each file anew.
@@ -65,11 +71,12 @@ def _store(name: str, association: Association, file: Path, meta: FileMetaDatase
     status = association.send_c_store(content).get("Status")
     if status is None:
         raise BrokenOff(f"{name} broke off the association or stopped answering.")
-    _check(name, status)
+    _check_failure(name, None if code_to_category(status) in ("Success", "Warning") else status)
 
 
-def _check(name: str, status: int) -> None:
-    if code_to_category(status) in ("Success", "Warning") or status == _ALREADY_THERE:
+def _check_failure(name: str, status: int | None) -> None:
+    """STOW-RS may give a warning's code as the reason why it did not store an object."""
+    if status is None or status == _ALREADY_THERE:
         return
     meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", "unknown status"))[1]
     out_of_resources = status >> 8 == 0xA7

@@ -5,6 +5,7 @@ from pathlib import Path
 from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.orm import Session, aliased
 
+from hepacs.store import outbox
 from hepacs.store.backup.hold import held_up_to
 from hepacs.store.base import after, now
 from hepacs.store.retraction import withdrawn_with
@@ -79,14 +80,20 @@ class Outbox:
                 ]
         return []
 
-    def rejected_by(self, session: Session, item: OutboxItem) -> list[Path]:
-        """The files that a retraction has to name. If there are none, it is cancelled."""
+    def rejected_by(self, session: Session, item: OutboxItem) -> tuple[list[Path], bool]:
+        """The files that a rejection note has to name, and whether they are only replaced.
+
+        If there are none, the note is cancelled.
+        """
         if (note := _locked(session, item)) is None:
-            return []
-        got = [each for each in withdrawn_with(note.result) if each.destination == note.destination]
-        if not got:  # all that was on its way at the retraction was then refused
+            return [], False
+        if replaces := outbox.is_replacement_note(note):
+            got = outbox.replaced_by(note.result, note.destination)
+        else:
+            got = [each for each in withdrawn_with(note.result) if each.destination == note.destination]
+        if not got:  # all that was on its way was then refused
             note.status = DeliveryStatus.CANCELLED
-        return sorted({self._data_dir / each.result.folder / each.file for each in got})
+        return sorted({self._data_dir / each.result.folder / each.file for each in got}), replaces
 
     def note_departure(self, session: Session, item: OutboxItem) -> bool:
         """Said before it goes, so that a retraction finds it even after a crash. False if it is not to go."""
@@ -102,9 +109,10 @@ class Outbox:
         # Even if it was cancelled meanwhile: the record must say what the destination holds.
         delivery.status, delivery.sent_at, delivery.error = DeliveryStatus.SENT, now(), None
         delivery.attempts, delivery.unanswered = delivery.attempts + 1, False
-        if self._destination.commits and not delivery.result.retracted_at:
+        if self._destination.commits and not (delivery.result.retracted_at or delivery.retracts):
             delivery.commitment, delivery.commitment_requests = Commitment.WANTED, 0
             delivery.due_at = after(_INDEXING_SECONDS)
+        self._withdraw_replaced(delivery)
         if self._was_away:
             self._was_away = False
             held_up = select(Delivery.id).where(self._waiting, Delivery.refusals == 0)
@@ -122,7 +130,14 @@ class Outbox:
         delivery.refusals += 1
         tries = error.tries if isinstance(error, Refusal) else USUAL_TRIES
         if tries and delivery.refusals >= tries and delivery.status is DeliveryStatus.PENDING:
-            delivery.status = DeliveryStatus.REFUSED
+            # Many archives take no rejection notes, which is no fault where the newer version is there.
+            is_harmless = tries == 1 and outbox.is_replacement_note(delivery)
+            delivery.status = DeliveryStatus.CANCELLED if is_harmless else DeliveryStatus.REFUSED
+            self._withdraw_replaced(delivery)
+
+    def _withdraw_replaced(self, ended: Delivery) -> None:
+        if self._destination.withdraws_replaced and not ended.retracts:
+            outbox.plan_replacement_note(ended.result, ended.destination)
 
     def note_outage(self, session: Session, cause: str) -> None:
         self._was_away = True

@@ -1,8 +1,10 @@
 """Works off the outbox. Each destination has its own thread, so that a dead one delays no other."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 
 from hepacs.domain.errors import HepacsError
 from hepacs.settings import Settings
@@ -28,12 +30,25 @@ from hepacs_service.delivery.rejection import write_note
 log = logging.getLogger(__name__)
 
 
-def delivering(settings: Settings, database: Database) -> AbstractContextManager[None]:
+def _destinations(settings: Settings, database: Database) -> list[Destination]:
     # A peer that no longer gets results may still be owed a retraction.
-    destinations = [dicom_peer(settings, peer) for peer in settings.peers]
-    destinations += [
-        message_receiver(settings, database, name) for name in outbox.message_destinations(settings)
+    peers = [dicom_peer(settings, peer) for peer in settings.peers]
+    return peers + [
+        message_receiver(settings, database, each) for each in outbox.message_destinations(settings)
     ]
+
+
+def send_retractions(settings: Settings, database: Database, until: float) -> None:
+    """For a command, while the service is not running. It begins nothing after `until`, a monotonic time."""
+    for destination in [] if settings.shadow else _destinations(settings, database):
+        sender = Sender(settings, database, replace(destination, gets_results=False))
+        while time.monotonic() < until and sender.deliver_next():
+            pass
+
+
+def delivering(settings: Settings, database: Database) -> AbstractContextManager[None]:
+    """Send what is due, and ask for commitment, until the block ends."""
+    destinations = _destinations(settings, database)
     steps = {
         f"Delivery to {each.name}": Sender(settings, database, each).deliver_next for each in destinations
     }
@@ -72,10 +87,10 @@ class Sender:
                 return True
             if item.retracts and not item.file.exists():
                 with self._database.write() as session:
-                    rejected = self._outbox.rejected_by(session, item)
+                    rejected, replaced = self._outbox.rejected_by(session, item)
                 if not rejected:
                     return False
-                write_note(rejected, item.file)
+                write_note(rejected, item.file, replaced=replaced)
             return bool(file_meta(item.file))
         return False
 

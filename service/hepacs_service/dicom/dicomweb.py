@@ -1,6 +1,7 @@
 """The three DICOMweb calls that hepacs makes (PS3.18 10.4 to 10.6). Files pass byte for byte."""
 
 import json
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -26,6 +27,8 @@ _LARGEST_JSON_MB = 64
 _NOT_OF_THE_REQUEST = (401, 403, 407, 408, 429, 503)
 """Trouble with the server or the account, which any request would meet."""
 _GATEWAY_LOST_IT = (502, 504)
+_OF_MATCHING = re.compile(r"fuzzy|value ?matching", re.IGNORECASE)
+"""The warnings of PS3.18 8.3.4 that do not say that results were left out."""
 
 
 class DicomWebClient:
@@ -74,13 +77,15 @@ class DicomWebClient:
                     return None
             raise HepacsError(f"{self._name} answered HTTP {response.status_code} and confirmed no object.")
 
-    def search(self, keys: Mapping[str, str]) -> list[Dataset]:
-        """QIDO-RS: one page of studies."""
-        query = urlencode(keys, safe="/:@", quote_via=quote)
+    def search(self, keys: Mapping[str, str]) -> tuple[list[Dataset], bool]:
+        """QIDO-RS: one page of studies, and whether the server says that there are more."""
+        query = urlencode(keys, safe="/:@*", quote_via=quote)
         with self._request("GET", f"studies?{query}", {"Accept": _JSON}) as response:
             if not response.is_success:
                 raise self._refusal(response)
-            return self._datasets(response)
+            warnings = re.split(r"(?:^|,)\s*299\b", response.headers.get("Warning", ""))[1:]
+            has_more = not all(map(_OF_MATCHING.search, warnings))
+            return self._datasets(response), has_more or response.status_code == httpx.codes.PARTIAL_CONTENT
 
     def retrieve(self, study_uid: str, folder: Path) -> Iterator[Path]:
         """WADO-RS: each object of the study as a file in `folder`, as soon as it is whole."""

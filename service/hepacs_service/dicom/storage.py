@@ -14,11 +14,12 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
 from pydicom import Dataset
+from pydicom.uid import UID
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.dsutils import encode_file_meta
-from pynetdicom.service_class import StorageServiceClass
-from pynetdicom.sop_class import uid_to_service_class
+from pynetdicom.service_class import ServiceClass, StorageServiceClass
+from pynetdicom.sop_class import register_uid, uid_to_service_class
 
 from hepacs.domain.errors import HepacsError, InputError
 from hepacs.system.logs import describe
@@ -36,6 +37,13 @@ _IS_COMMAND, _IS_LAST = 0b01, 0b10
 _IN_MEMORY_BYTES = 2**21
 _LARGEST_OTHER_MESSAGE_MB = 16
 _MOST_UNANSWERED = 16
+
+
+def is_storage_class(uid: str) -> bool:
+    """Private, retired and new classes count too, and are registered with pynetdicom on the way."""
+    if uid_to_service_class(uid) is ServiceClass and (UID(uid).name == uid or "Storage" in UID(uid).name):
+        register_uid(uid, f"Storage_{uid.encode().hex()}", StorageServiceClass)
+    return issubclass(uid_to_service_class(uid), StorageServiceClass)
 
 
 class _DataSetBuffer:
@@ -84,6 +92,8 @@ class StorageProvider:
         self._unanswered = deque[_DataSetBuffer]()
         self._bytes_in_memory = 0
         self.first_error: Exception | None = None
+        self.deferred: set[str | None] = set()
+        """The UIDs of the objects that the sender was told to send again later, and has not."""
         association.bind(evt.EVT_PDU_RECV, self._take_fragments)
         association.bind(evt.EVT_DIMSE_RECV, self._message_ended)
         association.bind(evt.EVT_C_STORE, self._respond)
@@ -110,7 +120,7 @@ class StorageProvider:
         self._storage_contexts = self._storage_contexts or {
             each.context_id
             for each in association.accepted_contexts
-            if issubclass(uid_to_service_class(str(each.abstract_syntax)), StorageServiceClass)
+            if is_storage_class(str(each.abstract_syntax))
         }
         return context_id in self._storage_contexts
 
@@ -137,6 +147,8 @@ class StorageProvider:
             response.ErrorComment = cause.encode("ascii", "replace").decode().replace("\\", "/")[:64]
         finally:
             path.unlink(missing_ok=True)
+        note = self.deferred.add if response.Status == OUT_OF_RESOURCES else self.deferred.discard
+        note(getattr(event.request, "AffectedSOPInstanceUID", None))
         return response
 
 

@@ -47,7 +47,27 @@ def calling_context(tls: Tls, on_failure: Callable[[str], object]) -> ssl.SSLCon
     return _context(ssl.PROTOCOL_TLS_CLIENT, tls, on_failure)
 
 
+class _RenewingContext(ssl.SSLContext):
+    """Gives each caller the certificate that is on disk now, or the last that could be read."""
+
+    tls: Tls
+    current: ssl.SSLContext
+
+    def wrap_socket(self, sock: socket.socket, server_side: bool = False, **options: Any) -> ssl.SSLSocket:  # type: ignore[override]
+        try:
+            self.current = _server_context(self.tls)
+        except InputError as error:  # perhaps in the middle of a renewal
+            log.warning("The earlier certificate stays in use: %s", error)
+        return self.current.wrap_socket(sock, server_side, **options)
+
+
 def listening_context(tls: Tls) -> ssl.SSLContext:
+    context = _RenewingContext(ssl.PROTOCOL_TLS_SERVER)
+    context.tls, context.current = tls, _server_context(tls)
+    return context
+
+
+def _server_context(tls: Tls) -> ssl.SSLContext:
     context = _context(
         ssl.PROTOCOL_TLS_SERVER, tls, lambda why: log.warning("A caller's TLS failed: %s.", why)
     )

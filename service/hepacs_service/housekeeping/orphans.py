@@ -6,17 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import delete, func, select, update
+from sqlalchemy.orm import Session
 
 from hepacs.settings import Settings
 from hepacs.store.base import batches, now
 from hepacs.store.database import Database
 from hepacs.store.pending_deletions import remove
-from hepacs.store.tables import Instance, Job, StoredResult, Transfer, TransferState
+from hepacs.store.tables import Instance, Job, Role, Series, StoredResult, Transfer, TransferState
 
 _GRACE = dt.timedelta(hours=1)
 """A file is written moments before its row."""
 _STALE = dt.timedelta(days=1)
 _RECENTLY = dt.timedelta(days=7)
+_TRAINING_CASE = re.compile(r"job_(\d+)\.")
 _LEASE = re.compile("[0-9a-f]{32}")
 
 
@@ -44,10 +46,9 @@ def _remove_spool_orphans(settings: Settings, database: Database) -> None:
     expired = now() - dt.timedelta(days=settings.retention.chosen_series_days)
     for folder in settings.spool_dir.glob("*/"):
         for batch in batches(folder.glob("*.dcm")):
-            names = {str(path.relative_to(settings.data_dir)): path for path in batch}
             with database.read() as session:
-                known = set(session.scalars(select(Instance.path).where(Instance.path.in_(names))))
-            for path in (names[name] for name in names.keys() - known):
+                unrecorded = _unrecorded(session, batch, settings)
+            for path in unrecorded:
                 written = _changed_at(path)
                 # A spool older than the database means that database_url may be wrong, not the spool.
                 if written < now() - _GRACE and (written > first_job_at - _GRACE or written < expired):
@@ -55,6 +56,32 @@ def _remove_spool_orphans(settings: Settings, database: Database) -> None:
         if _changed_at(folder) < now() - 2 * _GRACE:  # its hour is over
             with suppress(OSError):
                 folder.rmdir()
+
+
+def unrecorded_files(settings: Settings, session: Session) -> list[Path]:
+    """Received objects that no row names, however new they are."""
+    found = list(settings.data_dir.glob("incoming/**/*.dcm"))
+    for batch in batches(settings.spool_dir.glob("*/*.dcm")):
+        found += _unrecorded(session, batch, settings)
+    return found
+
+
+def _unrecorded(session: Session, paths: list[Path], settings: Settings) -> list[Path]:
+    names = {str(path.relative_to(settings.data_dir)): path for path in paths}
+    known = set(session.scalars(select(Instance.path).where(Instance.path.in_(names))))
+    return [names[name] for name in names.keys() - known]
+
+
+def remove_dismissed_corrections(settings: Settings, database: Database) -> None:
+    """The copies for training of jobs that have no person's mask any more."""
+    copies = {path: _TRAINING_CASE.search(path.name) for path in settings.corrections_dir.glob("*/*/*")}
+    with database.read() as session:
+        query = select(Job.id).join(Series, Series.study_id == Job.study_id).join(Instance).distinct()
+        corrected = set(session.scalars(query.where(Instance.role == Role.MASK)))
+        dismissed = set(session.scalars(query.where(Instance.role == Role.DISMISSED))) - corrected
+    for path, case in copies.items():
+        if case and int(case[1]) in dismissed:
+            remove(path)
 
 
 def remove_dead_attempts(settings: Settings, database: Database) -> None:

@@ -1,29 +1,21 @@
 """What a received file says of itself."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pydicom
 
-from hepacs.clinical.header import scan_date_of
 from hepacs.domain.errors import InputError
 from hepacs.domain.header_text import header_text
 from hepacs.domain.identity import is_own_output
 from hepacs.imaging.dicom.elements import integer, string
 from hepacs.imaging.dicom.instances import Instance, read_instances, sop_class
 from hepacs.imaging.dicom.syntaxes import SEGMENTATION_CLASSES
+from hepacs.store import identity
 from hepacs.store.tables import Role, Series, Study
 from hepacs_service.intake.pixels import inflated
-
-_LONGEST_TEXT = 256
-_SERIES_KEY = (
-    "StudyInstanceUID",
-    "SeriesInstanceUID",
-    "PatientID",
-    "IssuerOfPatientID",
-    "PatientBirthDate",
-    "PatientSex",
-)
 
 
 class ContradictsRequest(InputError):
@@ -42,7 +34,7 @@ class Arrival:
             raise InputError(problems[0].replace(path.name, "the object"))
         arrival, header = cls(instances[0], path.stat().st_size), instances[0].header
         for keyword in ("SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID"):
-            if not 0 < len(uid := string(header, keyword)) <= _LONGEST_TEXT or not uid.isprintable():
+            if not 0 < len(uid := string(header, keyword)) <= identity.LONGEST_TEXT or not uid.isprintable():
                 raise InputError(f"the object is damaged: it has no valid {keyword}")
         for keyword in ("SOPClassUID", "SOPInstanceUID"):
             announced = string(header.file_meta, f"MediaStorage{keyword}")
@@ -56,7 +48,12 @@ class Arrival:
     @property
     def series_key(self) -> tuple[str, ...]:
         """Equal for images of one series and one patient."""
-        return tuple(string(self.instance.header, keyword) for keyword in _SERIES_KEY)
+        patient = (self.study_columns[name] for name in ("patient_id", "issuer", "birth_date", "sex"))
+        return self.uid("Study"), self.uid("Series"), *patient
+
+    @cached_property
+    def study_columns(self) -> dict[str, Any]:
+        return identity.study_columns(self.instance.header)
 
     @property
     def damage(self) -> str | None:
@@ -80,24 +77,11 @@ class Arrival:
             raise InputError("the object is truncated or damaged") from error
 
     def role(self, *, trusted_for_corrections: bool) -> Role:
-        if sop_class(self.instance.header) in SEGMENTATION_CLASSES:
-            return Role.MASK if trusted_for_corrections else Role.OFFERED_MASK
-        if self.instance.is_image:
-            return Role.REFUSED if self.damage else Role.IMAGE
-        return Role.OTHER
+        role = identity.role_of(self.instance.header, trusted_for_corrections=trusted_for_corrections)
+        return Role.REFUSED if self.damage else role
 
     def study(self, sender: str) -> Study:
-        return Study(
-            study_instance_uid=self.uid("Study"),
-            patient_id=self._text("PatientID"),
-            issuer=self._text("IssuerOfPatientID"),
-            patient_name=self._text("PatientName"),
-            birth_date=self._text("PatientBirthDate"),
-            sex=self._text("PatientSex"),
-            accession_number=self._text("AccessionNumber"),
-            date=scan_date_of(self.instance.header),
-            sender=sender,
-        )
+        return Study(study_instance_uid=self.uid("Study"), sender=sender, **self.study_columns)
 
     def series(self, study: Study) -> Series:
         return Series(
@@ -107,17 +91,5 @@ class Arrival:
             description=self._text("SeriesDescription"),
         )
 
-    def is_of_another_patient(self, study: Study) -> bool:
-        """An attribute that only one side has contradicts nothing, unless it is the patient ID."""
-        known = {
-            "IssuerOfPatientID": study.issuer,
-            "PatientBirthDate": study.birth_date,
-            "PatientSex": study.sex,
-        }
-        return self._text("PatientID") != study.patient_id or any(
-            value and self._text(keyword) not in (value, "") for keyword, value in known.items()
-        )
-
     def _text(self, keyword: str) -> str:
-        # PostgreSQL stores no NUL, and indexes no long text.
-        return header_text(self.instance.header, keyword).replace("\0", "")[:_LONGEST_TEXT]
+        return identity.storable(header_text(self.instance.header, keyword))

@@ -1,5 +1,6 @@
 """The one way in for DICOM objects. When `admit` returns, the object survives a power cut."""
 
+import datetime as dt
 import logging
 from collections import Counter
 from dataclasses import dataclass, field
@@ -18,10 +19,13 @@ from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, T
 from hepacs.system.durable import make_folder
 from hepacs_service.intake.arrival import Arrival
 from hepacs_service.intake.conflicts import SETTLE_SECONDS, reconcile
+from hepacs_service.intake.rejection_notes import apply_rejection, read_rejection
 from hepacs_service.intake.spool import Spool
 
 log = logging.getLogger(__name__)
 
+RECENT_DAYS = 7
+"""The results of an older study are withheld if it was only fetched."""
 # A job that is still `receiving` is as the image before left it, but for its revision and its times.
 _POSTPONE = (
     update(Job)
@@ -41,6 +45,7 @@ class OpenTransfer:
     job_ids: set[int] = field(default_factory=set)
     images: Counter[str] = field(default_factory=Counter)
     """Frames so far, by series."""
+    objects: int = 0
     open_series: dict[tuple[str, ...], tuple[int, int]] = field(default_factory=dict)
     """The job and the series of the last image, by its `series_key`."""
 
@@ -66,12 +71,17 @@ class Inbox:
         self._spool.reserve(arrival.size)
         spooled = self._spool.add(file)
         transfer.images[arrival.uid("Series")] += arrival.instance.frame_count
-        if self._continue_series(arrival, spooled, transfer):
-            return
+        transfer.objects += 1
+        is_recorded = False
         try:
-            self._record(arrival, spooled, transfer)
+            is_recorded = self._continue_series(arrival, spooled, transfer) or self._record(
+                arrival, spooled, transfer
+            )
         except IntegrityError:  # another association has just created the same study
-            self._record(arrival, spooled, transfer)
+            is_recorded = self._record(arrival, spooled, transfer)
+        finally:
+            if not is_recorded:  # nothing would find the file again, not even an erasure of its job
+                spooled.unlink(missing_ok=True)
         if arrival.damage:
             raise InputError(arrival.damage)
 
@@ -91,8 +101,9 @@ class Inbox:
             execute(insert(Instance), row | {"role": Role.IMAGE, "path": path, "size": arrival.size})
         return True
 
-    def _record(self, arrival: Arrival, spooled: Path, transfer: OpenTransfer) -> None:
-        """Any object, with the study, job, series and transfer that it may be the first of."""
+    def _record(self, arrival: Arrival, spooled: Path, transfer: OpenTransfer) -> bool:
+        """Any object, with the study, series and transfer that it may be the first of. Says if it is new."""
+        rejection, data_dir = read_rejection(arrival.instance.header), self._settings.data_dir
         transfer.backfill |= self._spool.expects_move(arrival.uid("Study"))
         with self.database.write() as session:
             job = _locked_job(session, arrival, transfer)
@@ -100,6 +111,8 @@ class Inbox:
             if job.backfill and not transfer.backfill:
                 outbox.make_live(job)
             job.backfill = transfer.backfill and (job.backfill or job.due_at is None)
+            if not transfer.backfill and arrival.instance.is_image:
+                outbox.release(job, self._settings)
             instance = Instance(
                 series_id=_series_id(session, arrival, job.study),
                 transfer_id=transfer.transfer_id or _open_transfer(session, transfer),
@@ -109,18 +122,20 @@ class Inbox:
                 path=str(spooled.relative_to(self._settings.data_dir)),
                 size=arrival.size,
             )
-            is_new = reconcile(session, arrival, instance, job.study, self._settings.data_dir)
-            if is_new:
+            # A note often names the patient as PACS has corrected them, which contradicts nothing.
+            is_new = not rejection and reconcile(session, arrival, instance, job, data_dir)
+            if rejection:
+                apply_rejection(session, job, instance, *rejection, data_dir)
+            elif is_new:
                 session.add(instance)
                 if instance.role is not Role.OTHER or not job.revision:
                     delay = 0 if transfer.is_completed_by(arrival) else SETTLE_SECONDS
                     _schedule(job, instance.role, delay)
         transfer.transfer_id, transfer.open_series = instance.transfer_id, {}
         transfer.job_ids.add(job.id)
-        if not is_new:
-            spooled.unlink()
-        elif instance.role is Role.IMAGE:
+        if is_new and instance.role is Role.IMAGE:
             transfer.open_series = {arrival.series_key: (job.id, instance.series_id)}
+        return is_new
 
     def close(self, transfer: OpenTransfer, *, in_good_order: bool) -> None:
         """Record how a transfer ended, and have its jobs looked at again. Later calls do nothing."""
@@ -133,6 +148,8 @@ class Inbox:
         with self.database.write() as session:
             touched = select(Job).where(Job.id.in_(transfer.job_ids)).order_by(Job.id).with_for_update()
             for job in session.scalars(touched):
+                if transfer.objects == 1:
+                    _offer_earlier_mask(session, job, transfer_id)
                 if job.due_at and in_good_order and not more_to_come:
                     job.due_at = now()
                 elif job.status is JobStatus.NEEDS_REVIEW and in_good_order:
@@ -140,6 +157,10 @@ class Inbox:
             # A fetch that saw its C-MOVE fail may have marked the transfer already.
             still_open = update(Transfer).filter_by(id=transfer_id, state=TransferState.OPEN)
             session.execute(still_open.values(state=state))
+
+    def check_room(self) -> None:
+        """Raises HepacsError if an image of a usual size would be refused now."""
+        self._spool.reserve(2**20, only_check=True)
 
     def recover(self) -> None:
         """After a listener that died. The rest of `incoming_dir` is a fetch's, which may be under way."""
@@ -159,6 +180,9 @@ def _locked_job(session: Session, arrival: Arrival, transfer: OpenTransfer) -> J
         return found[0]
     sender = transfer.peer.ae_title
     job = Job(study=arrival.study(sender), status=JobStatus.RECEIVING, backfill=transfer.backfill)
+    day = job.study.date
+    if transfer.backfill and not (day and day >= dt.date.today() - dt.timedelta(days=RECENT_DAYS)):
+        job.review = {"withheld": True}
     session.add(job)
     session.flush()
     log.info("Job %d: receiving from %s.", job.id, sender)
@@ -181,6 +205,19 @@ def _series_id(session: Session, arrival: Arrival, study: Study) -> int:
     session.add(series := arrival.series(study))
     session.flush()
     return series.id
+
+
+def _offer_earlier_mask(session: Session, job: Job, transfer_id: int) -> None:
+    """A replaced correction that comes again by itself may be meant to undo the later one."""
+    for mask in jobs.instances(session, job, Role.MASK)[:-1]:
+        if mask.transfer_id == transfer_id:
+            columns = {
+                name: getattr(mask, name) for name in ("series_id", "sop_instance_uid", "path", "size")
+            }
+            session.delete(mask)
+            session.flush()  # the newest row is the one that counts
+            session.add(Instance(transfer_id=transfer_id, role=Role.OFFERED_MASK, **columns))
+            _schedule(job, Role.OFFERED_MASK, 0)
 
 
 def _schedule(job: Job, role: Role, delay: float) -> None:

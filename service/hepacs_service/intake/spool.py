@@ -41,7 +41,7 @@ class Spool:
         sync(spooled.parent)
         return spooled
 
-    def reserve(self, size: int) -> None:
+    def reserve(self, size: int, *, only_check: bool = False) -> None:
         """Count in an object of `size` bytes, or raise HepacsError if there is no room."""
         limits = self._limits
         if shutil.disk_usage(self._settings.data_dir).free < limits.min_free_disk_mb * 2**20:
@@ -52,7 +52,7 @@ class Spool:
             if self._used + size > limits.max_spool_gb * 2**30:
                 self._recount_at = min(self._recount_at, time.monotonic() + _RECOUNT_SECONDS)
                 raise HepacsError(f"the spool is at its limit of {limits.max_spool_gb:g} GB")
-            self._used += size
+            self._used += 0 if only_check else size
 
     def _recount(self) -> None:
         """Retention and other processes change the spool too."""

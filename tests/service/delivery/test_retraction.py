@@ -15,14 +15,57 @@ from tests.support.published import FIVE
 from tests.support.reports import dciodvfy_errors
 from tests.support.servers import free_port, wait_for
 from tests.support.site import hepacs
+from tests.support.spool import rejections
 
 
 def rejected_by(peer):
-    (note,) = [each for each in peer.received if each.SOPClassUID == KeyObjectSelectionDocumentStorage]
-    references = [
-        item.ReferencedSOPSequence[0] for item in note.ContentSequence if "ReferencedSOPSequence" in item
+    return rejections(peer)["113037"]
+
+
+@pytest.mark.parametrize("first", [1, "notice"])
+def test_a_replaced_version_is_withdrawn_once_and_only_after_the_new_one_has_arrived(
+    quiet_site, new_peer, versions, first
+):
+    pacs, plain, keeping = new_peer(), new_peer(without=[KeyObjectSelectionDocumentStorage]), new_peer()
+    peers = [
+        pacs.as_peer(notices=True),
+        plain.as_peer("PLAIN"),
+        keeping.as_peer("ALL", withdraw_replaced=False),
     ]
-    return {each.ReferencedSOPInstanceUID for each in references}
+    with quiet_site(peers=peers).running() as site:
+        site.publish(first)
+        site.delivered()
+        old, answers = set(pacs.uids), iter([0xA700])
+        pacs.answer = lambda _: next(answers, 0)
+        site.publish(2, 1)
+        site.delivered()
+        assert pacs.received[-1].Modality == "KO" and rejections(pacs) == {"113001": old}
+        pacs.received.clear()
+        site.publish(3, 1)
+        site.delivered()
+    assert rejections(pacs) == {"113001": versions.uids(2)}
+    assert not rejections(keeping) and not site.deliveries(status="refused")
+    assert dciodvfy_errors(next(site.settings.data_dir.rglob("replaced-1.dcm"))) == []
+
+
+def test_a_signed_version_stays_and_one_whose_successor_is_in_doubt_does_not(quiet_site, new_peer, versions):
+    pacs = new_peer()
+    with quiet_site(peers=[pacs.as_peer(notices=False)]).running() as site:
+        for step in (site.publish, site.sign, lambda: site.publish(2, 1), lambda: site.publish("notice", 1)):
+            step()
+            site.delivered()
+    assert rejections(pacs) == {"113001": versions.uids(2)}
+
+
+def test_a_version_stands_if_its_successor_is_cancelled_before_it_goes(quiet_site, new_peer):
+    pacs = new_peer()
+    with quiet_site(peers=[pacs.as_peer()]).running() as site:
+        site.publish()
+        site.delivered()
+    site.publish(2, 1)
+    with site.database.write() as session:
+        jobs.cancel(session, 1)
+    assert not site.deliveries(status="pending")
 
 
 def test_each_destination_is_told_of_all_that_it_got_and_nothing_else(

@@ -55,6 +55,8 @@ def failure(reason):
         ((302, {"Location": "/elsewhere"}, b""), "pending", "HTTP 302"),
         ((202, {}, failure(0xA700)), "pending", "A700"),
         ((409, {}, failure(0x0122)), "refused", "0122"),
+        ((409, {}, failure(0xB006)), "pending", "B006"),
+        ((202, {}, failure(0x0107)), "pending", "0107"),
         ((409, {}, failure(0x0111)), "sent", ""),
     ],
 )

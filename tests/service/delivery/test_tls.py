@@ -1,6 +1,8 @@
 """TLS in both directions, against DCMTK."""
 
+import shutil
 import socket
+import ssl
 import subprocess
 
 import pytest
@@ -123,3 +125,31 @@ def test_a_tls_peer_is_never_called_in_the_clear(quiet_site, tls_site, new_peer)
     site = tls_site(pacs_port=new_peer().port)
     with pytest.raises(HepacsError):
         echo(site.settings, site.settings.peers[0])
+
+
+def test_the_listener_shows_a_renewed_certificate_at_once_and_outlasts_half_a_renewal(
+    quiet_site, keys, tmp_path
+):
+    own = {"certificate": tmp_path / "own.pem", "private_key": tmp_path / "own.key"}
+    caller = ssl.create_default_context(cafile=keys / "ca.pem")
+    caller.check_hostname = False
+    caller.load_cert_chain(keys / "pacs.pem", keys / "pacs.key")
+
+    def install(name, *parts):
+        for part in parts:
+            shutil.copy(keys / f"{name}{own[part].suffix}", own[part])
+
+    def shown():
+        with caller.wrap_socket(socket.create_connection(("127.0.0.1", tls["port"]))) as connection:
+            return connection.getpeercert()["subject"][0][0][1]
+
+    install("hepacs", *own)
+    tls = {name: str(path) for name, path in own.items()} | {
+        "ca_file": str(keys / "ca.pem"),
+        "port": free_port(),
+    }
+    with quiet_site(tls=tls).running():
+        install("pacs", "certificate")
+        assert shown() == "hepacs"
+        install("pacs", "private_key")
+        assert shown() == "pacs"

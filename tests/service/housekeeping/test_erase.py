@@ -1,8 +1,13 @@
 """Erasure leaves nothing of its patient, and everything of the others."""
 
 import json
+import subprocess
+import sys
+from contextlib import ExitStack
 
+import pydicom
 import pytest
+from filelock import FileLock
 from sqlalchemy import func, select
 from typer.testing import CliRunner
 
@@ -13,14 +18,15 @@ from hepacs.store import jobs, pending_deletions
 from hepacs.store.base import Base
 from hepacs.store.clinical.patients import merge_patients
 from hepacs.store.clinical.tables import Patient, StoredObservation
-from hepacs.store.retraction import retract
+from hepacs.store.tables import Role
 from hepacs_service.commands.erase import app
-from hepacs_service.housekeeping.routine import housekeeping
+from hepacs_service.housekeeping.routine import clean_up, housekeeping
 from hepacs_workers.jobs import attempt
 from hepacs_workers.jobs.worker import work_on_next_job
 from hepacs_workers.phantom import liver_phantom
-from tests.support.servers import wait_for
+from tests.support.servers import program, wait_for
 from tests.support.site import SMALL
+from tests.support.spool import rejections
 
 
 def erase(site, *arguments):
@@ -129,11 +135,85 @@ def test_a_running_worker_commits_nothing_and_what_it_still_writes_is_deleted(qu
     assert traces_of(site, "PHANTOM-1") == []
 
 
-def test_a_retraction_that_has_not_gone_out_is_not_erased_by_accident(quiet_site, new_peer):
-    with quiet_site(peers=[new_peer().as_peer(outputs=["seg"])]).running() as site:
+def delivered_to(quiet_site, pacs):
+    with quiet_site(peers=[pacs.as_peer(outputs=["seg"])]).running() as site:
         site.publish()
         site.delivered()
-    site.do(retract)
+    return site
+
+
+@pytest.mark.parametrize("is_serving", [False, True])
+def test_erasing_retracts_first(quiet_site, new_peer, versions, is_serving):
+    site = delivered_to(quiet_site, pacs := new_peer())
+    with ExitStack() as service:
+        if is_serving:
+            service.enter_context(FileLock(site.settings.service_lock))
+            service.enter_context(site.running())
+        assert erase(site, "--patient", "PHANTOM-1", "--yes")["jobs"] == [1]
+    assert rejections(pacs) == {"113037": versions.uids(1, ["seg.dcm"])}
+    assert traces_of(site, "PHANTOM-1") == []
+
+
+def test_reports_that_are_right_can_stay_in_pacs(quiet_site, new_peer):
+    site = delivered_to(quiet_site, pacs := new_peer())
+    assert erase(site, "--job", 1, "--yes", "--keep-delivered")["jobs"] == [1]
+    assert not rejections(pacs)
+
+
+def test_a_retraction_that_has_not_gone_out_is_not_erased_by_accident(quiet_site, new_peer):
+    site = delivered_to(quiet_site, pacs := new_peer())
+    pacs.answer = lambda _: 0xA700
     with pytest.raises(InputError, match="has not reached PACS"):
         erase(site, "--job", 1, "--yes")
+    assert site.job()["versions"][0]["retracted_at"]
     assert erase(site, "--job", 1, "--yes", "--force")["jobs"] == [1]
+
+
+@pytest.mark.parametrize("target", [("--patient", "PHANTOM-1"), ("--job", 1)])
+def test_files_that_a_crash_left_moments_ago_are_erased_too(quiet_site, target):
+    site = quiet_site()
+    if "--job" in target:
+        site.publish()
+    other = pydicom.dcmread(site.versions.images[0])
+    other.PatientID, other.StudyInstanceUID, other.PatientName = "OTHER", "1.2.3", "Other"
+    for folder in ("spool/2030-01-01-00", "incoming", "incoming/fetch-1"):
+        left = write(site.settings.data_dir / folder / "left.dcm")
+        left.write_bytes(site.versions.images[3].read_bytes())
+        other.save_as(left.with_name("other.dcm"))
+    erase(site, *target, "--yes")
+    assert traces_of(site, "PHANTOM-1") == [] and len(list(site.settings.data_dir.rglob("other.dcm"))) == 3
+
+
+@pytest.mark.parametrize("reserve", ["as kept", "too small"])
+def test_erasure_works_on_a_full_disk(quiet_site, tmp_path, reserve):
+    in_own_mounts = [program("unshare"), "--map-root-user", "--mount"]
+    if subprocess.run([*in_own_mounts, "true"], capture_output=True).returncode:
+        pytest.skip("this kernel lets no user mount a small disk")
+    site = quiet_site()
+    site.publish(job_id=site.admit(site.versions.images))
+    site.database.engine.dispose()
+    data = site.settings.data_dir
+    # The smaller one opens the database, and holds too little of its journal.
+    (data / "reserve").write_bytes(bytes(2**21 if reserve == "as kept" else 2**15 + 2**13))
+    data.rename(saved := tmp_path / "saved")
+    data.mkdir()
+    script = """mount -t tmpfs -o size=16m tmpfs "$1" && cp -a "$2"/. "$1" || exit 9
+        cat /dev/zero > "$1"/filler
+        "$3" -m hepacs erase --patient PHANTOM-1 --yes --config "$4" && ! grep -rl PHANTOM-1 "$1" """
+    arguments = [data, saved, sys.executable, site.config]
+    done = subprocess.run(
+        [*in_own_mounts, "sh", "-c", script, "sh", *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "No space left" in done.stderr, done.stderr
+
+
+def test_housekeeping_keeps_a_reserve_and_removes_the_training_copy_of_a_dismissed_mask(quiet_site):
+    site, copies = quiet_site(), []
+    for number, role in enumerate([Role.DISMISSED, Role.MASK], 1):
+        job_id = add_study(site, f"1.2.{number}")
+        with site.database.write() as session:
+            jobs.instances(session, jobs.get(session, job_id), Role.IMAGE)[0].role = role
+        copies.append(write(site.settings.corrections_dir / f"ct/labelsTr/patient_1--job_{job_id}.nii.gz"))
+    clean_up(site.settings, site.database)
+    assert [each.exists() for each in copies] == [False, True]
+    assert (site.settings.data_dir / "reserve").stat().st_size > 2**20

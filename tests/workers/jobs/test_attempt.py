@@ -18,7 +18,9 @@ from hepacs.models.registry import Registry
 from hepacs.store import jobs, leases
 from hepacs.store.base import now
 from hepacs.store.clinical import record_typed
+from hepacs.store.pending_deletions import remove_listed
 from hepacs.store.received import received as received_objects
+from hepacs_service.delivery.actions import sign_off
 from hepacs_service.housekeeping import retention
 from hepacs_workers import pipeline
 from hepacs_workers.jobs import attempt
@@ -107,7 +109,7 @@ def test_new_lab_values_rerun_prediction_alone_and_give_one_new_version(done, tm
     done.work()
     assert [each["is_current"] for each in done.delivered()["versions"]] == [False, True]
     assert (done.result().version, done.result().recommendation.choice) == (2, "AR")
-    assert len({each.SeriesDescription for each in received(done)}) == 10
+    assert len({each.SeriesDescription for each in received(done) if each.Modality != "KO"}) == 10
 
 
 @pytest.mark.parametrize("change", ["pixels", "patient"])
@@ -153,6 +155,25 @@ def test_a_trusted_correction_wins_and_is_filed_for_training(new_site, study, mo
     assert labels.exists() and (provenance["liver"], provenance["lesions"][0]) == ("accepted", "drawn")
     assert retry(site, offered_mask="dismiss")["result"]["mask_source"] == "model"
     assert not list(site.settings.corrections_dir.rglob("*job_1*"))
+
+
+def test_a_correction_of_a_signed_report_is_not_training_data_before_or_after_its_dismissal(new_site, study):
+    site = new_site(peer={"trusted_for_corrections": True})
+    site.send(study)
+    site.work()
+    site.delivered()
+    correction = with_half_the_lesion(site)
+    with site.database.write() as session:
+        sign_off(session, 1, jobs.get(session, 1).current.id, "Reader^Rita", site.settings)
+    site.send([correction])
+    assert site.work()["status"] == "needs_review"
+    assert not list(site.settings.corrections_dir.rglob("*.nii.gz"))
+    assert retry(site)["status"] == "done" and list(site.settings.corrections_dir.rglob("*.nii.gz"))
+    with site.database.write() as session:
+        jobs.retry(session, 1, offered_mask="dismiss")
+        jobs.cancel(session, 1)  # so that no worker looks at it again
+    remove_listed(site.settings, site.database)
+    assert not list(site.settings.corrections_dir.rglob("*job_1.*"))
 
 
 @pytest.mark.parametrize(("decision", "source"), [("accept", "person"), ("dismiss", "model")])

@@ -4,7 +4,7 @@ import datetime as dt
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from sqlalchemy.orm import Session
 
@@ -16,6 +16,7 @@ from hepacs.store import jobs, leases, outbox, results
 from hepacs.store.base import after, now
 from hepacs.store.clinical import stored_record
 from hepacs.store.database import Database, DatabaseUnavailable
+from hepacs.store.pending_deletions import remove_listed
 from hepacs.store.received import received
 from hepacs.store.review import ChosenSeries
 from hepacs.store.tables import Job, JobStatus
@@ -38,7 +39,7 @@ _BROKEN_OFF = (
     "The sender broke off its transfer of the series, and no header says how many images it has. "
     "Send it again, or retry the job if it is known to be complete."
 )
-_CONFLICT = "Nothing was overwritten. Retry the job with --keep-first, or erase it and send the right images."
+_CONFLICT = "Nothing was overwritten. Retry the job with --keep-first, or --keep-last for a correction."
 _OFFERED_MASK = (
     "A segmentation came from a peer that is not trusted for corrections. "
     "Retry the job with --offered-mask accept or --offered-mask dismiss."
@@ -128,6 +129,8 @@ class Attempt:
         if is_new:
             with self._runner.timed("write"):
                 self._write(analysis, inputs)
+        if case := inputs.training_case:
+            self._file_for_training(analysis, case, will_stand=not (is_new and inputs.is_protected))
         with self._released() as (session, job):
             is_published = job is not None and is_new and not results.is_protected(job)
             if job:
@@ -155,9 +158,14 @@ class Attempt:
             write_segmentation(analysis.segmentation, self._folder)
         save_run_record(analysis, self._folder, self._settings)
         sync_tree(self._folder, parents=3)  # the job's folder, and that of all jobs, may be new
-        if inputs.training_case:
-            forget_for_training(self._settings.corrections_dir, inputs.training_case)
-            file_for_training(analysis, self._settings.corrections_dir, inputs.training_case)
+
+    def _file_for_training(self, analysis: Analysis, case: str, *, will_stand: bool) -> None:
+        """Only the mask of the current result is filed, as a later one may yet be dismissed."""
+        with suppress(HepacsError):  # A dismissal has listed the earlier copy, under the same name.
+            remove_listed(self._settings, self._database)
+        forget_for_training(self._settings.corrections_dir, case)
+        if will_stand:
+            file_for_training(analysis, self._settings.corrections_dir, case)
 
     def _end(self, status: JobStatus, reason: str | None, due_at: dt.datetime | None = None) -> None:
         with self._released() as (_, job):

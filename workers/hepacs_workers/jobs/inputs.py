@@ -40,6 +40,7 @@ class Inputs:
     standing: Standing | None
     earlier: list[Path]
     """The folders of the reports that a new one follows."""
+    is_protected: bool
     training_case: str | None
     """The name under which a reader's mask is filed for training, if there is or was one."""
 
@@ -67,6 +68,7 @@ def read_inputs(session: Session, job: Job, settings: Settings, cache: StageCach
         verdicts=chosen.verdicts if chosen else (),
         mask=masks[-1] if masks else None,
         index_point=review.index_point,
+        corrected_header=review.corrected_header,
         previous=next(previous, None),
         reuses_outlines=cache.has_lost_outlines(),
     )
@@ -83,6 +85,7 @@ def read_inputs(session: Session, job: Job, settings: Settings, cache: StageCach
         if stored
         else None,
         earlier=[settings.data_dir / each.folder for each in reports],
+        is_protected=results.is_protected(job),
         training_case=_training_case(session, job) if in_role(objects, Role.MASK, Role.DISMISSED) else None,
     )
 

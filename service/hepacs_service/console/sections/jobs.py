@@ -8,7 +8,8 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 from sqlalchemy import Row, column, select, table
 
-from hepacs.store import jobs, search, views
+from hepacs.domain.errors import InputError
+from hepacs.store import identity, jobs, search, views
 from hepacs.store.database import Database
 from hepacs.store.received import in_role, paths_of, received
 from hepacs.store.search import JobFilter, Line
@@ -44,6 +45,9 @@ class Retry(Seen):
     )
     offered_mask: Literal["accept", "dismiss"] | None = None
     keep_first: bool = Field(default=False, description="Dismiss the images that conflict with earlier ones.")
+    keep_last: bool = Field(
+        default=False, description="Take those images instead, with the patient they name."
+    )
 
 
 @router.get(f"{API}/jobs")
@@ -136,10 +140,14 @@ def job_page(visit: Viewer, job_id: int) -> Response:
 def retry_job(visit: Clinician, job_id: int, retry: Retry | None = None) -> dict[str, str]:
     """Run a job again, even in place of a report seen signed or retracted. The fields settle a review."""
     decisions = (retry or Retry()).model_dump(exclude_defaults=True, exclude=set(Seen.model_fields))
+    said = [f"{name} {value}" if name == "offered_mask" else name for name, value in decisions.items()]
+    if {"keep_first", "keep_last"} <= decisions.keys():
+        raise InputError("Give keep_first or keep_last, not both.")
     with visit.database.write() as session:
         require_seen(session, visit, job_or_404(session, job_id, lock=True), retry or Retry())
+        if decisions.pop("keep_last", False):
+            identity.keep_last(session, job_id, visit.settings)
         jobs.retry(session, job_id, **decisions)
-        said = [f"{name} {value}" if name == "offered_mask" else name for name, value in decisions.items()]
         visit.audit(session, "retry", [job_id], ", ".join(said))
     return {"detail": f"Job {job_id} is queued."}
 

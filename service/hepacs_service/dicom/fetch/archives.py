@@ -1,6 +1,8 @@
 """The two ways to ask an archive: DICOM query and retrieve (PS3.4 C), and DICOMweb."""
 
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from pydicom import Dataset
@@ -8,6 +10,7 @@ from pynetdicom import StoragePresentationContexts, build_context, build_role
 from pynetdicom.status import QR_FIND_SERVICE_CLASS_STATUS, QR_MOVE_SERVICE_CLASS_STATUS, code_to_category
 
 from hepacs.domain.errors import HepacsError
+from hepacs.imaging.dicom.elements import strings
 from hepacs.imaging.dicom.syntaxes import DECODABLE, IMAGE_CLASSES
 from hepacs.settings import Peer, Settings
 from hepacs_service.dicom import dicomweb
@@ -22,6 +25,8 @@ STUDY_ROOT_GET = "1.2.840.10008.5.1.4.1.2.2.3"
 _LOW_PRIORITY = 2
 _UNKNOWN_DESTINATION = 0xA801
 _PAGE = 200
+_PRIVATE_CLASSES = ("1.3.46.670589.11.0.0.12.2", "1.3.46.670589.11.0.0.12.4", "1.3.12.2.1107.5.9.1")
+"""Philips's MR series data and exam card, and Siemens's non-image objects."""
 
 
 class Incomplete(HepacsError):
@@ -42,18 +47,33 @@ def find(settings: Settings, peer: Peer, query: Query) -> list[Match]:
 
 
 def _search(settings: Settings, peer: Peer, query: Query) -> Iterator[Match]:
-    keys = query.keys() | {"includefield": "StudyDescription", "limit": str(_PAGE)}
+    exact = query.keys()
+    yield from (found := list(islice(_pages(settings, peer, exact), MOST_MATCHES + 1)))
+    # Orthanc 1.10 does not decode a query's escapes. `Query.admits` drops what else a wildcard matches.
+    loose = {keyword: re.sub(r"[^A-Za-z0-9_.~/:@-]+", "*", value) for keyword, value in exact.items()}
+    if not found and loose != exact:
+        yield from _pages(settings, peer, loose)
+
+
+def _pages(settings: Settings, peer: Peer, keys: dict[str, str]) -> Iterator[Match]:
+    keys = keys | {"includefield": "StudyDescription", "limit": str(_PAGE)}
     seen: set[str] = set()
-    offset = 0
+    offset, has_more = 0, False
     with dicomweb.DicomWebClient(settings, peer) as client:
         # A server may cut a page shorter than asked, so only a page with nothing new is the end.
-        while page := [Match.of(each) for each in client.search(keys | {"offset": str(offset)})]:
+        while True:
+            answers, says_more = client.search(keys | {"offset": str(offset)})
+            page = [Match.of(each) for each in answers]
             uids = {match.study_instance_uid for match in page}
             if uids <= seen:
-                return
-            seen |= uids
-            offset += len(page)
+                break
+            seen, offset, has_more = seen | uids, offset + len(page), says_more
             yield from page
+    # A full page that comes again is of a server that ignores the offset.
+    if has_more or says_more or len(page) == _PAGE:
+        raise HepacsError(
+            f"{peer.ae_title} has more studies than the {len(seen)} that it lists. Ask for fewer days."
+        )
 
 
 def _c_find(settings: Settings, peer: Peer, query: Query) -> Iterator[Match]:
@@ -91,7 +111,11 @@ def _c_get(
     settings: Settings, peer: Peer, study_uid: str, folder: Path, keep: Callable[[Path], None]
 ) -> None:
     # The archive can send only what was agreed beforehand, and an association holds 128 contexts.
-    classes = {*IMAGE_CLASSES, *(str(context.abstract_syntax) for context in StoragePresentationContexts)}
+    classes = {
+        *IMAGE_CLASSES,
+        *_PRIVATE_CLASSES,
+        *(str(context.abstract_syntax) for context in StoragePresentationContexts),
+    }
     contexts = [build_context(STUDY_ROOT_GET), *(build_context(each, list(DECODABLE)) for each in classes)]
     roles = [build_role(each, scp_role=True) for each in classes]
     with associated(settings, peer, contexts, roles) as association:
@@ -121,17 +145,22 @@ def move(settings: Settings, peer: Peer, study_uid: str) -> None:
 
 
 def _check_retrieval(
-    settings: Settings, peer: Peer, answers: Iterable[tuple[Dataset, Dataset | None]]
+    settings: Settings, peer: Peer, answers: Sequence[tuple[Dataset, Dataset | None]]
 ) -> None:
-    *_, (last, _) = answers
-    status, failed = _status(peer, last), last.get("NumberOfFailedSuboperations")
+    last, identifier = answers[-1]
+    status = _status(peer, last)
     if status == _UNKNOWN_DESTINATION:
         raise HepacsError(f"{peer.ae_title} does not know where {settings.listener.ae_title} listens.")
     if code_to_category(status) not in ("Success", "Warning"):
         meaning = QR_MOVE_SERVICE_CLASS_STATUS.get(status, ("", ""))[1] or "no reason given"
         raise HepacsError(f"{peer.ae_title} ended the transfer with {status:04X}: {meaning}.")
-    if failed:
-        raise Incomplete(f"{peer.ae_title} could not send {failed} of the study's objects.")
+    # The counts are optional in the last response (PS3.4 C.4.2.1.7), so every sign of a failure counts.
+    counts = [each.get("NumberOfFailedSuboperations") or 0 for each, _ in answers]
+    listed = strings(identifier, "FailedSOPInstanceUIDList") if identifier else ()
+    failed = max(*counts, len(listed)) + (last.get("NumberOfRemainingSuboperations") or 0)
+    only_warned = last.get("NumberOfFailedSuboperations") == 0 and last.get("NumberOfWarningSuboperations")
+    if failed or (status != 0 and not only_warned):
+        raise Incomplete(f"{peer.ae_title} could not send {failed or 'some'} of the study's objects.")
 
 
 def _status(peer: Peer, answer: Dataset) -> int:

@@ -1,7 +1,6 @@
 """Bringing one study from an archive into the job store."""
 
 import tempfile
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -10,6 +9,7 @@ from sqlalchemy import Select, func, select, update
 
 from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Peer, Settings
+from hepacs.store import jobs, outbox
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.tables import Instance, Job, Series, Study, Transfer, TransferState
 from hepacs.system.durable import make_folder
@@ -62,6 +62,15 @@ class Fetcher:
             raise HepacsError(f"{self._peer.ae_title} reported no fault, but no image of the study came.")
         return job_id
 
+    def deliver(self, job_id: int) -> None:
+        """Have the job's results sent, however old its study is."""
+        with self._database.write() as session:
+            outbox.release(jobs.get(session, job_id, lock=True), self._settings)
+
+    def is_withheld(self, job_id: int) -> bool:
+        with self._database.read() as session:
+            return bool(jobs.get(session, job_id).review.get("withheld"))
+
     @cached_property
     def _moves(self) -> bool:
         if self._way or self._peer.dicomweb:
@@ -97,14 +106,18 @@ class Fetcher:
             self._admit(files, is_whole=True)
 
     def _admit(self, files: list[Path], *, is_whole: bool) -> None:
-        transfer, in_good_order = OpenTransfer(self._peer, backfill=True), False
+        transfer, in_good_order, damaged = OpenTransfer(self._peer, backfill=True), False, []
         try:
             for file in files:
-                with suppress(InputError):  # as from a sender: a damaged image is on its job's record
+                try:
                     self._inbox.admit(file, transfer)
-            in_good_order = is_whole
+                except InputError as error:
+                    damaged.append(error)
+            in_good_order = is_whole and not damaged
         finally:
             self._inbox.close(transfer, in_good_order=in_good_order)
+        if damaged:
+            raise archives.Incomplete(f"{len(damaged)} of the study's objects cannot be used: {damaged[0]}.")
 
     def _move(self, study_uid: str) -> None:
         with self._database.read() as session:

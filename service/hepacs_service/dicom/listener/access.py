@@ -3,16 +3,16 @@
 import ipaddress
 import socket
 from collections.abc import Iterable
-from functools import cache
 
-from pynetdicom import AllStoragePresentationContexts, build_context
+from pydicom.uid import AllTransferSyntaxes
+from pynetdicom import build_context
 from pynetdicom.presentation import PresentationContext
 
-from hepacs.imaging.dicom.syntaxes import DECODABLE
+from hepacs.imaging.dicom.syntaxes import DECODABLE, IMAGE_CLASSES, SEGMENTATION_CLASSES
 from hepacs.settings import Peer
+from hepacs_service.dicom.storage import is_storage_class
 
-# A PACS gives up on a whole study if one report or screenshot in it is not taken.
-STORAGE_CLASSES = frozenset(context.abstract_syntax for context in AllStoragePresentationContexts)
+_ANY_SYNTAX = list(dict.fromkeys([*DECODABLE, *AllTransferSyntaxes]))
 
 
 def objection(peer: Peer | None, address: str, *, uses_tls: bool) -> str | None:
@@ -38,11 +38,10 @@ def may_send_from(peer: Peer, address: str) -> bool:
 
 
 def storage_contexts(requested: Iterable[PresentationContext]) -> list[PresentationContext]:
-    """Only the classes that were asked for: pynetdicom copies its whole list for each association."""
-    classes = {context.abstract_syntax for context in requested} & STORAGE_CLASSES
-    return [_storage_context(sop_class) for sop_class in classes]
+    """Every storage class that was asked for, as a PACS gives up on a study if one object is not taken.
 
-
-@cache
-def _storage_context(sop_class: str) -> PresentationContext:
-    return build_context(sop_class, list(DECODABLE))
+    Only what is analysed has to be decodable.
+    """
+    analysed = (*IMAGE_CLASSES, *SEGMENTATION_CLASSES)
+    classes = filter(is_storage_class, {str(context.abstract_syntax) for context in requested})
+    return [build_context(each, list(DECODABLE) if each in analysed else _ANY_SYNTAX) for each in classes]

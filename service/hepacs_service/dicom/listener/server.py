@@ -6,7 +6,7 @@ import socketserver
 import ssl
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from hepacs.domain.errors import HepacsError
 from hepacs.settings import Listener, Peer, Settings
 from hepacs.store.database import DatabaseUnavailable
+from hepacs.system.logs import describe
 from hepacs_service.delivery import commitment
 from hepacs_service.dicom.application_entity import application_entity, tune_connection
 from hepacs_service.dicom.listener.access import objection, storage_contexts
@@ -68,7 +69,7 @@ class _Receiver:
     def __init__(self, association: Association, peer: Peer, listener: Listener, inbox: Inbox) -> None:
         self._own_title, self._inbox, self._transfer = listener.ae_title, inbox, OpenTransfer(peer)
         self._lock = threading.Lock()  # the connection may close while an object is being stored
-        StorageProvider(association, inbox.incoming_dir, listener.max_object_mb, self._store)
+        self._provider = StorageProvider(association, inbox.incoming_dir, listener.max_object_mb, self._store)
         association.bind(evt.EVT_ACSE_SENT, self._answered)
         for ending in (evt.EVT_CONN_CLOSE, evt.EVT_ABORTED):
             association.bind(ending, lambda _: self._end(in_good_order=False))
@@ -83,7 +84,7 @@ class _Receiver:
     def _answered(self, event: evt.Event) -> None:
         # EVT_RELEASED comes after the answer has gone out, and so races with the connection's close.
         if isinstance(event.primitive, A_RELEASE):  # type: ignore[attr-defined]
-            self._end(in_good_order=True)
+            self._end(in_good_order=not self._provider.deferred)
 
     def _end(self, *, in_good_order: bool) -> None:
         try:
@@ -101,8 +102,11 @@ def _accept(server: socketserver.BaseServer) -> None:
 
 
 @contextmanager
-def listening(settings: Settings, inbox: Inbox) -> Iterator[None]:
-    """Receive into `inbox` until the block ends. Raises HepacsError if a port cannot be opened."""
+def listening(settings: Settings, inbox: Inbox) -> Iterator[Callable[[], list[str]]]:
+    """Receive into `inbox` until the block ends. Raises HepacsError if a port cannot be opened.
+
+    Gives a function that lists why an image would be refused now.
+    """
     listener = settings.listener
     entity = application_entity(listener.ae_title)
     entity.require_called_aet = True
@@ -131,8 +135,18 @@ def listening(settings: Settings, inbox: Inbox) -> Iterator[None]:
         log.info(
             "Listening as %s on %s:%d%s.", listener.ae_title, listener.host, port, " with TLS" * bool(tls)
         )
+
+    def obstacles() -> list[str]:
+        is_full = len(entity.active_associations) >= listener.max_associations
+        found = [f"All {listener.max_associations} associations are in use."] * is_full
+        try:
+            inbox.check_room()
+        except (HepacsError, OSError) as error:
+            found.append(f"No image can be stored: {describe(error).rstrip('.')}.")
+        return found
+
     try:
-        yield
+        yield obstacles
     finally:
         for server in servers:
             socketserver.BaseServer.shutdown(server)

@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import subprocess
+from contextlib import nullcontext
 from urllib.parse import parse_qs, urlsplit
 
 import pydicom
@@ -16,6 +17,7 @@ from hepacs.domain.errors import HepacsError, InputError
 from hepacs.settings import Retention
 from hepacs.store import jobs, leases
 from hepacs.store.tables import Instance, Job, Transfer
+from hepacs_service.delivery.actions import resend
 from hepacs_service.dicom.fetch import archives
 from hepacs_service.dicom.fetch.fetcher import Fetcher, NoRoom
 from hepacs_service.dicom.fetch.query import Match, Query
@@ -113,8 +115,7 @@ def test_a_search_finds_exactly_what_was_named(site_for, way):
         ]
 
     assert found(patient_id="A1") == ["1.2.1", "1.2.2"]
-    if way != "web":  # Orthanc 1.10 does not decode a query's escapes
-        assert found(patient_id="Ø&7 %") == ["1.2.4"]
+    assert found(patient_id="Ø&7 %") == ["1.2.4"]
     assert found(patient_id="A") == found(patient_id="A_") == found(patient_id="%") == []
     assert found(accession_number="N2") == ["1.2.2"]
     assert found(accession_number="N1,N4") == []
@@ -304,3 +305,89 @@ def test_a_fetched_study_is_analysed_and_comes_back_after_its_images_were_cleare
     hepacs(*fetch, "--job", 1)
     job = site.work()
     assert (job["status"], len(job["versions"])) == ("done", 1)
+    assert not site.deliveries()
+    hepacs(*fetch, "--patient", "LATER", "--deliver")
+    assert len(site.deliveries(status="pending")) == 5
+
+
+@pytest.mark.parametrize("release", ["live send", "signature", "resend"])
+def test_an_old_fetched_study_s_result_goes_nowhere_until_it_is_wanted(site_for, archived, release):
+    site = site_for()
+    site.publish(job_id=fetcher_of(site).fetch("1.2.1"))
+    assert not site.deliveries()
+    if release == "live send":
+        site.admit(archived.glob("1.2.1.*"))
+    else:
+        site.sign() if release == "signature" else site.do(resend)
+    assert site.deliveries(status="pending")
+    site.publish(2, 1)
+    assert len(site.deliveries(status="pending")) == 5
+
+
+def test_a_fetched_study_that_is_recent_or_first_came_live_is_delivered(
+    site_for, orthanc, archived, tmp_path
+):
+    site = site_for()
+    orthanc.upload(write_study(tmp_path, seed=4, patient_id="TODAY", date=dt.date.today(), **SMALL)[:2])
+    (match,) = archives.find(site.settings, site.settings.peers[0], Query(patient_id="TODAY"))
+    site.admit(archived.glob("1.2.1.*"))
+    for uid in ("1.2.1", match.study_instance_uid):
+        site.publish(job_id=fetcher_of(site).fetch(uid))
+    assert len(site.deliveries(status="pending")) == 10
+
+
+MORE = "299 pacs: There are 400 additional results that can be requested"
+FUZZY = "299 pacs: The fuzzymatching parameter is not supported. Only literal matching has been performed."
+
+
+@pytest.mark.parametrize(
+    ("page", "reach", "uses_offset", "warning", "is_whole"),
+    [
+        (100, 500, True, MORE, True),
+        (100, 500, True, FUZZY, True),
+        (100, 100, True, MORE, False),
+        (100, 500, False, MORE, False),
+        (100, 500, False, f'{FUZZY}, 299 pacs "The number of results exceeded the maximum supported"', False),
+        (200, 500, False, "", False),
+    ],
+)
+def test_a_list_that_the_server_cuts_short_is_never_taken_as_whole(
+    quiet_site, page, reach, uses_offset, warning, is_whole
+):
+    def reply(path):
+        start = int(parse_qs(urlsplit(path).query)["offset"][0]) * uses_offset
+        numbers = range(start, min(start + page, reach))
+        studies = [
+            {"0020000D": {"vr": "UI", "Value": [f"1.{each}"]}, "00100020": {"vr": "LO", "Value": ["A"]}}
+            for each in numbers
+        ]
+        is_warned = warning == FUZZY or (numbers and numbers[-1] < 499)
+        return 200, {"Warning": warning} if is_warned else {}, json.dumps(studies).encode()
+
+    with web_server(reply) as url:
+        settings = quiet_site(peer={"dicomweb": {"url": url}}).settings
+        if is_whole:
+            assert len(archives.find(settings, settings.peers[0], Query(patient_id="A"))) == 500
+        else:
+            with pytest.raises(HepacsError, match="has more studies"):
+                archives.find(settings, settings.peers[0], Query(patient_id="A"))
+
+
+@pytest.mark.parametrize(
+    ("status", "counts", "failed", "cause"),
+    [
+        (0xB000, {}, ["1.1", "1.2"], "2"),
+        (0xB000, {}, [], "some"),
+        (0xB000, {"Failed": 0}, ["1.1"], "1"),
+        (0x0000, {"Failed": 3}, [], "3"),
+        (0x0000, {"Remaining": 4}, [], "4"),
+        (0xB000, {"Failed": 0, "Warning": 2}, [], None),
+        (0x0000, {}, [], None),
+    ],
+)
+def test_every_sign_of_a_failed_sub_operation_counts(quiet_site, status, counts, failed, cause):
+    settings, answer, identifier = quiet_site().settings, pydicom.Dataset(), pydicom.Dataset()
+    answer.update({"Status": status} | {f"NumberOf{name}Suboperations": n for name, n in counts.items()})
+    identifier.FailedSOPInstanceUIDList = failed
+    with pytest.raises(archives.Incomplete, match=f"send {cause} of") if cause else nullcontext():
+        archives._check_retrieval(settings, settings.peers[0], [(answer, identifier)])

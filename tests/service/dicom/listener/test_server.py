@@ -3,12 +3,14 @@ import threading
 
 import pydicom
 import pytest
-from pydicom.uid import generate_uid
+from pydicom.uid import MPEG4HP41, VideoEndoscopicImageStorage, generate_uid
 from pynetdicom import _config
 from sqlalchemy import select
 
+from hepacs.store.database import DatabaseUnavailable
 from hepacs.store.tables import Role, Transfer, TransferState
 from hepacs_service.dicom.listener import server
+from hepacs_service.intake import inbox
 from tests.support.servers import postgres, wait_for
 from tests.support.site import Site
 from tests.support.spool import spooled, stored
@@ -103,7 +105,7 @@ def test_a_dead_database_is_never_success(new_site, study):
         site.send(study[1:2], status=0xA700)
         server.start()
         site.send(study[1:2])
-        assert len(stored(site)) == 2
+        assert len(stored(site)) == len(spooled(site)) == 2
 
 
 @pytest.mark.timeout(100)
@@ -126,3 +128,56 @@ def test_starting_removes_half_received_files_and_leaves_those_of_a_running_fetc
     (half := fetch.parent / "b.dcm").touch()
     with site.running():
         assert fetched.exists() and not half.exists()
+
+
+@pytest.mark.parametrize("is_sent_again", [False, True])
+def test_an_image_that_was_not_recorded_leaves_no_file_and_its_transfer_incomplete(
+    site, study, monkeypatch, is_sent_again
+):
+    def locked(*_):
+        raise DatabaseUnavailable("database is locked")
+
+    association = site.associate(images := [pydicom.dcmread(path) for path in study[:2]])
+    association.send_c_store(images[0])
+    with monkeypatch.context() as broken:
+        broken.setattr(inbox.Inbox, "_continue_series", locked)
+        assert association.send_c_store(images[1]).Status == 0xA700
+    assert len(list(site.settings.data_dir.rglob("*.dcm"))) == 1
+    assert not is_sent_again or association.send_c_store(images[1]).Status == 0
+    association.release()
+    assert transfer_states(site) == [TransferState.RELEASED if is_sent_again else TransferState.BROKEN]
+
+
+@pytest.mark.parametrize(
+    "sop_class",
+    [
+        "1.3.46.670589.11.0.0.12.2",
+        "1.2.840.113619.4.30",
+        "1.2.840.10008.5.1.4.1.1.6",
+        VideoEndoscopicImageStorage,
+    ],
+)
+def test_private_retired_and_video_objects_are_taken(site, study, sop_class):
+    other = pydicom.dcmread(study[0], stop_before_pixels=True)
+    other.SOPClassUID = sop_class
+    if sop_class == VideoEndoscopicImageStorage:
+        other.file_meta.TransferSyntaxUID = MPEG4HP41
+    site.send([other])
+    assert [role for role, _ in stored(site)] == [Role.OTHER]
+
+
+def test_other_services_are_not_taken_for_storage(site, study):
+    query = pydicom.dcmread(study[0])
+    query.SOPClassUID = "1.2.840.10008.5.1.4.1.2.2.1"
+    association = site.associate([query])
+    assert [each.abstract_syntax for each in association.rejected_contexts] == [query.SOPClassUID]
+    association.release()
+
+
+def test_the_listener_says_why_it_would_refuse_an_image(tmp_path):
+    site = Site(tmp_path, listener={"max_associations": 1, "max_spool_gb": 1e-6})
+    with server.listening(site.settings, inbox.Inbox(site.settings, site.database)) as obstacles:
+        assert ["spool is at its limit" in each for each in obstacles()] == [True]
+        association = site.associate([])
+        assert "associations are in use" in obstacles()[0]
+        association.release()

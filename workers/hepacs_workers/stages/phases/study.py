@@ -28,9 +28,12 @@ class Images:
     """The files that may be images, but are too damaged to say of which series."""
 
 
-def read_images(files: Sequence[Path]) -> Images:
+def read_images(files: Sequence[Path], corrected_header: Mapping[str, str] | None = None) -> Images:
     """Reads the headers, and sorts the images into volumes."""
     instances, unreadable = read_instances(files)
+    for keyword, value in (corrected_header or {}).items():
+        for instance in instances:
+            setattr(instance.header, keyword, value)
     return Images(instances, find_stacks(instances), unreadable, lost_images(files, instances))
 
 

@@ -1,0 +1,1 @@
+from tests.support.published import quiet_site, versions  # noqa: F401
