@@ -4,6 +4,7 @@ from hepacs.domain.errors import InputError
 from hepacs.models.bundle import SEGMENTER, Bundle
 from hepacs_workers.radiomics import default_settings
 from hepacs_workers.stages.predict.table_model import open_session
+from hepacs_workers.stages.segment.nnunet import NnUnet, is_nnunet
 from hepacs_workers.stages.segment.segmenter import loaded
 
 
@@ -15,6 +16,10 @@ def check_compatibility(bundle: Bundle) -> None:
         raise InputError(
             f"Bundle {bundle.label} was trained with other radiomics settings than the workers use."
         )
+    if is_nnunet(bundle):
+        model = NnUnet(bundle, "cpu")
+        model.engine_of(model.settings.folds[0])
+        return
     if bundle.manifest.family == SEGMENTER:
         loaded(bundle, "cpu")
         return

@@ -10,8 +10,11 @@ from hepacs.cli.options import ConfigOption, writable
 from hepacs.domain.errors import InputError, NeedsReview
 from hepacs.domain.result import Modality
 from hepacs.imaging.files import is_nifti, read_image, write_mask
-from hepacs_workers.stages.segment import Segmenter, check
+from hepacs.models.registry import Registry
+from hepacs.settings import load_settings
+from hepacs_workers.stages.segment import check
 from hepacs_workers.stages.segment.options import DeviceOption, ModelOption, find_segmenter
+from hepacs_workers.stages.segment.segmenter import Segmenters
 from hepacs_workers.stages.segment.settings import FAMILY
 
 app = typer.Typer()
@@ -50,7 +53,8 @@ def segment(
     if out.exists() and out.samefile(image):
         raise InputError("--out names the image itself, which would be lost.")
     volume = read_image(image, cast(Modality | None, modality and modality.value))
-    segmentation = Segmenter(find_segmenter(model, config), device).segment(volume)
+    in_use = Registry(load_settings(config).models_dir).active(FAMILY)
+    segmentation = Segmenters(in_use, device).by(find_segmenter(model, config), volume)
     write_mask(segmentation.mask, out)
 
     voxel_ml = volume.geometry.voxel_ml

@@ -33,8 +33,11 @@ class Engine(Protocol):
     def __call__(self, slices: NDArray[np.float32], /) -> NDArray[np.float32]: ...
 
 
-def open_engine(model: bytes, device: Device) -> Engine:
-    """The fastest engine for `device`. Only "auto" may settle for the CPU."""
+def open_engine(model: bytes, device: Device, takes_patches: bool = False) -> Engine:
+    """The fastest engine for `device`. Only "auto" may settle for the CPU.
+
+    A network that `takes_patches` has a fixed size of input, and is given one at a time.
+    """
     if device == "cuda" or (device == "auto" and has_nvidia_driver()):
         try:
             return OnnxRuntime(model, "cuda")
@@ -42,6 +45,8 @@ def open_engine(model: bytes, device: Device) -> Engine:
             if device == "cuda":
                 raise
             _log.warning("There is a GPU, but segmentation runs on the CPU. %s", error)
+    if takes_patches and find_spec("openvino"):
+        return OpenVinoPatches(model)
     return OpenVino(model) if OpenVino.is_faster() else OnnxRuntime(model, "cpu")
 
 
@@ -121,6 +126,24 @@ class OpenVino:
             self._queue.start_async(channels[None], out)
         self._queue.wait_all()
         return probabilities
+
+
+class OpenVinoPatches:
+    """All cores share one patch, whose features may take a gigabyte. Masks keep float32's accuracy."""
+
+    def __init__(self, model: bytes) -> None:
+        self.name = "OpenVINO, float32"
+        self.device: Literal["cpu", "cuda"] = "cpu"
+        core = _import_openvino().Core()
+        options = {
+            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_NUM_THREADS": _threads(),
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._request = core.compile_model(core.read_model(model), "CPU", options).create_infer_request()
+
+    def __call__(self, patch: NDArray[np.float32]) -> NDArray[np.float32]:
+        return self._request.infer(patch)[0]
 
 
 def _import_openvino() -> ModuleType:

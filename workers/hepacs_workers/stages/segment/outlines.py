@@ -32,7 +32,9 @@ def segment_study(study: MultiphaseStudy, *, segmenters: Segmenters) -> list[Out
     """The first is the liver segmenter's, of the arterial phase. Raises InputError if there is none."""
     volume = volume_of(study.arterial)
     outlines = [Outline(Phase.ARTERIAL, SegmenterRole.LIVER, segmenters(volume))]
-    if found := segmenters.in_role(SegmenterRole.LESIONS, volume, Phase.ARTERIAL):
+    if found := segmenters.in_role(
+        SegmenterRole.LESIONS, volume, Phase.ARTERIAL, outlines[0].segmentation.mask
+    ):
         outlines.append(Outline(Phase.ARTERIAL, SegmenterRole.LESIONS, found))
     return outlines
 

@@ -8,11 +8,12 @@ from functools import lru_cache
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence, weakest
 from hepacs.domain.result import Modality, Phase
-from hepacs.imaging.volume import Mask, Segmentation, Volume
+from hepacs.imaging.volume import LIVER, Mask, Segmentation, Volume
 from hepacs.models.bundle import SEGMENTER, Bundle, Outlining, SegmenterRole, in_role
 from hepacs.models.registry import Registry
 from hepacs.settings.jobs import Worker
 from hepacs_workers.stages.segment.engines import Device, open_engine
+from hepacs_workers.stages.segment.nnunet import NnUnet, is_nnunet
 from hepacs_workers.stages.segment.postprocessing import draw
 from hepacs_workers.stages.segment.preprocessing import prepare
 from hepacs_workers.stages.segment.search import find_liver
@@ -84,7 +85,18 @@ class Segmenters:
     def __call__(self, volume: Volume) -> Segmentation:
         return self.for_liver(volume.modality).segment(volume)
 
-    def in_role(self, role: SegmenterRole, volume: Volume, phase: Phase) -> Segmentation | None:
-        """None if no bundle in that role takes such an image."""
+    def in_role(self, role: SegmenterRole, volume: Volume, phase: Phase, liver: Mask) -> Segmentation | None:
+        """None if no bundle in that role takes such an image. An imported one looks only around `liver`."""
         bundle = in_role(self.bundles, role, volume.modality, phase)
+        if bundle and is_nnunet(bundle):
+            return NnUnet(bundle, self.device).segment(volume, liver)
         return loaded(bundle, self.device).segment(volume) if bundle else None
+
+    def by(self, bundle: Bundle, volume: Volume) -> Segmentation:
+        """By a bundle that need not be in use. If it gives lesions alone, those in use give the liver."""
+        if not is_nnunet(bundle):
+            return loaded(bundle, self.device).segment(volume)
+        if not in_role([bundle], SegmenterRole.LESIONS, volume.modality):
+            raise InputError(f"Bundle {bundle.label} does not outline lesions on {volume.modality}.")
+        model = NnUnet(bundle, self.device)
+        return model.segment(volume, None if LIVER in model.settings.labels else self(volume).mask)

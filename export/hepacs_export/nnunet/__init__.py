@@ -1,0 +1,1 @@
+"""Making bundles of models that were trained with nnU-Net v2."""
