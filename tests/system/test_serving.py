@@ -101,6 +101,20 @@ def test_dcmtk_as_the_sender_and_a_worker_and_a_console_that_are_killed(with_ort
     assert returned(orthanc, orthanc.http.get("/studies").json()[0]) == EVERY_OUTPUT
 
 
+def test_the_service_is_not_ready_while_idle_associations_take_every_place(tmp_path):
+    site = Site(tmp_path, broker_url=f"redis://127.0.0.1:{free_port()}/0", listener={"max_associations": 1})
+
+    def is_full():
+        return "associations are in use" in client(site).get("/readyz").text
+
+    with site.process("serve"):
+        assert not is_full()
+        association = wait_for(lambda: (made := site.associate([])).is_established and made, "a place")
+        wait_for(is_full, "the probe to notice")
+        association.release()
+        wait_for(lambda: not is_full(), "the place to be free")
+
+
 @pytest.mark.skipif(
     shutil.which("nvidia-smi") is not None and subprocess.run("nvidia-smi").returncode == 0,
     reason="a GPU works here",
