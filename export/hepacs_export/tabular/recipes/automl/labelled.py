@@ -33,7 +33,7 @@ from hepacs_workers.stages.predict.scaling import Scaling
 
 MOST_ROWS, MOST_COLUMNS = 50_000, 500
 LEAST_OF_A_CLASS = 20
-LEAK = f"it alone gives the label away (AUC {LEAKAGE_AUC} or more); --keep uses it all the same"
+LEAK = f"it alone gives the label away (AUC {LEAKAGE_AUC} or more)"
 _TEST_PARTS = 4
 _LEAST_OF_A_WORD, _MOST_WORDS = 5, 30
 _LEAST_NUMERIC = 0.9
@@ -86,7 +86,7 @@ class Labelled:
         identifiers = _identifiers(table, label)
         groups = find_columns(table, [options.group]) if options.group else identifiers
         if label in groups:
-            raise InputError("--group names the label. It is for a column that says whose each row is.")
+            raise InputError("The column to predict cannot also be the one that says whose each row is.")
         yes = words[rows] == word_of(positive)
         group, people = _people(table, groups, rows)
         untouched = split(yes, people, _TEST_PARTS)[0]
@@ -153,7 +153,7 @@ def _classes(table: Table, column: int, words: NDArray[np.str_], wanted: str | N
     if min(counts.values()) < LEAST_OF_A_CLASS:
         raise InputError(f"Too few events: {heading} has {listed}. Each class needs {LEAST_OF_A_CLASS} rows.")
     if wanted is not None and word_of(wanted) not in counts:
-        raise InputError(f"--positive is {wanted!r}, and {heading} has {listed}.")
+        raise InputError(f"The class that is wanted is {wanted!r}, and {heading} has {listed}.")
     usual = [word for word in _YES if word in counts and not (word == "1" and "0" not in counts)]
     positive = word_of(wanted) if wanted else next(iter(usual), min(sorted(counts), key=counts.__getitem__))
     return spelt[positive], spelt[next(word for word in counts if word != positive)]

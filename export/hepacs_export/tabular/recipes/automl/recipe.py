@@ -63,7 +63,7 @@ class AutomlRecipe(Recipe[ModelSearch]):
 
     def describe_data(self, report: Report) -> None:
         data = self.data
-        whose = "Each row was taken to be another person; if that is not so, train again with --group."
+        whose = "Each row was taken to be another person. If not, name a column that says whose it is."
         report.paragraph(
             f"{data.untouched.sum()} of {len(data.yes)} labelled rows were set aside first, and had no part "
             f"in any choice or fit. {data.unlabelled} rows had no label. "

@@ -152,7 +152,7 @@ def test_a_persons_rows_stay_together_and_untouched_rows_shape_nothing(tmp_path)
         (["a"] * 95 + ["b"] * 5, {}, r"Too few events: diagnosis has a \(95\), b \(5\)"),
         (["a", "b", "c", "a"] * 25, {}, "has 3 classes"),
         (["a", "b"] * 50, {"label": "outcome"}, "no column 'outcome'"),
-        (["a", "b"] * 50, {"positive": "c"}, "--positive is 'c'"),
+        (["a", "b"] * 50, {"positive": "c"}, "wanted is 'c'"),
         (["a", "b"] * 50, {"group": "Sex"}, "one class has 2 people"),
     ],
 )
