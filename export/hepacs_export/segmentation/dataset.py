@@ -35,10 +35,19 @@ def find_cases(folders: list[Path], splits: Path | None = None) -> list[Labelled
                 f"{folder} holds no labelled scans: neither {DESCRIPTION} with imagesTr and labelsTr,"
                 " nor DICOM series with a SEG that a person made."
             )
-        # A table beside the folder counts too, lest its test patients be trained on.
-        nearby = (path for path in (folder / SPLITS, folder.resolve().parent / SPLITS) if path.exists())
-        table = splits or next(nearby, None)
-        cases += _as_listed(found, table) if table else [_by_chance(case) for case in found]
+        cases += with_splits(found, folder, splits)
+    return check_patients(cases)
+
+
+def with_splits(cases: list[LabelledScan], folder: Path, splits: Path | None) -> list[LabelledScan]:
+    # A table beside the folder counts too, lest its test patients be trained on.
+    nearby = (path for path in (folder / SPLITS, folder.resolve().parent / SPLITS) if path.exists())
+    table = splits or next(nearby, None)
+    return _as_listed(cases, table) if table else [_by_chance(case) for case in cases]
+
+
+def check_patients(cases: list[LabelledScan]) -> list[LabelledScan]:
+    """Gives `cases`. Raises InputError if two have one name, or if a patient is in two splits."""
     name, count = Counter(case.name for case in cases).most_common(1)[0]
     if count > 1:
         raise InputError(f"Two cases are called {name}. Give each folder once, and each case its own name.")

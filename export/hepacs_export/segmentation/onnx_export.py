@@ -48,7 +48,7 @@ def to_onnx(network: nn.Module) -> tuple[bytes, float]:
             opset_version=18,
             dynamo=False,
         )
-    model = _halved(onnx.load_from_string(file.getvalue()))
+    model = halved(onnx.load_from_string(file.getvalue()))
     return model, check_parity(wrapped, model)
 
 
@@ -71,7 +71,7 @@ def check_parity(wrapped: WithProbabilities, model: bytes) -> float:
     return difference
 
 
-def _halved(model: onnx.ModelProto) -> bytes:
+def halved(model: onnx.ModelProto) -> bytes:
     """Store the large weights in 16 bits. Runtimes widen them once, when they load the file."""
     for weight in model.graph.initializer:
         if weight.data_type == onnx.TensorProto.FLOAT and np.prod(weight.dims) >= 2**14:
