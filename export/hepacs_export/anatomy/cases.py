@@ -40,7 +40,8 @@ class AnatomyCase:
         """Raises InputError, with the case's name, for labels that cannot be used."""
         image, mask = self.scan.load()
         try:
-            segments, veins = (path and read_labels(path, mask.geometry) for path in (self.segments, self.veins))
+            segments = read_labels(self.segments, mask.geometry) if self.segments else None
+            veins = read_labels(self.veins, mask.geometry) if self.veins else None
             if segments is not None and not np.array_equal(np.unique(segments[segments != 0]), range(1, 9)):
                 raise InputError("its segments must have each of the labels 1 to 8, and no other.")
         except InputError as error:

@@ -16,7 +16,7 @@ _CIRRHOTIC_SHARE = 0.3
 _TUMOUR_SHARE = 0.4
 _TUMOUR_RADIUS_MM = (10, 80)
 _VEINS_SHOWN_SHARE = 0.6
-# Cirrhosis enlarges the caudate lobe and the left lateral section, and shrinks segment IV and the right liver.
+# Cirrhosis enlarges segments I, II and III, and shrinks segment IV and the right liver.
 _CIRRHOTIC_GROWTH = (((1,), 0.35), ((2, 3), 0.35), ((4,), -0.3), ((5, 6, 7, 8), -0.25))
 
 
@@ -76,7 +76,9 @@ class LabelledShape:
         points, lesion = traced_back(_lattice(first, last, SHAPE_VOXELS))
         liver = _sampled(labels.clamp(max=1), points, "bilinear")[0]
         if random.random() < 0.3:  # A segmenter closes the fissures that a person outlines.
-            liver = torch.maximum(liver, (functional.avg_pool3d(liver[None], 3, 1, 1)[0] - 0.4).mul(4).clamp(0, 1))
+            liver = torch.maximum(
+                liver, (functional.avg_pool3d(liver[None], 3, 1, 1)[0] - 0.4).mul(4).clamp(0, 1)
+            )
         veins = torch.zeros_like(liver)
         if self._veins is not None and random.random() < _VEINS_SHOWN_SHARE:
             veins = _sampled(self._veins, points, "bilinear")[0] * (1 - lesion)
@@ -89,7 +91,12 @@ class LabelledShape:
     def _growths(self, random: np.random.Generator) -> list[tuple[Tensor, float, float, Tensor]]:
         """Each has its centre, its reach in mm, how much it swells, and how far it moves."""
         growths = [
-            (self._somewhere(random), 50.0, random.normal(0, 0.1), torch.tensor(random.normal(0, 6, 3)).float())
+            (
+                self._somewhere(random),
+                50.0,
+                random.normal(0, 0.1),
+                torch.tensor(random.normal(0, 6, 3)).float(),
+            )
             for _ in range(3)
         ]
         if random.random() < _CIRRHOTIC_SHARE:
@@ -112,7 +119,9 @@ class LabelledVeins:
     def of(cls, channels: NDArray[np.float32], veins: NDArray[np.float32]) -> "LabelledVeins":
         voxels = np.argwhere(channels[1] > 0.5)[::50]
         centres = ((voxels - (np.array(veins.shape) - 1) / 2) * VOXEL_MM)[:, ::-1]
-        return cls(torch.from_numpy(np.concatenate([channels, veins[None]])), torch.tensor(centres.copy()).float())
+        return cls(
+            torch.from_numpy(np.concatenate([channels, veins[None]])), torch.tensor(centres.copy()).float()
+        )
 
     def sample(self, random: np.random.Generator) -> tuple[Tensor, Tensor]:
         """A patch of the input and of the veins, as another scanner might have shown it."""

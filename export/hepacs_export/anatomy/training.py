@@ -52,7 +52,9 @@ def train(role: SegmenterRole, cases: Sequence[AnatomyCase], budget: Budget, see
 
     def batch() -> tuple[Tensor, Tensor]:
         drawn = (patients[each] for each in random.integers(len(patients), size=_BATCH))
-        inputs, labels = zip(*(each[random.integers(len(each))].sample(random) for each in drawn), strict=True)
+        inputs, labels = zip(
+            *(each[random.integers(len(each))].sample(random) for each in drawn), strict=True
+        )
         return torch.stack(inputs), torch.stack(labels)
 
     def loss_of_batch() -> Tensor:

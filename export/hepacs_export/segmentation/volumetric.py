@@ -40,7 +40,8 @@ def fit(network: nn.Module, loss_of_batch: Callable[[], Tensor], budget: Budget)
     others = [each for each in network.parameters() if not any(each is kernel for kernel in kernels)]
     optimisers = [Float32Muon(matrices, _WEIGHT_DECAY), torch.optim.AdamW(others, weight_decay=0)]
     network.train()
-    started, done, losses = time.monotonic(), 0.0, []
+    started, done = time.monotonic(), 0.0
+    losses: list[float] = []
     while done < 1:
         rate = _LEARNING_RATE * min((len(losses) + 1) / _WARM_UP_STEPS, 1, (1 - done) / _DECAY_SHARE)
         network.zero_grad()
