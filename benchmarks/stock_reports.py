@@ -11,8 +11,8 @@ from pydicom.uid import EncapsulatedPDFStorage, ExplicitVRLittleEndian
 
 from hepacs.domain.codes import SHAPE_FEATURES
 from hepacs.report import narrative, wording
+from hepacs_workers.scan import Scan
 from hepacs_workers.writers import page
-from hepacs_workers.writers.pictures import key_pictures
 from hepacs_workers.writers.structured_reports import PROCEDURES, UNITS
 from hepacs_workers.writers.typesetting import rendered, typeset
 
@@ -25,7 +25,7 @@ def results(result, stack, volume, segmentation):
         sources[0].setdefault(keyword, "")
     seg = seg_of(result, sources, segmentation)
     document = narrative.document_of(result)
-    pdf = typeset(page.report(document, result, stack, key_pictures(volume, segmentation, result)))
+    pdf = typeset(page.report(document, result, Scan(stack, volume, segmentation)))
     summary = highdicom.sc.SCImage.from_ref_dataset(
         sources[0], rendered(pdf), "RGB", 8, "PATIENT", *new_series(), "maker", patient_orientation=("L", "F")
     )

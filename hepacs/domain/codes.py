@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hepacs.domain.evidence import Evidence
-from hepacs.domain.result import Choice, Finding, Status
+from hepacs.domain.result import Choice, Finding, Phase, Status
 
 SCHEME = "99HEPACS"
 SCHEME_NAME = "hepacs private codes"
@@ -40,6 +40,19 @@ LESION_ROLE = Code("lesion_role", "Role of the lesion")
 INDEX_LESION = Code("index_lesion", "Index lesion")
 OTHER_LESION = Code("further_lesion", "Other lesion")
 DOUBTFUL_LESION = Code("doubtful_lesion", "Doubtful lesion, not counted")
+HYPERENHANCEMENT = Code("hyperenhancement", "Arterial hyperenhancement")
+WASHOUT = Code("washout", "Washout")
+REGISTRATION = Code("registration", "Phase that could not be registered")
+ENHANCEMENT = {
+    phase: Code(f"excess_{name}", f"Lesion's excess over the liver, {phase} phase")
+    for phase, name in {
+        Phase.UNENHANCED: "pre",
+        Phase.ARTERIAL: "arterial",
+        Phase.PORTAL: "portal",
+        Phase.DELAYED: "delayed",
+        Phase.HEPATOBILIARY: "hbp",
+    }.items()
+}
 
 HCC_RECORDED = Code("hcc_recorded", "HCC is recorded for this patient")
 RECOMMENDATION = Code("recommendation", "Recommended resection")

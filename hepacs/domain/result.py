@@ -123,6 +123,28 @@ class Diameter(Value):
     )
 
 
+class Registration(Value):
+    """How another phase was brought onto the arterial one, or why it was not."""
+
+    phase: Phase
+    acquisition: str
+    method: Literal["rigid", "deformable"] | None = None
+    shift_mm: float | None = Field(default=None, description="Of the liver's centre.")
+    liver_overlap: float | None = Field(default=None, description="As a share of the smaller outline.")
+    problem: str | None = None
+
+
+class PhaseEnhancement(Value):
+    """A lesion against the liver around it, in one phase."""
+
+    phase: Phase
+    lesion: float = Field(description="Its mean: HU on CT, the scanner's signal on MR.")
+    liver: float
+    excess: float = Field(description="Of the lesion over the liver: HU on CT, per cent on MR.")
+    brightest_excess: float = Field(description="Of its quarter that is brightest in the arterial phase.")
+    unit: Literal["HU", "%"]
+
+
 class Lesion(Value):
     number: int = Field(description="From 1, as in the lesion map and the order of the SEG's segments.")
     volume_ml: float
@@ -134,6 +156,13 @@ class Lesion(Value):
     provenance: Provenance | None = None
     tracking_uid: str | None = Field(
         default=None, description="The same in every version that has this lesion, whatever its number."
+    )
+    enhancement: list[PhaseEnhancement] = []
+    arterial_hyperenhancement: float | None = Field(
+        default=None, description="The arterial `brightest_excess`."
+    )
+    washout: float | None = Field(
+        default=None, description="How far that quarter lies below the liver in the portal or delayed phase."
     )
 
     def identity_in(self, source: Source) -> str:
@@ -258,6 +287,7 @@ class Result(Prediction):
     patient_id: str | None = None
     source: Source | None = None
     series: list[SeriesVerdict] = []
+    registrations: list[Registration] = []
     mask_source: Literal["model", "person"] | None = Field(
         default=None, description="'person' if a reader drew, prompted or accepted the lesions."
     )
@@ -268,3 +298,8 @@ class Result(Prediction):
     tumour_free_volume_ml: float | None = None
     lesions: list[Lesion] = []
     radiomics: Features | None = None
+
+    @property
+    def is_draft(self) -> bool:
+        """Whether it has measured outlines that a reader has yet to check."""
+        return self.status is Status.NEEDS_REVIEW and self.liver_volume_ml is not None

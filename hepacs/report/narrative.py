@@ -15,6 +15,7 @@ VERIFIED_DISCLAIMER = (
 )
 RETRACTED = "This report is retracted, in all its versions. Do not use it."
 
+_DRAFT = "Needs review: these outlines are a draft, and give no advice"
 _UNFINISHED = {
     Status.NEEDS_REVIEW: "Needs review: a person has to look before there is a result",
     Status.SKIPPED: "Skipped: this study was not analysed",
@@ -61,7 +62,7 @@ def signature(person: str | None, at: dt.datetime | None) -> str:
 def headline(result: Prediction) -> str:
     """What a report opens with. Takes a whole Result, or the Prediction for a row of clinical data."""
     if isinstance(result, Result) and result.status is not Status.DONE:
-        return _UNFINISHED[result.status]
+        return _DRAFT if result.is_draft else _UNFINISHED[result.status]
     if result.recommendation:
         choice = codes.CHOICES[result.recommendation.choice].meaning
         return choice if result.hcc_recorded else f"{wording.IF_HCC}: {wording.within_sentence(choice)}"

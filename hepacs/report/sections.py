@@ -1,22 +1,33 @@
 """What the report says of each part of a result. A finding that is added here reaches every output."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from hepacs.domain import codes
 from hepacs.domain.codes import Code
 from hepacs.domain.evidence import Evidence
-from hepacs.domain.result import Criterion, Finding, Lesion, Prediction, Result, SurvivalEstimate
+from hepacs.domain.result import Criterion, Finding, Lesion, Phase, Prediction, Result, SurvivalEstimate
 from hepacs.report import rounding, wording
 from hepacs.report.document import Entry, Part, Quantity, Section, Statement
 
 
 def sections_of(result: Prediction, explanation: Sequence[str]) -> list[Section]:
     """In the order in which they are read. They do not repeat the `explanation` under the headline."""
-    measured = [_liver(result)] if isinstance(result, Result) and result.liver_volume_ml is not None else []
+    measured = []
+    if isinstance(result, Result) and result.liver_volume_ml is not None:
+        measured = [_liver(result), _enhancement(result)]
+        if result.is_draft:
+            measured = list(map(_as_draft, measured))
     findings = Section("findings", "Other findings", [_finding(finding) for finding in result.findings])
-    main = [*measured, _recommendation(result), _survival(result)]
+    main = [*measured[:1], _recommendation(result), *measured[1:], _survival(result)]
     foot = [findings, _withheld(result, explanation), _unchecked(result), _inputs(result), _models(result)]
     return [*main, _evidence(result, [*main, findings]), *foot]
+
+
+def _as_draft(section: Section) -> Section:
+    """For people alone: a program would file the figures of an outline that is in doubt."""
+    entries = [replace(entry, statements=()) for entry in section.entries]
+    return replace(section, title=f"{section.title} (draft)", entries=entries, statements=(), place="full")
 
 
 def _liver(result: Result) -> Section:
@@ -58,6 +69,42 @@ def _lesion(lesion: Lesion, result: Result) -> Entry:
         [rounding.length(lesion.long_axis_mm), rounding.volume(lesion.volume_ml)],
         wording.lesion_note(lesion),
         statements=[Statement(code, value, str(lesion.number)) for code, value in values.items()],
+        subject=lesion,
+    )
+
+
+def _enhancement(result: Result) -> Section:
+    """Measurements only: hepacs assigns no LI-RADS category."""
+    lesions = [lesion for lesion in wording.by_importance(result) if lesion.enhancement]
+    phases = [
+        phase for phase in Phase if any(each.phase is phase for it in lesions for each in it.enhancement)
+    ]
+    entries = [_enhancement_of(lesion, phases, result) for lesion in lesions]
+    failed = [
+        f"The {each.phase} phase ({each.acquisition}) could not be registered: {each.problem}."
+        for each in result.registrations
+        if each.problem
+    ]
+    title, texts = "Enhancement against the nearby liver", _texts(codes.REGISTRATION, failed)
+    return Section("enhancement", title, entries, failed, phases, texts, Part.MEASUREMENTS, "full")
+
+
+def _enhancement_of(lesion: Lesion, phases: Sequence[Phase], result: Result) -> Entry:
+    unit, excess = lesion.enhancement[0].unit, {each.phase: each.excess for each in lesion.enhancement}
+    written, ucum = wording.unit(unit), "[hnsf'U]" if unit == "HU" else unit
+    signs = {codes.HYPERENHANCEMENT: lesion.arterial_hyperenhancement, codes.WASHOUT: lesion.washout}
+    known = {code: value for code, value in signs.items() if value is not None}
+    said = [
+        f"{code.meaning.lower()} {value:.0f}{written}" if value >= 1 else f"no {code.meaning.lower()}"
+        for code, value in known.items()
+    ]
+    values = {codes.ENHANCEMENT[phase]: value for phase, value in excess.items()} | known
+    number = str(lesion.number)
+    return Entry(
+        wording.lesion_name(lesion, result.hcc_recorded),
+        [f"{round(excess[phase]):+d}{written}" if phase in excess else "not measured" for phase in phases],
+        f"brightest quarter: {', '.join(said)}" if said else "",
+        statements=[Statement(code, _quantity(value, ucum, 1), number) for code, value in values.items()],
         subject=lesion,
     )
 

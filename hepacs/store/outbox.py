@@ -86,6 +86,8 @@ def _wanted(result: StoredResult, settings: Settings) -> Iterator[tuple[str, str
                 )
         elif peer.deliver and peer.notices and result.status != Status.SKIPPED:
             yield peer.ae_title, NOTICE, False
+            if "seg" in peer.outputs and not peer.after_sign_off:
+                yield peer.ae_title, dicom_file("seg"), False  # the draft, if there is one
     standing = [each for each in result.job.results if not each.retracted_at]
     for name, after_sign_off in message_destinations(settings).items():
         if result.status == Status.DONE:

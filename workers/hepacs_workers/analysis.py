@@ -19,7 +19,9 @@ from hepacs.settings.jobs import Worker
 from hepacs_workers.scan import Scan, read_segmentation
 from hepacs_workers.stages.phases import Images, MultiphaseStudy, PhaseChoice, volume_of
 from hepacs_workers.stages.radiomics.features import Radiomics
+from hepacs_workers.stages.register import AlignedPhase, PhaseTransform, aligned_phases
 from hepacs_workers.stages.segment import Concern
+from hepacs_workers.stages.segment.fusion import Fusion
 from hepacs_workers.stages.segment.lesions import tracked
 from hepacs_workers.stages.segment.outlines import Outline
 
@@ -63,6 +65,8 @@ class Analysis:
     choice: PhaseChoice = field(init=False)
     reader_mask: Mask | None = None
     outlines: Sequence[Outline] = ()
+    transforms: Sequence[PhaseTransform] = ()
+    fusion: Fusion | None = None
     segmentation: Segmentation = field(init=False)
     concerns: Sequence[Concern] = ()
     measurements: Measurements | None = None
@@ -83,6 +87,10 @@ class Analysis:
     @property
     def volume(self) -> Volume:
         return volume_of(self.study.arterial)
+
+    @property
+    def phases(self) -> list[AlignedPhase]:
+        return aligned_phases(self.study, self.transforms)
 
     @property
     def header(self) -> Dataset | None:
@@ -113,7 +121,11 @@ class Analysis:
     @property
     def scan(self) -> Scan | None:
         """What the result is about, if it names a series."""
-        return Scan(self.study.arterial, self.volume, self.segmentation) if self.result.source else None
+        return (
+            Scan(self.study.arterial, self.volume, self.segmentation, self.phases)
+            if self.result.source
+            else None
+        )
 
     @cached_property
     def result(self) -> Result:
@@ -127,26 +139,29 @@ class Analysis:
             unreadable = self.images.unreadable
             status = Status.FAILED if unreadable and not self.images.instances else self.choice.status
             return Result(status=status, reason=_with_causes(self.choice.reason, unreadable), **known)
-        segmentation = self.segmentation
         known |= {
             "source": self.study.source,
+            "reason": " ".join(each.reason for each in self.concerns) or None,
+        }
+        if self.measurements is None:
+            return Result(status=Status.NEEDS_REVIEW, **known)
+        segmentation, segmenters = self.segmentation, self.fusion.models if self.fusion else ()
+        if segmentation.model not in segmenters:
+            segmenters = [segmentation.model] if segmentation.model else []
+        known |= dict(self.prediction) | {
+            "registrations": [each.registration for each in self.transforms],
             "mask_source": "person" if self.reader_mask else "model",
             "liver_provenance": segmentation.liver_provenance,
             "mask_evidence": segmentation.evidence,
             "mask_confidence": segmentation.confidence,
-        }
-        if self.concerns or self.measurements is None:
-            reason = " ".join(concern.reason for concern in self.concerns)
-            return Result(status=Status.NEEDS_REVIEW, reason=reason, **known)
-        known |= dict(self.prediction) | {
             "liver_volume_ml": self.measurements.liver_volume_ml,
             "tumour_free_volume_ml": self.measurements.tumour_free_volume_ml,
             "lesions": tracked(self.measurements.lesions, self.study.source, segmentation, self.previous),
             "radiomics": self.radiomics.features,
             "withheld": self.radiomics.withheld + self.prediction.withheld,
-            "models": [*filter(None, [segmentation.model]), *self.prediction.models],
+            "models": [*segmenters, *self.prediction.models],
         }
-        return Result(status=Status.DONE, **known)
+        return Result(status=Status.NEEDS_REVIEW if self.concerns else Status.DONE, **known)
 
 
 def _with_causes(reason: str, unreadable: Sequence[str]) -> str:

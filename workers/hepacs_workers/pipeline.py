@@ -14,6 +14,7 @@ from hepacs.cli.terminal import spinner
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.imaging.files import read_mask
 from hepacs.imaging.volume import LIVER
+from hepacs.models.bundle import SegmenterRole
 from hepacs.settings import Queue
 from hepacs_workers.analysis import Analysis, Request
 from hepacs_workers.stages.measure import measure
@@ -21,6 +22,8 @@ from hepacs_workers.stages.phases import choose_phases, read_images
 from hepacs_workers.stages.predict import ScanEvidence, predict
 from hepacs_workers.stages.radiomics import SEQUENCES, sequences_needed
 from hepacs_workers.stages.radiomics.features import cleared_sequences, index_region, lesion_features
+from hepacs_workers.stages.register import register_phases
+from hepacs_workers.stages.segment.fusion import fuse
 from hepacs_workers.stages.segment.lesions import lesion_at
 from hepacs_workers.stages.segment.outlines import concerns_about, final_outline, segment_study
 from hepacs_workers.stages.segment.segmenter import Segmenters
@@ -65,17 +68,32 @@ def _segment(so_far: Analysis) -> Call | None:
     return partial(segment_study, so_far.study, segmenters=_segmenters(request))
 
 
+def _register(so_far: Analysis) -> Call | None:
+    livers = {
+        each.phase: each.segmentation.mask for each in so_far.outlines if each.role is SegmenterRole.LIVER
+    }
+    return partial(register_phases, so_far.study, livers) if livers and len(so_far.study.stacks) > 1 else None
+
+
+def _fuse(so_far: Analysis) -> Call | None:
+    return partial(fuse, so_far.outlines, so_far.phases) if so_far.outlines else None
+
+
 def _outline(so_far: Analysis) -> Call:
-    return partial(final_outline, so_far.outlines, so_far.reader_mask, so_far.previous and so_far.previous[1])
+    fused = so_far.fusion.segmentation if so_far.fusion else None
+    return partial(final_outline, fused, so_far.reader_mask, so_far.previous[1] if so_far.previous else None)
 
 
 def _check(so_far: Analysis) -> Call:
-    return partial(concerns_about, so_far.study, so_far.segmentation)
+    disagreements = so_far.fusion.disagreements if so_far.fusion and not so_far.reader_mask else ()
+    return partial(concerns_about, so_far.study, so_far.segmentation, disagreements)
 
 
 def _measure(so_far: Analysis) -> Call | None:
+    if any(concern.leaves_no_draft for concern in so_far.concerns):
+        return None
     index = lesion_at(so_far.request.index_point, so_far.segmentation)
-    return None if so_far.concerns else partial(measure, so_far.volume, so_far.segmentation, index)
+    return partial(measure, so_far.volume, so_far.segmentation, index, so_far.phases)
 
 
 def _radiomics(so_far: Analysis) -> Call | None:
@@ -103,6 +121,8 @@ IMAGE_STAGES = (
     PipelineStage("phases", "choice", _phases, "gpu", is_cached=True),
     PipelineStage("mask", "reader_mask", _mask),
     PipelineStage("segment", "outlines", _segment, "gpu", is_cached=True),
+    PipelineStage("register", "transforms", _register, "cpu", is_cached=True),
+    PipelineStage("fuse", "fusion", _fuse, "cpu"),
     PipelineStage("outline", "segmentation", _outline, "cpu"),
     PipelineStage("check", "concerns", _check, "cpu"),
     PipelineStage("measure", "measurements", _measure, "cpu"),

@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from hepacs.domain.result import ModelUse, Provenance, Value
 from hepacs.imaging.boxes import bounding_box, corner
 from hepacs.imaging.dicom.stacks import Stack
 from hepacs.imaging.volume import Geometry, Mask, Segmentation, Volume
+from hepacs_workers.stages.register import AlignedPhase
 
 _MASK_FILE = "mask.npz"
 
@@ -23,6 +24,8 @@ class Scan:
     stack: Stack
     volume: Volume
     segmentation: Segmentation
+    phases: Sequence[AlignedPhase] = ()
+    """This one and those that were registered to it, where they are at hand."""
 
 
 class _MaskDescription(Value):

@@ -13,7 +13,7 @@ from hepacs_service.console.entries import Strict
 @dataclass(frozen=True)
 class MaskEdit:
     accepted: bool
-    """The mask becomes the reader's, without the rejected lesions and the doubtful ones not confirmed."""
+    """The mask becomes the reader's, without the rejected lesions."""
     rejected: frozenset[int]
     confirmed: frozenset[int]
     index_lesion: int | None
@@ -31,10 +31,9 @@ class MaskEdit:
 class MaskDecisions(Strict):
     accept_mask: bool = Field(default=False, description="Implied by any entry in `lesions`.")
     lesions: dict[int, Literal["confirm", "reject"]] = Field(
-        default={}, description="By number. A doubtful lesion that is not confirmed is left out."
+        default={}, description="By number. To accept a mask, decide on each doubtful lesion."
     )
     index_lesion: int | None = None
-    decide_each: bool = Field(default=False, description="Refuse to leave out a doubtful lesion by default.")
 
     def edit_of(self, result: Result) -> MaskEdit:
         rejected = frozenset(number for number, verdict in self.lesions.items() if verdict == "reject")
@@ -44,7 +43,7 @@ class MaskDecisions(Strict):
             raise InputError("This version has no outlines.")
         known = {lesion.number for lesion in result.lesions}
         faults = {f"lesions.{number}": "there is no such lesion" for number in set(self.lesions) - known}
-        if edit.accepted and self.decide_each:
+        if edit.accepted:
             undecided = {lesion.number for lesion in result.lesions if lesion.doubtful} - set(self.lesions)
             faults |= {
                 f"lesions.{number}": "confirm or reject this doubtful lesion too" for number in undecided

@@ -321,7 +321,11 @@ def test_a_radiologist_rejects_a_lesion_confirms_another_and_makes_it_the_index(
     job = send_study(site)
     tumour, _, doubtful = with_three_lesions(site, job)
     before = site.result()
+    unseen = {"result_id": site.job()["versions"][-1]["id"], "accept_mask": True}
+    refusal = site.api.post(f"/api/v1/cases/{job['id']}/changes", json=unseen)
+    assert refusal.is_client_error and "Confirm or reject" in refusal.text and site.is_idle()
     visit(page, "clinician", f"/cases/{job['id']}#review")
+    expect(page.get_by_role("button", name="Accept outlines")).to_have_count(0)
     page.get_by_label("Decision on Mass 2").select_option("reject")
     index = page.get_by_label("Doubtful mass 3 is the index lesion")
     index.check()

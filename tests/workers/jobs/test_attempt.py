@@ -15,6 +15,8 @@ from hepacs.clinical.identity import PatientIdentity
 from hepacs.imaging.files import write_mask
 from hepacs.imaging.volume import Mask
 from hepacs.models.registry import Registry
+from hepacs.report.document import Part
+from hepacs.report.narrative import document_of
 from hepacs.store import jobs, leases
 from hepacs.store.base import now
 from hepacs.store.clinical import record_typed
@@ -365,3 +367,29 @@ def test_the_other_phases_are_named_and_stay_as_long_as_the_arterial_one(new_sit
         }
         assert not session.scalars(retention._may_be_due(site.settings.retention)).all()
     assert left == {each.series_instance_uid for each in result.series[1:]}
+
+
+def test_a_phase_that_comes_after_the_report_is_used(site, tmp_path):
+    site.send(write_study(tmp_path / "first", **SMALL))
+    site.work()
+    first = site.result().lesions[0]
+    site.send(write_study(tmp_path / "later", phases=["portal"], **SMALL))
+    assert (site.work()["status"], site.result().version) == ("done", 2)
+    (registration,), lesion = site.result().registrations, site.result().lesions[0]
+    assert (registration.phase, registration.problem, first.washout) == ("portal venous", None, None)
+    assert lesion.washout > 0 and lesion.tracking_uid == first.tracking_uid
+
+
+def test_phases_that_disagree_send_a_draft_to_pacs(new_site, tmp_path):
+    site = new_site(peer={"notices": True})
+    larger = write_study(tmp_path / "portal", phases=["portal"], tumour_mm=80, **SMALL)
+    site.send(write_study(tmp_path / "arterial", **SMALL) + larger)
+    site.work()
+    job, result = site.delivered(), site.result()
+    assert job["status"] == "needs_review" and "phases disagree" in job["reason"]
+    assert result.lesions[0].long_axis_mm > 65 and result.liver_volume_ml > result.tumour_free_volume_ml
+    assert (result.recommendation, result.survival) == (None, [])
+    sent = {each.Modality: each for each in received(site)}
+    assert set(sent) == {"SEG", "OT"} and all("DRAFT" in each.SeriesDescription for each in sent.values())
+    assert len(sent["SEG"].SegmentSequence) == 1 + len(result.lesions)
+    assert not list(document_of(result).statements(Part.MEASUREMENTS, Part.SURVIVAL))

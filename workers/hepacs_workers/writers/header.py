@@ -64,6 +64,8 @@ def new_series(kind: Kind, result: Result | None) -> dict[str, Any]:
     """The arguments that all of highdicom's objects take. A rejection note belongs to no `result`."""
     made_at = result.created_at if result else dt.datetime.now().astimezone()
     made = f"v{result.version} {made_at:%Y-%m-%d}, {UNVERIFIED}, research use" if result else made_at.date()
+    if result and result.is_draft:  # It has the number that its report will have.
+        made = f"DRAFT {made_at:%Y-%m-%d %H:%M}, needs review"
     return {
         "series_instance_uid": identity.new_uid(),
         "series_number": FIRST_SERIES_NUMBER + KINDS.index(kind) + 1 + 10 * (result.version if result else 0),

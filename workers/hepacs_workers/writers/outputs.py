@@ -12,7 +12,6 @@ from hepacs.store import file_names
 from hepacs_workers.scan import Scan
 from hepacs_workers.writers import header, page
 from hepacs_workers.writers.documents import encapsulated_pdf, secondary_capture
-from hepacs_workers.writers.pictures import key_pictures
 from hepacs_workers.writers.seg import liver_seg
 from hepacs_workers.writers.structured_reports import StructuredReports
 from hepacs_workers.writers.structures import liver_and_lesions, point_in_liver
@@ -32,7 +31,7 @@ def write_outputs(result: Result, scan: Scan, folder: Path, earlier: Sequence[Pa
     reports = StructuredReports(
         document, result, stack, structures, seg, point_in_liver(segmentation.mask.labels), earlier
     )
-    content = page.report(document, result, stack, key_pictures(scan.volume, segmentation, result))
+    content = page.report(document, result, scan)
     pdf = typeset(content)
     outputs = {
         header.SEG: seg,
@@ -51,6 +50,18 @@ def write_outputs(result: Result, scan: Scan, folder: Path, earlier: Sequence[Pa
 def write_notice(result: Result, source: Dataset, folder: Path) -> None:
     """notice.dcm, which says in the study of the image `source` why there is no report, and result.json."""
     header.save(_notice(result, source), source, folder / header.NOTICE.file_name)
+    write_json(result, folder)
+
+
+def write_draft(result: Result, scan: Scan, folder: Path) -> None:
+    """For outlines in doubt: seg.dcm, described as a draft, a notice with pictures, and result.json."""
+    document, source = document_of(result), scan.stack.middle.instance.header
+    seg = liver_seg(result, scan.stack, liver_and_lesions(result, scan.segmentation), scan.segmentation)
+    notice = secondary_capture(
+        header.NOTICE, typeset(page.report(document, result, scan)), document, result, source
+    )
+    for kind, output in ((header.SEG, seg), (header.NOTICE, notice)):
+        header.save(output, source, folder / kind.file_name)
     write_json(result, folder)
 
 

@@ -18,25 +18,44 @@ from hepacs.imaging.dicom.elements import string
 from hepacs.imaging.dicom.stacks import Stack
 from hepacs.report import rounding
 from hepacs.report.document import Document, Entry, Section
+from hepacs_workers.scan import Scan
 from hepacs_workers.writers.header import date_of, sex_of
-from hepacs_workers.writers.pictures import LIVER_COLOUR, SIDE, Picture, colour_of
+from hepacs_workers.writers.pictures import (
+    LIVER_COLOUR,
+    SIDE,
+    Picture,
+    colour_of,
+    key_pictures,
+    phase_pictures,
+)
 
 LISTED_LESIONS = 6
 LISTED_SERIES = 8
 
 
-def report(document: Document, result: Result, stack: Stack, pictures: Sequence[Picture]) -> dict[str, Any]:
+def report(document: Document, result: Result, scan: Scan) -> dict[str, Any]:
+    """Of a finished result, or of a draft."""
+
+    def drawn(pictures: Sequence[Picture]) -> list[dict[str, str]]:
+        return [{"svg": _as_svg(picture), "caption": _caption(picture, scan.stack)} for picture in pictures]
+
     legend = {"Doubtful lesion" if each.doubtful else "Lesion": colour_of(each) for each in result.lesions}
-    return _heading(document, result, stack.middle.instance.header) | {
-        "pictures": [{"svg": _as_svg(picture), "caption": _caption(picture, stack)} for picture in pictures],
+    tables = [
+        _table(section)
+        | {"pictures": drawn(phase_pictures(scan, result)) if section.name == "enhancement" else []}
+        for section in document.shown
+        if section.place != "foot"
+    ]
+    return _heading(document, result, scan.stack.middle.instance.header) | {
+        "pictures": drawn(key_pictures(scan.volume, scan.segmentation, result)),
         "legend": [("Liver", LIVER_COLOUR), *legend.items()],
-        "tables": [_table(section) for section in document.shown if section.place != "foot"],
+        "tables": tables,
         "lists": [(section.title, section.lines) for section in document.shown if section.place == "foot"],
     }
 
 
 def notice(document: Document, result: Result, source: Dataset) -> dict[str, Any]:
-    """It holds no measurement: whatever was found is not to be relied on."""
+    """Of a result that has no outlines."""
     verdicts = sorted(result.series, key=lambda verdict: not verdict.chosen)
     lines = [_series(verdict) for verdict in verdicts[:LISTED_SERIES]]
     if len(verdicts) > LISTED_SERIES:

@@ -54,12 +54,13 @@
   )
 }
 
+#let side-by-side(pictures, count) = grid(
+  columns: (1fr,) * count, column-gutter: 2mm,
+  ..pictures.map(it => stack(spacing: 1.5mm, image(bytes(it.svg), width: 100%, alt: it.caption), small(it.caption))),
+)
+
 #let pictures() = {
-  grid(
-    columns: (1fr,) * data.pictures.len(), column-gutter: 2mm, row-gutter: 1.5mm,
-    ..data.pictures.map(picture => image(bytes(picture.svg), width: 100%, alt: picture.caption)),
-    ..data.pictures.map(picture => small(picture.caption)),
-  )
+  side-by-side(data.pictures, data.pictures.len())
   let keys = data.legend.map(((name, colour)) => [#swatch(colour) #name])
   block(above: 2.2mm, small(keys.join[ #h(2.5mm)]))
 }
@@ -80,7 +81,7 @@
 // An entry with one value has it in the last column.
 #let entries(section) = {
   let count = calc.max(section.columns.len(), 1)
-  let headed = section.rows.any(row => row.values.len() > 1)
+  let headed = section.columns.len() == 1 or section.rows.any(row => row.values.len() > 1)
   let header = if headed { ([], section.columns.map(name => small(upper(name.first()) + name.slice(1)))) } else { () }
   let cells = section.rows.map(row => {
     let label = if "colour" in row [#swatch(row.colour) #row.label #small(row.note)]
@@ -92,6 +93,8 @@
 
 #let tabled(section) = {
   [= #section.title]
+  let pictures = section.at("pictures", default: ())
+  if pictures.len() > 0 { block(below: 2.4mm, side-by-side(pictures, 5)) }
   let has-gauges = section.rows.any(row => "gauge" in row)
   if section.rows.len() > 0 { block(below: 2.4mm, if has-gauges { estimates(section) } else { entries(section) }) }
   if has-gauges { par(small(section.notes.join(" "))) } else { for note in section.notes { par(note) } }

@@ -11,6 +11,7 @@ from hepacs.domain.result import Lesion, Result
 from hepacs.imaging.boxes import bounding_box, grown
 from hepacs.imaging.volume import Segmentation, Volume
 from hepacs.report import wording
+from hepacs_workers.scan import Scan
 from hepacs_workers.writers.views import View
 
 Colour = tuple[int, int, int]
@@ -46,13 +47,37 @@ def key_pictures(volume: Volume, segmentation: Segmentation, result: Result) -> 
     views = [
         View(volume.geometry, axis, index, centre, extent.max() + _MARGIN_MM, SIDE) for axis, index, _ in cuts
     ]
-    window = _CT_WINDOW if volume.modality == "CT" else _mr_window(volume, labels, views[0])
+    first = views[0].index
+    window = _CT_WINDOW if volume.modality == "CT" else _mr_window(volume.voxels[first], labels[first] != 0)
     pictures = []
     for view, (axis, index, subject) in zip(views, cuts, strict=True):
-        image = _in_grey(view, volume, window)
+        image = _in_grey(view, view.plane(volume.voxels), window)
         _draw_findings(image, view, segmentation, result)
         _draw_orientation(image, view)
         pictures.append(Picture(image, f"{subject}, {view.name}", None if axis else index))
+    return pictures
+
+
+def phase_pictures(scan: Scan, result: Result) -> list[Picture]:
+    """The main lesion's slice in each registered phase. None where there is only the arterial one."""
+    if len(scan.phases) < 2 or not result.lesions:
+        return []
+    lesion, geometry = wording.by_importance(result)[0], scan.volume.geometry
+    line, (_, rows, columns) = lesion.long_axis, geometry.shape
+    centre = np.array([line.slice_index, *np.mean([line.start, line.end], axis=0)[::-1]])
+    view = View(geometry, 0, line.slice_index, centre, 1.3 * lesion.long_axis_mm + _MARGIN_MM, SIDE)
+    one_slice = geometry.cut((slice(view.index, view.index + 1), slice(0, rows), slice(0, columns)))
+    inside = view.covered_by(scan.segmentation.lesion_map[view.index] == lesion.number, 0.4)
+    pictures = []
+    for each in scan.phases:
+        plane = np.nan_to_num(each.image_on(one_slice)[0], nan=_CT_WINDOW[0])
+        liver = scan.segmentation.mask.labels[view.index] != 0
+        image = _in_grey(
+            view, plane, _CT_WINDOW if scan.volume.modality == "CT" else _mr_window(plane, liver)
+        )
+        _outline(image, inside, colour_of(lesion))
+        name = wording.lesion_name(lesion, result.hcc_recorded)
+        pictures.append(Picture(image, f"{name}, {each.phase}", None))
     return pictures
 
 
@@ -93,17 +118,16 @@ def _cuts(
     return [(axis, index, name) for (axis, index), name in cuts.items()][:_COUNT]
 
 
-def _mr_window(volume: Volume, labels: NDArray[np.uint8], view: View) -> tuple[float, float]:
+def _mr_window(plane: NDArray[np.float32], liver: NDArray[np.bool_]) -> tuple[float, float]:
     """Set by the liver, as fat and vessels beside it can be several times as bright."""
-    plane, liver = volume.voxels[view.index], labels[view.index] != 0
     low = float(np.percentile(plane[::4, ::4], 1))
     bright = float(np.percentile(plane[liver] if liver.any() else plane, 95))
     return low, low + max(1.4 * (bright - low), 1e-6)
 
 
-def _in_grey(view: View, volume: Volume, window: tuple[float, float]) -> Image.Image:
+def _in_grey(view: View, plane: NDArray, window: tuple[float, float]) -> Image.Image:
     low, high = window
-    values = view.project(view.plane(volume.voxels), outside=float(volume.voxels[0].min()))
+    values = view.project(plane, outside=low)
     grey = np.clip((values - low) * (255 / (high - low)), 0, 255)
     return Image.fromarray(grey.astype(np.uint8)).convert("RGB")
 

@@ -9,7 +9,7 @@ from hepacs.imaging.files import write_mask, write_volume
 from hepacs.store.file_names import DRAFT_MASK, PAGE, RESULT_FILES
 from hepacs_workers.analysis import Analysis
 from hepacs_workers.writers import write_notice, write_outputs
-from hepacs_workers.writers.outputs import write_json
+from hepacs_workers.writers.outputs import write_draft, write_json
 
 
 def write_files(analysis: Analysis, folder: Path, earlier: Sequence[Path] = ()) -> None:
@@ -19,7 +19,9 @@ def write_files(analysis: Analysis, folder: Path, earlier: Sequence[Path] = ()) 
     if scan and result.status is Status.DONE:
         write_outputs(result, scan, folder, earlier)
         return
-    if analysis.header is not None and result.status is not Status.SKIPPED:
+    if scan and result.is_draft:
+        write_draft(result, scan, folder)
+    elif analysis.header is not None and result.status is not Status.SKIPPED:
         write_notice(result, analysis.header, folder)
     else:
         write_json(result, folder)

@@ -40,7 +40,7 @@ def build_seg(
         masks,
         "BINARY",
         [_description(number, structure) for number, structure in enumerate(structures, 1)],
-        content_label="HEPACS",
+        content_label="HEPACS_DRAFT" if result.is_draft else "HEPACS",
         omit_empty_frames=len(structures) * math.prod(masks.shape[:3]) > 8 * FULL_GRID_BYTES,
         **header.new_series(kind, result),
     )
@@ -76,7 +76,8 @@ def liver_seg(
     seg.PixelData = b"".join([liver.data, memoryview(seg.PixelData)[len(liver) :]])
     seg.DerivationDescription = identity.mask_stamp(seg.PixelData)
     seg.SegmentsOverlap = "YES" if result.lesions else "NO"
-    seg.ContentDescription = f"Liver and lesions, {header.UNVERIFIED}, for research use"
+    state = "draft for review" if result.is_draft else header.UNVERIFIED
+    seg.ContentDescription = f"Liver and lesions, {state}, for research use"
     return seg
 
 

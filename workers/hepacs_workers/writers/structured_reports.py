@@ -37,6 +37,7 @@ UNITS = {
     "mm": standard.UCUM.Millimeter,
     "mm2": standard.UCUM.SquareMillimeter,
     "mm3": standard.UCUM.CubicMillimeter,
+    "[hnsf'U]": standard.UCUM.HounsfieldUnit,
     "%": standard.UCUM.Percent,
     "1": standard.UCUM.NoUnits,
 }

@@ -25,11 +25,15 @@ Point = tuple[float, float, float]
 def apply_edit(console: ConsoleState, result_id: int, edit: MaskEdit, mask_file: Path) -> Point | None:
     """Write the reader's mask, if they accepted one. Gives a point in the index lesion, if they chose one."""
     with console.database.read() as session:
-        _, segmentation = stored_mask(session, session.get_one(StoredResult, result_id), console.settings)
+        stored = session.get_one(StoredResult, result_id)
+        _, segmentation = stored_mask(session, stored, console.settings)
     mask = segmentation.mask
     if edit.accepted:
+        if segmentation.doubtful - edit.confirmed - edit.rejected:
+            # Up to release 0.2.0, a result in review listed no lesions.
+            raise InputError("This version has doubtful lesions that it does not list. Retry the job first.")
         labels = mask.labels.copy()
-        for number in edit.rejected | (segmentation.doubtful - edit.confirmed):
+        for number in edit.rejected:
             labels[segmentation.lesion_map == number] = LIVER
         write_mask(Mask(labels, mask.geometry), mask_file)
     if edit.index_lesion is None:

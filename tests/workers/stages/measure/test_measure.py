@@ -117,7 +117,8 @@ def test_doubtful_lesions_count_nowhere(scene):
     measured = scene.measure([large, main, near], image, doubtful={1, 3})
     assert [lesion.is_index for lesion in measured.lesions] == [False, True, False]
     assert [lesion.doubtful for lesion in measured.lesions] == [True, False, True]
-    assert measured.criteria == alone.criteria
+    assert measured.criteria[0] == alone.criteria[0] and alone.criteria[1].answer == "no"
+    assert measured.criteria[1].answer == "unknown" and "Check mass 3" in measured.criteria[1].detail
     assert measured.liver_volume_ml == pytest.approx(scene.liver.sum() * 0.0025)
     assert measured.tumour_free_volume_ml == pytest.approx((scene.liver & ~main).sum() * 0.0025)
 

@@ -99,6 +99,23 @@ def test_a_readers_size_and_number_do_not_rest_on_the_mask():
     assert not any(each.name == "size_conflict" for each in predicted(scan((48,)), **TUMOUR).findings)
 
 
+@pytest.mark.parametrize(
+    ("sizes_mm", "limit"),
+    [((48,), "50 mm for the Milan"), ((55,), "50 mm"), ((22,), "20 mm for BCLC"), ((31, 12), "30 mm")]
+    + [(sizes, None) for sizes in ((12,), (31,), (70,), (48, 12), (31, 12, 12, 12))],
+)
+def test_a_size_within_the_outline_s_error_of_a_limit_is_borderline(sizes_mm, limit):
+    def borderline(**values):
+        return [
+            each.value
+            for each in predicted(scan(sizes_mm), **values).findings
+            if each.name == "size_borderline"
+        ]
+
+    assert [limit in each for each in borderline()] == [True] * bool(limit)
+    assert not borderline(**TUMOUR)
+
+
 def test_scores_and_the_liver_ratio_carry_the_evidence_of_what_they_rest_on():
     images = scan((70,), evidence=Evidence.UNVALIDATED)
     prediction = predicted(images, height=170, weight=70, albumin=40, bilirubin=15)

@@ -1,22 +1,32 @@
 """Volumes, diameters and the image's estimates of the surgeons' criteria."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from hepacs.domain.result import Criterion, Lesion, Measurements
 from hepacs.imaging.volume import LIVER, Segmentation, Volume
 from hepacs_workers.stages.measure.border import estimate_border
 from hepacs_workers.stages.measure.edge import read_edge
+from hepacs_workers.stages.measure.enhancement import enhancement_of, with_enhancement
 from hepacs_workers.stages.measure.long_axis import long_axis
 from hepacs_workers.stages.measure.region import lesion_regions
 from hepacs_workers.stages.measure.satellites import estimate_satellites
+from hepacs_workers.stages.register import AlignedPhase
 
 __all__ = ["measure"]
 
 
-def measure(volume: Volume, segmentation: Segmentation, index_lesion: int | None = None) -> Measurements:
+def measure(
+    volume: Volume,
+    segmentation: Segmentation,
+    index_lesion: int | None = None,
+    phases: Sequence[AlignedPhase] = (),
+) -> Measurements:
     """Measures the liver and each lesion, and judges the index lesion's border and satellites.
 
-    The index lesion is the one numbered `index_lesion` if that counts, and else the largest that does.
+    The index lesion is the one numbered `index_lesion` if that counts, and else the largest that does. Each
+    lesion's enhancement is measured in the `phases`.
     """
     labels, geometry = segmentation.mask.labels, volume.geometry
     regions = lesion_regions(segmentation.lesion_map, geometry)
@@ -27,18 +37,17 @@ def measure(volume: Volume, segmentation: Segmentation, index_lesion: int | None
     lesions = []
     for number, region in regions.items():
         length, line = long_axis(region)
-        lesions.append(
-            Lesion(
-                number=number,
-                volume_ml=region.volume_ml,
-                long_axis_mm=length,
-                long_axis=line,
-                confidence=segmentation.lesion_confidence[number - 1],
-                doubtful=number in segmentation.doubtful,
-                is_index=number == index_lesion,
-                provenance=segmentation.provenance_of(number),
-            )
+        lesion = Lesion(
+            number=number,
+            volume_ml=region.volume_ml,
+            long_axis_mm=length,
+            long_axis=line,
+            confidence=segmentation.lesion_confidence[number - 1],
+            doubtful=number in segmentation.doubtful,
+            is_index=number == index_lesion,
+            provenance=segmentation.provenance_of(number),
         )
+        lesions.append(with_enhancement(lesion, enhancement_of(region, labels, phases)))
 
     if index_lesion is None:
         criteria = [

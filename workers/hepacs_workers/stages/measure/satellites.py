@@ -19,16 +19,21 @@ def estimate_satellites(
 ) -> Criterion:
     """Yes if a confident small lesion lies near the index lesion, no if the scan could have shown one."""
     small = [(lesion, region) for lesion, region in others if lesion.long_axis_mm <= MAX_SIZE_MM]
-    small = [(lesion, region) for lesion, region in small if not lesion.doubtful]
     gaps = _gaps_mm(index, [_surface_mm(region) for _, region in small])
     near = [(gap, lesion) for gap, (lesion, _) in zip(gaps, small, strict=True) if gap <= MAX_GAP_MM]
     definition = f"up to {MAX_SIZE_MM:g} mm within {MAX_GAP_MM:g} mm of the main lesion"
     if near:
-        gap, nearest = min(near, key=lambda found: found[0])
+        gap, nearest = min(near, key=lambda found: (found[1].doubtful, found[0]))
+        size, distance = f"{nearest.long_axis_mm:.0f} mm", f"{gap:.0f} mm away"
+        if nearest.doubtful:
+            numbers = " and ".join(str(lesion.number) for _, lesion in near)
+            which = f"masses {numbers}: the nearest" if len(near) > 1 else f"mass {numbers}, which"
+            return _criterion("unknown", f"Check {which} is doubtful, measures {size} and lies {distance}.")
+        count = sum(not lesion.doubtful for _, lesion in near)
         return _criterion(
             "yes",
-            f"{len(near)} {'lesion' if len(near) == 1 else 'lesions'} of {definition}. The nearest is "
-            f"lesion {nearest.number} ({nearest.long_axis_mm:.0f} mm), {gap:.0f} mm away.",
+            f"{count} {'lesion' if count == 1 else 'lesions'} of {definition}. The nearest is "
+            f"lesion {nearest.number} ({size}), {distance}.",
         )
     obstacle = too_coarse(index.geometry)
     if min(_gaps_mm(index, _liver_at_scan_ends_mm(index, labels)), default=np.inf) < MAX_GAP_MM:

@@ -34,8 +34,13 @@ _GAP_MM = 6
 
 @dataclass(frozen=True)
 class Concern:
-    kind: Literal["no_liver", "cut_liver", "implausible", "low_confidence"]
+    kind: Literal["no_liver", "cut_liver", "implausible", "low_confidence", "disagreement", "unfit_model"]
     reason: str
+
+    @property
+    def leaves_no_draft(self) -> bool:
+        """Whether the outlines are not worth a reader's time."""
+        return self.kind in ("no_liver", "unfit_model")
 
 
 def check(volume: Volume, segmentation: Segmentation) -> list[Concern]:

@@ -1,17 +1,18 @@
 """From the outlines of each segmenter, and a reader's, to the one segmentation that is measured."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
 from hepacs.domain.result import Phase
-from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Segmentation
+from hepacs.imaging.volume import TUMOUR, Mask, Segmentation
 from hepacs.models.bundle import SegmenterRole
 from hepacs_workers.stages.phases import MultiphaseStudy, volume_of
 from hepacs_workers.stages.phases.headers import other_ct_kind
+from hepacs_workers.stages.register import REGISTERED_PHASES
 from hepacs_workers.stages.segment.checks import Concern, check
 from hepacs_workers.stages.segment.lesions import corrected
 from hepacs_workers.stages.segment.segmenter import Segmenters
@@ -30,18 +31,28 @@ class Outline:
 
 def segment_study(study: MultiphaseStudy, *, segmenters: Segmenters) -> list[Outline]:
     """The first is the liver segmenter's, of the arterial phase. Raises InputError if there is none."""
-    volume = volume_of(study.arterial)
-    outlines = [Outline(Phase.ARTERIAL, SegmenterRole.LIVER, segmenters(volume))]
-    if found := segmenters.in_role(
-        SegmenterRole.LESIONS, volume, Phase.ARTERIAL, outlines[0].segmentation.mask
-    ):
-        outlines.append(Outline(Phase.ARTERIAL, SegmenterRole.LESIONS, found))
+    outlines = []
+    for phase in (each for each in (Phase.ARTERIAL, *REGISTERED_PHASES) if each in study.stacks):
+        try:
+            volume = volume_of(study.stacks[phase])
+        except InputError:
+            if phase is Phase.ARTERIAL:
+                raise
+            continue  # Its registration fails, and gives this cause.
+        liver = segmenters(volume) if phase is Phase.ARTERIAL else segmenters.for_phase(volume, phase)
+        if liver is None:
+            continue
+        outlines.append(Outline(phase, SegmenterRole.LIVER, liver))
+        # An imported model takes minutes for each phase, so it gets the two that show most.
+        is_main = phase in (Phase.ARTERIAL, Phase.PORTAL)
+        if is_main and (found := segmenters.in_role(SegmenterRole.LESIONS, volume, phase, liver.mask)):
+            outlines.append(Outline(phase, SegmenterRole.LESIONS, found))
     return outlines
 
 
-def final_outline(outlines: Sequence[Outline], mask: Mask | None, seen: Segmentation | None) -> Segmentation:
-    """A reader's `mask` wins. `seen` is the last version's, and stands in where there are no `outlines`."""
-    automatic = _combined(outlines) if outlines else seen
+def final_outline(fused: Segmentation | None, mask: Mask | None, seen: Segmentation | None) -> Segmentation:
+    """A reader's `mask` wins. `seen` is the last version's, and stands in where no segmenter has run."""
+    automatic = fused or seen
     if mask:
         if automatic:
             _check_is_liver(mask, automatic)
@@ -60,27 +71,20 @@ def _check_is_liver(mask: Mask, automatic: Segmentation) -> None:
         )
 
 
-def _combined(outlines: Sequence[Outline]) -> Segmentation:
-    liver, lesions = outlines[0].segmentation, outlines[-1].segmentation
-    if liver is lesions:
-        return liver
-    labels = np.minimum(liver.mask.labels, LIVER)
-    labels[lesions.lesion_map > 0] = TUMOUR
-    return replace(lesions, mask=Mask(labels, liver.mask.geometry))
-
-
-def concerns_about(study: MultiphaseStudy, segmentation: Segmentation) -> list[Concern]:
+def concerns_about(
+    study: MultiphaseStudy, segmentation: Segmentation, disagreements: Sequence[Concern]
+) -> list[Concern]:
     """Everything that keeps advice from resting on these outlines."""
     if segmentation.evidence is Evidence.SIMULATED and not study.source.generated:
         reason = "The active segmenter was trained on generated scans, and is not for patients."
-        return [Concern("implausible", reason)]
+        return [Concern("unfit_model", reason)]
     stack = study.arterial
     concerns = check(volume_of(stack), segmentation)
-    if segmentation.confidence is None:
+    if segmentation.confidence is None or any(each.leaves_no_draft for each in concerns):
         return concerns
     if segmentation.mask.labels[list(stack.continues_at)].any():
         reason = "The slice spacing changes within the liver, and the slices beyond were not analysed."
         concerns.append(Concern("implausible", reason))
     if stack.modality == "CT" and (kind := other_ct_kind(stack)):
         concerns.append(Concern("implausible", f"The series is {kind}. Check the outlines."))
-    return concerns
+    return [*disagreements, *concerns]

@@ -85,6 +85,11 @@ class Segmenters:
     def __call__(self, volume: Volume) -> Segmentation:
         return self.for_liver(volume.modality).segment(volume)
 
+    def for_phase(self, volume: Volume, phase: Phase) -> Segmentation | None:
+        """The liver in another phase than the arterial. None if no bundle takes that phase."""
+        bundle = in_role(self.bundles, SegmenterRole.LIVER, volume.modality, phase)
+        return loaded(bundle, self.device).segment(volume) if bundle else None
+
     def in_role(self, role: SegmenterRole, volume: Volume, phase: Phase, liver: Mask) -> Segmentation | None:
         """None if no bundle in that role takes such an image. An imported one looks only around `liver`."""
         bundle = in_role(self.bundles, role, volume.modality, phase)
