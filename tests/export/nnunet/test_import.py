@@ -18,7 +18,7 @@ from hepacs.models.registry import Registry
 from hepacs.settings import load_settings
 from hepacs_export.nnunet import totalsegmentator
 from hepacs_export.nnunet.totalsegmentator import MODELS
-from hepacs_workers.phantom import liver_phantom
+from hepacs_workers.phantom import liver_phantom, write_study
 from tests.support.nnunet import write_model
 from tests.support.shell import hepacs_here
 
@@ -138,6 +138,16 @@ def test_an_imported_bundle_segments_without_torch(tmp_path, site):
     labels = read_labels(tmp_path / "mask.nii", volume.geometry)
     assert np.unique(labels).tolist() == [0, 1, 2]
     assert (labels[truth.labels > 0] > 0).mean() > 0.8
+
+
+def test_a_job_runs_the_imported_model_and_doubts_what_the_shipped_one_does_not_see(tmp_path, site):
+    folder = write_model(tmp_path / "model", LABELS["lesions"], spacing=(8, 8, 8))
+    hepacs_here("models", "import", "nnunet", folder, *site)
+    write_study(tmp_path / "study", matrix=128, slices=40)
+    hepacs_here("run", tmp_path / "study", "--out", tmp_path / "out", *site, status=3)
+    reason = json.loads((tmp_path / "out/result.json").read_bytes())["reason"]
+    assert "disagree" in reason
+    assert "nnunet-dataset003-liver" in reason
 
 
 def test_the_options_choose_and_a_model_too_slow_for_a_job_is_not_put_in_use(tmp_path, site):

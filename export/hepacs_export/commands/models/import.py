@@ -123,8 +123,8 @@ def _deliver(targets: dict[Bundle, Path | None], config: Path | None) -> None:
         seconds = {bundle: seconds_for_a_liver(bundle, settings.worker.device) for bundle in targets}
     if is_for_the_site:
         slowest, limit = max(seconds, key=seconds.__getitem__), settings.worker.time_limit_seconds
-        # A job runs it on up to four phases.
-        if seconds[slowest] > limit / 4:
+        # A job runs it on two phases, and has other work besides.
+        if seconds[slowest] > limit / 3:
             raise InputError(
                 f"{slowest.manifest.name} would take about {seconds[slowest]:,.0f} s for each phase here, so "
                 f"jobs would pass worker.time_limit_seconds ({limit:,}). Raise that, or import an nnU-Net "
