@@ -19,7 +19,7 @@ Key = TypeVar("Key", bound=Hashable)
 class Part(NamedTuple):
     name: str
     frames: list[Frame]
-    turn: int = 0
+    phase_number: int = 0
     """Its place in time among the phases of its series, from 1; 0 if there are no others."""
 
 
@@ -98,7 +98,10 @@ def _by_counters(frames: list[Frame]) -> Iterator[Parts]:
         groups = grouped(frames, counter)
         numbers = sorted(number for number in groups if number is not None)
         if 1 < len(numbers) == len(groups):
-            yield [Part(f"{name} {number:g}", groups[number], turn) for turn, number in enumerate(numbers, 1)]
+            yield [
+                Part(f"{name} {number:g}", groups[number], phase_number)
+                for phase_number, number in enumerate(numbers, 1)
+            ]
     if parts := _by_start_times(frames):
         yield parts
 
@@ -165,4 +168,6 @@ def _by_storage_order(frames: list[Frame], depth: int) -> list[list[Frame]]:
 
 
 def _numbered(phases: list[list[Frame]]) -> Parts:
-    return [Part(f"phase {turn}", phase, turn) for turn, phase in enumerate(phases, 1)]
+    return [
+        Part(f"phase {phase_number}", phase, phase_number) for phase_number, phase in enumerate(phases, 1)
+    ]

@@ -34,7 +34,7 @@ class Stack:
     """Tells apart the stacks that share a series UID. Empty if there is only one."""
     series_frames: Sequence[Frame] = field(repr=False)
     damage: str | None = None
-    turn: int = 0
+    phase_number: int = 0
     """Its place in time among the phases of its series, from 1; 0 if there are no others."""
     continues_at: tuple[int, ...] = ()
     """Its end slices, 0 or -1, past which the scan goes on at another spacing, as another stack."""
@@ -126,11 +126,11 @@ def _stacks_of(images: list[Instance]) -> list[Stack]:
     lost = [frame for frame in lost if frame.instance.defect or frame.shape in shapes]
     stacks = []
     for number, plane in enumerate(planes, 1):
-        for name, part, turn in split(plane):
+        for name, part, phase_number in split(plane):
             ordered = _with_rescale([part[i] for i in np.argsort(heights(part), kind="stable")])
             name = _joined_names(f"stack {number}" if number > 1 else "", name)
             damage = _damage([*ordered, *lost]) or _lacking_rescale(ordered)
-            stacks += _in_runs(Stack(tuple(ordered), name, series, damage, turn))
+            stacks += _in_runs(Stack(tuple(ordered), name, series, damage, phase_number))
     return stacks
 
 

@@ -82,7 +82,7 @@ def described_phase(stack: Stack) -> Phase | None:
     words = words_of(stack.description)
     arterial = bool(_ARTERIAL.search(words))
     other = next((phase for phase, pattern in _OTHER_PHASES.items() if pattern.search(words)), None)
-    if stack.turn or arterial == bool(other) or _WHOLE_DYNAMIC.search(words):
+    if stack.phase_number or arterial == bool(other) or _WHOLE_DYNAMIC.search(words):
         return None
     return other or Phase.ARTERIAL
 

@@ -45,7 +45,7 @@ def moments(stacks: Sequence[Stack]) -> dict[Stack, Moment]:
 def _numbers(stack: Stack) -> tuple[float, ...]:
     # One CT acquisition is often reconstructed into several series; on MR the number restarts in each.
     acquisition = stack.middle.number("AcquisitionNumber") if stack.modality == "CT" else None
-    return (acquisition or stack.middle.number("SeriesNumber") or 0, stack.turn)
+    return (acquisition or stack.middle.number("SeriesNumber") or 0, stack.phase_number)
 
 
 def seconds_after_injection(stack: Stack) -> float | None:
@@ -55,7 +55,7 @@ def seconds_after_injection(stack: Stack) -> float | None:
         not start
         or acquired is None
         or start == acquired
-        or (stack.turn and frame.dynamic_offset is not None)
+        or (stack.phase_number and frame.dynamic_offset is not None)
     ):
         return None
     delay = (acquired - start + _DAY_S / 2) % _DAY_S - _DAY_S / 2
