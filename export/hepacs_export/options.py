@@ -49,11 +49,15 @@ WithinOption = Annotated[
 ]
 
 
-def check_training(source: Path, out: Path, public: bool = False) -> None:
+def check_empty(out: Path) -> None:
     if out.exists() and any(out.iterdir()):
         raise InputError(
             f"{out} is not empty. Give a new folder, so that no old bundle passes for a new one."
         )
+
+
+def check_training(source: Path, out: Path, public: bool = False) -> None:
+    check_empty(out)
     if public != source.is_dir():
         raise InputError("Give a cohort table, or else a folder with --public.")
 

@@ -53,6 +53,20 @@ ENHANCEMENT = {
         Phase.HEPATOBILIARY: "hbp",
     }.items()
 }
+LESION_SEGMENTS = Code("lesion_segments", "Couinaud segments of the lesion")
+VEIN_DISTANCE = Code("vein_distance", "Distance to the nearest large vein")
+VEIN_CONTACT = Code("vein_contact", "Contact with a large vein")
+ANATOMY_NOTE = Code("anatomy_note", "Note on segments and veins")
+
+REFERRAL = Code("referral", "Referral to the tumour board")
+OPERATION = Code("operation", "Proposed operation")
+OTHER_OPERATION = Code("other_operation", "Other operation that removes all lesions")
+REMOVED_VOLUME = Code("removed", "Volume removed")
+REMNANT_VOLUME = Code("remnant", "Remnant volume")
+REMNANT_SHARE = Code("remn_share", "Remnant over tumour-free liver")
+REMNANT_OF_STANDARD = Code("remn_SLV", "Remnant over standard liver volume")
+REMNANT_OF_WEIGHT = Code("remn_BW", "Remnant over body weight")
+MARGIN = Code("margin", "Least margin")
 
 HCC_RECORDED = Code("hcc_recorded", "HCC is recorded for this patient")
 RECOMMENDATION = Code("recommendation", "Recommended resection")
@@ -141,6 +155,11 @@ STATUSES = {
 def of_finding(finding: Finding) -> Code:
     """Findings are an open set, so their codes are made from their names."""
     return Code(f"{finding.family}.{finding.name}", finding.label[:64])
+
+
+def volume_of(part: str) -> Code:
+    """Of a part of the liver, such as "Segment IV" or "Right posterior section"."""
+    return Code(part.lower().removesuffix(" section").replace(" ", "_"), f"{part} volume")
 
 
 def interval_of(figure: Code) -> tuple[Code, Code]:

@@ -164,6 +164,13 @@ class Lesion(Value):
     washout: float | None = Field(
         default=None, description="How far that quarter lies below the liver in the portal or delayed phase."
     )
+    segments: list[str] = Field(default=[], description="Couinaud's, that each hold over a tenth of it.")
+    vein_distance_mm: float | None = Field(
+        default=None, description="To the nearest large vein that was found."
+    )
+    touches_vein: bool | None = Field(
+        default=None, description="False never means that a vein is free of tumour."
+    )
 
     def identity_in(self, source: Source) -> str:
         """Its tracking UID. One that has none yet gets it from where it lies in the images."""
@@ -187,6 +194,49 @@ class Measurements(Value):
     tumour_free_volume_ml: float
     lesions: list[Lesion]
     criteria: list[Criterion] = Field(description="The image's estimates of border and satellites.")
+
+
+class LiverPart(Value):
+    """A Couinaud segment, a section or a half of the liver."""
+
+    name: str
+    volume_ml: float = Field(description="With its lesions.")
+    tumour_free_ml: float
+
+
+class Resection(Value):
+    """An operation that would remove all the counted lesions. An estimate for discussion, not a plan."""
+
+    name: str
+    kind: Literal["AR", "NAR"]
+    segments: list[str] = Field(description="Those removed; for a wedge, those that its lesions lie in.")
+    removed_ml: float = Field(description="With the lesions.")
+    remnant_ml: float
+    remnant_fraction: float = Field(description="Of the tumour-free liver.")
+    remnant_of_standard_volume: float | None = None
+    remnant_of_body_weight: float | None = None
+    margin_mm: float = Field(description="The least distance from a lesion to the remnant.")
+    intervals: dict[str, tuple[float, float]] = Field(default={}, description="90%, by the figure's name.")
+    cautions: list[str] = []
+    is_proposed: bool = Field(default=False, description="The one that the recommendation means.")
+
+
+class AnatomySummary(Value):
+    """What the segments and veins rest on, or why there are none."""
+
+    evidence: Evidence
+    margin_mm: float = Field(description="That which a resection should keep.")
+    veins_ml: float | None = None
+    problem: str | None = None
+    vein_problem: str | None = None
+
+
+class Referral(Value):
+    """Why the tumour board should decide whether to resect, before anyone decides how."""
+
+    reasons: list[str]
+    guideline: str | None = Field(default=None, description="BCLC's option, if that is not resection.")
+    evidence: Evidence
 
 
 class Features(Value):
@@ -266,12 +316,18 @@ class Prediction(Value):
 
     hcc_recorded: bool = False
     recommendation: Recommendation | None = None
+    referral: Referral | None = None
+    resections: list[Resection] = []
     survival: list[SurvivalEstimate] = []
     findings: list[Finding] = []
     withheld: list[Withheld] = []
     unchecked: list[str] = Field(default=[], description="Conditions of paper 1 that nobody has recorded.")
     inputs: list[ClinicalInput] = []
     models: list[ModelUse] = []
+
+    @property
+    def proposed(self) -> Resection | None:
+        return next((each for each in self.resections if each.is_proposed), None)
 
 
 class Result(Prediction):
@@ -297,6 +353,10 @@ class Result(Prediction):
     liver_volume_ml: float | None = None
     tumour_free_volume_ml: float | None = None
     lesions: list[Lesion] = []
+    anatomy: AnatomySummary | None = None
+    segments: list[LiverPart] = []
+    sections: list[LiverPart] = []
+    halves: list[LiverPart] = []
     radiomics: Features | None = None
 
     @property

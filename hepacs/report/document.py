@@ -79,8 +79,8 @@ class Section:
     statements: Sequence[Statement] = ()
     """Those that belong to no one entry."""
     part: Part = Part.DECISION
-    place: Literal["half", "full", "foot"] = "foot"
-    """On the printed page: beside another section, across the page, or in the small print."""
+    place: Literal["half", "full", "foot", "anatomy"] = "foot"
+    """In print: beside another section, across the page, in the small print, or on the second page."""
 
     @property
     def lines(self) -> list[str]:

@@ -5,7 +5,7 @@ import datetime as dt
 from hepacs.domain import codes
 from hepacs.domain.codes import Code
 from hepacs.domain.result import DISCLAIMER, Choice, Prediction, Result, Status
-from hepacs.report import wording
+from hepacs.report import anatomy, wording
 from hepacs.report.document import Document, Statement
 from hepacs.report.sections import sections_of
 
@@ -33,7 +33,7 @@ def document_of(result: Prediction, signed: str = "") -> Document:
     return Document(
         headline=title,
         explanation=lines,
-        settled=advice is not None and advice.choice in (Choice.AR, Choice.NAR),
+        settled=advice is not None and advice.choice in (Choice.AR, Choice.NAR) and not result.referral,
         images=wording.source(source) if source else "",
         warning=wording.GENERATED if source and source.generated else "",
         signature=signed,
@@ -63,8 +63,11 @@ def headline(result: Prediction) -> str:
     """What a report opens with. Takes a whole Result, or the Prediction for a row of clinical data."""
     if isinstance(result, Result) and result.status is not Status.DONE:
         return _DRAFT if result.is_draft else _UNFINISHED[result.status]
-    if result.recommendation:
-        choice = codes.CHOICES[result.recommendation.choice].meaning
+    choice = anatomy.with_operation(result.recommendation.choice, result) if result.recommendation else ""
+    if result.referral:
+        then = f"If resected, {wording.within_sentence(choice)}" if choice else "No recommendation"
+        choice = f"{anatomy.referral(result.referral)}. {then}"
+    if choice:
         return choice if result.hcc_recorded else f"{wording.IF_HCC}: {wording.within_sentence(choice)}"
     if (
         isinstance(result, Result)
@@ -89,7 +92,7 @@ def explanation(result: Prediction) -> list[str]:
         ):
             lines.append(wording.NO_LESION_CAVEAT)
     if result.recommendation:
-        lines.append(result.recommendation.grounds)
+        lines += [result.recommendation.grounds, *anatomy.caveats(result)]
     elif not lines:
         lines = [item.reason for item in result.withheld if item.what == codes.ALL_ADVICE]
     return [wording.sentence(wording.readable(line)) for line in lines if line.strip()]

@@ -7,7 +7,7 @@ from hepacs.domain import codes
 from hepacs.domain.codes import Code
 from hepacs.domain.evidence import Evidence
 from hepacs.domain.result import Criterion, Finding, Lesion, Phase, Prediction, Result, SurvivalEstimate
-from hepacs.report import rounding, wording
+from hepacs.report import anatomy, rounding, wording
 from hepacs.report.document import Entry, Part, Quantity, Section, Statement
 
 
@@ -20,6 +20,7 @@ def sections_of(result: Prediction, explanation: Sequence[str]) -> list[Section]
             measured = list(map(_as_draft, measured))
     findings = Section("findings", "Other findings", [_finding(finding) for finding in result.findings])
     main = [*measured[:1], _recommendation(result), *measured[1:], _survival(result)]
+    main += anatomy.anatomy_sections(result) if isinstance(result, Result) else []
     foot = [findings, _withheld(result, explanation), _unchecked(result), _inputs(result), _models(result)]
     return [*main, _evidence(result, [*main, findings]), *foot]
 
@@ -67,8 +68,11 @@ def _lesion(lesion: Lesion, result: Result) -> Entry:
     return Entry(
         wording.lesion_name(lesion, result.hcc_recorded),
         [rounding.length(lesion.long_axis_mm), rounding.volume(lesion.volume_ml)],
-        wording.lesion_note(lesion),
-        statements=[Statement(code, value, str(lesion.number)) for code, value in values.items()],
+        "; ".join(filter(None, [wording.lesion_note(lesion), *anatomy.location(lesion)])),
+        statements=[
+            Statement(code, value, str(lesion.number))
+            for code, value in (values | anatomy.lesion_values(lesion)).items()
+        ],
         subject=lesion,
     )
 
@@ -111,6 +115,7 @@ def _enhancement_of(lesion: Lesion, phases: Sequence[Phase], result: Result) -> 
 
 def _recommendation(result: Prediction) -> Section:
     statements = [Statement(codes.HCC_RECORDED, codes.ANSWERS["yes" if result.hcc_recorded else "no"])]
+    statements += anatomy.referral_statements(result)
     entries, notes = [], []
     if advice := result.recommendation:
         entries = [_criterion(criterion) for criterion in advice.criteria]
@@ -193,10 +198,11 @@ def _evidence(result: Prediction, sections: Sequence[Section]) -> Section:
     rated = [
         ("outlines", wording.mask_evidence(result)),
         ("recommendation", advice.evidence if advice else None),
+        ("referral", result.referral.evidence if result.referral else None),
     ]
     for section in sections:
         own = [(entry.label, entry.evidence) for entry in section.entries if entry.evidence]
-        is_uniform = len(own) > 1 and len({level for _, level in own}) == 1
+        is_uniform = (len(own) > 1 or section.place == "anatomy") and len({level for _, level in own}) == 1
         rated += [(wording.within_sentence(section.title), own[0][1])] if is_uniform else own
     notes = [
         wording.sentence(f"{', '.join(names)}: {wording.evidence(level)}")

@@ -10,11 +10,12 @@ from hepacs.settings.base import Port, Section, WebServer
 
 
 class Clinical(Section):
-    """How clinical data is matched to a scan."""
+    """How clinical data is matched to a scan, and the margin that the surgeons want."""
 
     window_days: int = Field(
         default=DEFAULT_WINDOW_DAYS, ge=0, description="How far from the scan a lab value may be."
     )
+    margin_mm: float = Field(default=10, ge=1, le=30, description="The margin that a resection should keep.")
     local_issuer: str = Field(default="", description="The issuer of patient IDs that name none.")
     codes: dict[str, str] = Field(
         default={}, description='The variable for each of the lab\'s own codes; "" ignores a code.'

@@ -15,9 +15,12 @@ from hepacs.domain.identity import software_version
 from hepacs.domain.result import Measurements, Prediction, Result, SeriesVerdict, Status
 from hepacs.imaging.volume import Mask, Segmentation, Volume
 from hepacs.models.registry import Registry
+from hepacs.settings.clinical import Clinical
 from hepacs.settings.jobs import Worker
 from hepacs_workers.scan import Scan, read_segmentation
+from hepacs_workers.stages.anatomy import Anatomy
 from hepacs_workers.stages.phases import Images, MultiphaseStudy, PhaseChoice, volume_of
+from hepacs_workers.stages.plan import Plan
 from hepacs_workers.stages.radiomics.features import Radiomics
 from hepacs_workers.stages.register import AlignedPhase, PhaseTransform, aligned_phases
 from hepacs_workers.stages.segment import Concern
@@ -34,6 +37,7 @@ class Request:
     registry: Registry = field(default_factory=Registry)
     worker: Worker = field(default_factory=Worker)
     """The settings that name the device and the radiomics engine."""
+    margin_mm: float = Clinical().margin_mm
     series: str | None = None
     part: str | None = None
     arterial_only: bool = False
@@ -70,6 +74,8 @@ class Analysis:
     segmentation: Segmentation = field(init=False)
     concerns: Sequence[Concern] = ()
     measurements: Measurements | None = None
+    anatomy: Anatomy | None = None
+    plan: Plan | None = None
     radiomics: Radiomics = field(default_factory=Radiomics)
     prediction: Prediction = field(default_factory=Prediction)
 
@@ -122,7 +128,7 @@ class Analysis:
     def scan(self) -> Scan | None:
         """What the result is about, if it names a series."""
         return (
-            Scan(self.study.arterial, self.volume, self.segmentation, self.phases)
+            Scan(self.study.arterial, self.volume, self.segmentation, self.phases, self.anatomy)
             if self.result.source
             else None
         )
@@ -161,6 +167,13 @@ class Analysis:
             "withheld": self.radiomics.withheld + self.prediction.withheld,
             "models": [*segmenters, *self.prediction.models],
         }
+        if self.anatomy and (plan := self.plan):
+            used = filter(None, [self.anatomy.facts.segments_by, self.anatomy.facts.veins_by])
+            known |= {name: getattr(plan, name) for name in ("segments", "sections", "halves")} | {
+                "anatomy": plan.summary,
+                "lesions": [plan.located(lesion) for lesion in known["lesions"]],
+                "models": [*segmenters, *used, *self.prediction.models],
+            }
         return Result(status=Status.NEEDS_REVIEW if self.concerns else Status.DONE, **known)
 
 

@@ -1,8 +1,9 @@
 """Whether this installation can run a bundle the way it was trained."""
 
 from hepacs.domain.errors import InputError
-from hepacs.models.bundle import SEGMENTER, Bundle
+from hepacs.models.bundle import SEGMENTER, Bundle, SegmenterRole
 from hepacs_workers.radiomics import default_settings
+from hepacs_workers.stages.anatomy.models import network_of
 from hepacs_workers.stages.predict.table_model import open_session
 from hepacs_workers.stages.segment.nnunet import NnUnet, is_nnunet
 from hepacs_workers.stages.segment.segmenter import loaded
@@ -19,6 +20,9 @@ def check_compatibility(bundle: Bundle) -> None:
     if is_nnunet(bundle):
         model = NnUnet(bundle, "cpu")
         model.engine_of(model.settings.folds[0])
+        return
+    if (takes := bundle.manifest.outlining) and takes.role in (SegmenterRole.SEGMENTS, SegmenterRole.VEINS):
+        network_of(bundle)
         return
     if bundle.manifest.family == SEGMENTER:
         loaded(bundle, "cpu")

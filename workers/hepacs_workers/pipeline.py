@@ -6,7 +6,7 @@ its keywords are the models and settings that it works with.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,8 +17,10 @@ from hepacs.imaging.volume import LIVER
 from hepacs.models.bundle import SegmenterRole
 from hepacs.settings import Queue
 from hepacs_workers.analysis import Analysis, Request
+from hepacs_workers.stages.anatomy import study_anatomy
 from hepacs_workers.stages.measure import measure
 from hepacs_workers.stages.phases import choose_phases, read_images
+from hepacs_workers.stages.plan import plan_resections
 from hepacs_workers.stages.predict import ScanEvidence, predict
 from hepacs_workers.stages.radiomics import SEQUENCES, sequences_needed
 from hepacs_workers.stages.radiomics.features import cleared_sequences, index_region, lesion_features
@@ -96,6 +98,24 @@ def _measure(so_far: Analysis) -> Call | None:
     return partial(measure, so_far.volume, so_far.segmentation, index, so_far.phases)
 
 
+def _anatomy(so_far: Analysis) -> Call | None:
+    request, segmenters = so_far.request, _segmenters(so_far.request)
+    roles = {each.manifest.outlining.role for each in segmenters.bundles if each.manifest.outlining}
+    # A report from before there were segments gets them when it is analysed anew, and not with a lab value.
+    predates = request.reuses_outlines and so_far.previous and so_far.previous[0].anatomy is None
+    if so_far.measurements is None or SegmenterRole.SEGMENTS not in roles or predates:
+        return None
+    return partial(study_anatomy, so_far.study, so_far.segmentation, so_far.transforms, segmenters=segmenters)
+
+
+def _plan(so_far: Analysis) -> Call | None:
+    return (
+        partial(plan_resections, so_far.anatomy, margin_mm=so_far.request.margin_mm)
+        if so_far.anatomy
+        else None
+    )
+
+
 def _radiomics(so_far: Analysis) -> Call | None:
     request, study = so_far.request, so_far.study
     lesions = so_far.measurements.lesions if so_far.measurements else []
@@ -113,6 +133,10 @@ def _predict(so_far: Analysis) -> Call | None:
         return None
     features, evidence = so_far.radiomics.features, so_far.segmentation.evidence
     scan = ScanEvidence(so_far.study.source, so_far.measurements, features, evidence)
+    if plan := so_far.plan:
+        criteria = [*scan.measurements.criteria, *filter(None, [plan.margin])]
+        measurements = scan.measurements.model_copy(update={"criteria": criteria})
+        scan = replace(scan, measurements=measurements, anatomy=plan.summary, resections=plan.resections)
     return partial(predict, so_far.record, so_far.request.registry, scan)
 
 
@@ -126,7 +150,9 @@ IMAGE_STAGES = (
     PipelineStage("outline", "segmentation", _outline, "cpu"),
     PipelineStage("check", "concerns", _check, "cpu"),
     PipelineStage("measure", "measurements", _measure, "cpu"),
+    PipelineStage("anatomy", "anatomy", _anatomy, "cpu", is_cached=True),
     PipelineStage("radiomics", "radiomics", _radiomics, "cpu", is_cached=True),
+    PipelineStage("plan", "plan", _plan, "cpu"),
 )
 CLINICAL_STAGES = (PipelineStage("predict", "prediction", _predict, "cpu"),)
 """These need the clinical data, which can be looked up once the images have named the patient and the day."""

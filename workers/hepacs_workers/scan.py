@@ -14,9 +14,12 @@ from hepacs.domain.result import ModelUse, Provenance, Value
 from hepacs.imaging.boxes import bounding_box, corner
 from hepacs.imaging.dicom.stacks import Stack
 from hepacs.imaging.volume import Geometry, Mask, Segmentation, Volume
+from hepacs_workers.stages.anatomy.maps import Anatomy, AnatomyFacts
 from hepacs_workers.stages.register import AlignedPhase
 
 _MASK_FILE = "mask.npz"
+_ANATOMY_FILE = "anatomy.npz"
+_ANATOMY_MAPS = ("territories", "liver", "tumour", "lesion_map", "veins")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,7 @@ class Scan:
     segmentation: Segmentation
     phases: Sequence[AlignedPhase] = ()
     """This one and those that were registered to it, where they are at hand."""
+    anatomy: Anatomy | None = None
 
 
 class _MaskDescription(Value):
@@ -63,6 +67,21 @@ def read_segmentation(folder: Path, geometry: Geometry) -> Segmentation | None:
         )
         described["lesion_provenance"] = (whole,) * len(described["lesion_confidence"])
     return Segmentation(Mask(labels, geometry), lesion_map, **described)
+
+
+def write_anatomy(anatomy: Anatomy, folder: Path) -> None:
+    arrays = {name: getattr(anatomy, name) for name in _ANATOMY_MAPS} | {"affine": anatomy.grid.affine}
+    (folder / _ANATOMY_FILE).write_bytes(packed(anatomy.facts.model_dump_json(), arrays))
+
+
+def read_anatomy(folder: Path) -> Anatomy | None:
+    """That of the result in `folder`, if it has one. It needs no images."""
+    if not (folder / _ANATOMY_FILE).exists():
+        return None
+    with np.load(folder / _ANATOMY_FILE) as archive:
+        maps = {name: archive[name] for name in _ANATOMY_MAPS}
+        facts = AnatomyFacts.model_validate_json(archive["description.json"])
+        return Anatomy(Geometry(maps["liver"].shape, archive["affine"]), facts=facts, **maps)
 
 
 def packed(description: str | bytes, arrays: Mapping[str, NDArray[np.generic]]) -> bytes:

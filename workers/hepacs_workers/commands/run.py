@@ -51,7 +51,10 @@ def run(
     if not (files := files_in(dicom_dir)):
         raise InputError(f"{dicom_dir} holds no files.")
     registry = Registry(settings.models_dir)
-    analysis = Analysis(Request(files, registry, settings.worker, series=series, part=part, mask=mask))
+    margin_mm = settings.clinical.margin_mm
+    analysis = Analysis(
+        Request(files, registry, settings.worker, margin_mm, series=series, part=part, mask=mask)
+    )
     run_stages(analysis, IMAGE_STAGES, shows_progress=True)
     if rows is not None and analysis.has_study:
         patient, day = identity_of(analysis.study.header), analysis.study.source.date

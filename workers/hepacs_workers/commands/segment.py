@@ -8,10 +8,14 @@ import typer
 
 from hepacs.cli.options import ConfigOption, writable
 from hepacs.domain.errors import InputError, NeedsReview
-from hepacs.domain.result import Modality
+from hepacs.domain.result import Modality, Phase
 from hepacs.imaging.files import is_nifti, read_image, write_mask
+from hepacs.imaging.nifti import write_nifti
+from hepacs.imaging.volume import Segmentation, Volume
 from hepacs.models.registry import Registry
 from hepacs.settings import load_settings
+from hepacs_workers.stages.anatomy import anatomy_of
+from hepacs_workers.stages.register import AlignedPhase
 from hepacs_workers.stages.segment import check
 from hepacs_workers.stages.segment.options import DeviceOption, ModelOption, find_segmenter
 from hepacs_workers.stages.segment.segmenter import Segmenters
@@ -38,6 +42,21 @@ def segment(
         ModalityChoice | None,
         typer.Option(case_sensitive=False, help="Default: from the header or the values."),
     ] = None,
+    segments: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", dir_okay=False, callback=writable, help="NIfTI: Couinaud segments 1 to 8."
+        ),
+    ] = None,
+    veins: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            dir_okay=False,
+            callback=writable,
+            help="NIfTI: not 0 in veins. Needs a portal phase.",
+        ),
+    ] = None,
     model: ModelOption = FAMILY,
     device: DeviceOption = "auto",
     config: ConfigOption = None,
@@ -48,10 +67,7 @@ def segment(
 
     Example: hepacs segment arterial.nii.gz --modality MR --out mask.nii.gz
     """
-    if not is_nifti(out):
-        raise InputError(f"The mask is written as NIfTI, so {out.name} must end in .nii or .nii.gz.")
-    if out.exists() and out.samefile(image):
-        raise InputError("--out names the image itself, which would be lost.")
+    _check_outputs({"--out": out, "--segments": segments, "--veins": veins}, image)
     volume = read_image(image, cast(Modality | None, modality and modality.value))
     in_use = Registry(load_settings(config).models_dir).active(FAMILY)
     segmentation = Segmenters(in_use, device).by(find_segmenter(model, config), volume)
@@ -68,5 +84,41 @@ def segment(
         print("No lesion was found, which does not rule one out.")
     if segmentation.model:
         print(f"Evidence on {volume.modality}: {segmentation.evidence}. {segmentation.model.note}")
-    if concerns := check(volume, segmentation):
-        raise NeedsReview(" ".join(["The mask needs review.", *(concern.reason for concern in concerns)]))
+    doubts = [concern.reason for concern in check(volume, segmentation)]
+    if segments or veins:
+        doubts += _write_anatomy(volume, segmentation, Segmenters(in_use, device), segments, veins)
+    if doubts:
+        raise NeedsReview(" ".join(["The mask needs review.", *doubts]))
+
+
+def _check_outputs(outputs: dict[str, Path | None], image: Path) -> None:
+    named = {option: path for option, path in outputs.items() if path}
+    for option, path in named.items():
+        if not is_nifti(path):
+            raise InputError(f"The mask is written as NIfTI, so {path.name} must end in .nii or .nii.gz.")
+        if path.exists() and path.samefile(image):
+            raise InputError(f"{option} names the image itself, which would be lost.")
+    if len({path.resolve() for path in named.values()}) < len(named):
+        raise InputError(f"Give each of {', '.join(named)} a file of its own.")
+
+
+def _write_anatomy(
+    volume: Volume,
+    segmentation: Segmentation,
+    segmenters: Segmenters,
+    segments: Path | None,
+    veins: Path | None,
+) -> list[str]:
+    """Gives what is in doubt. One image does not show its phase, so who asks for veins vouches for it."""
+    portal = AlignedPhase(Phase.PORTAL, volume, None) if veins else "they were not asked for"
+    anatomy = anatomy_of(volume, segmentation, portal, segmenters)
+    facts, doubts = anatomy.facts, []
+    if segments:
+        write_nifti(anatomy.segments_on(segmentation.mask), volume.geometry, segments)
+        doubts += [f"The segments cannot be relied on: {facts.problem}."] if facts.problem else []
+    if veins:
+        write_nifti(anatomy.veins_on(volume.geometry), volume.geometry, veins)
+        doubts += [f"No veins are given: {facts.vein_problem}."] if facts.vein_problem else []
+    for use in filter(None, [facts.segments_by if segments else None, facts.veins_by]):
+        print(f"Evidence of {use.name}: {use.evidence}. {use.note}")
+    return doubts

@@ -28,7 +28,7 @@ from hepacs_workers.jobs.inputs import Inputs, read_inputs
 from hepacs_workers.jobs.run_record import has_same_inputs, save_run_record
 from hepacs_workers.jobs.runner import StageRunner
 from hepacs_workers.pipeline import CLINICAL_STAGES, IMAGE_STAGES
-from hepacs_workers.scan import write_segmentation
+from hepacs_workers.scan import write_anatomy, write_segmentation
 from hepacs_workers.writers.result_folder import file_for_training, forget_for_training, write_files
 
 log = logging.getLogger(__name__)
@@ -156,6 +156,8 @@ class Attempt:
         write_files(analysis, self._folder, inputs.earlier)
         if analysis.result.source:
             write_segmentation(analysis.segmentation, self._folder)
+        if analysis.anatomy and analysis.result.anatomy:
+            write_anatomy(analysis.anatomy, self._folder)
         save_run_record(analysis, self._folder, self._settings)
         sync_tree(self._folder, parents=3)  # the job's folder, and that of all jobs, may be new
 

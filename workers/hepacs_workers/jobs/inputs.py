@@ -62,6 +62,7 @@ def read_inputs(session: Session, job: Job, settings: Settings, cache: StageCach
         paths_of(wanted, settings),
         Registry(settings.models_dir),
         settings.worker,
+        settings.clinical.margin_mm,
         series=series,
         part=part,
         arterial_only=bool(images) and all(image.arterial_only for image in images),

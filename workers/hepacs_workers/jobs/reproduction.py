@@ -49,7 +49,7 @@ class _Earlier(Registry):
         labels = (f"{name}@{version}" for name, version in record.bundles.items())
         self._bundles = [known[label] for label in labels if label in known]
         # Even with a person's mask, some segmenter has to look at the series.
-        self._bundles += [each for each in shipped_bundles() if each.manifest.family == SEGMENTER]
+        self._bundles += [each for each in shipped_bundles() if each.manifest.name == SEGMENTER]
         used = {model.name for model in result.models if model.family == SEGMENTER}
         self._bundles.sort(key=lambda bundle: bundle.manifest.name not in used)
 
@@ -74,6 +74,7 @@ def reproduce(settings: Settings, database: Database, job_id: int, version: int 
         study,
         _Earlier(settings, record, result),
         worker,
+        result.anatomy.margin_mm if result.anatomy else settings.clinical.margin_mm,
         verdicts=result.series,
         mask=mask,
         index_point=record.index_point,

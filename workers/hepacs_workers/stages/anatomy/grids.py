@@ -16,6 +16,7 @@ VOXEL_MM = 2.0
 SHAPE_VOXELS = (32, 48, 48)
 """The liver is stretched to fill these, whatever its size."""
 _BORDER_VOXELS = 3
+_AVERAGED_MM = 1.5
 _LARGEST_LIVER_MM = 500
 _LEAST_VEIN_CONTRAST_HU = 12.0
 
@@ -60,6 +61,13 @@ class Organ:
 def nearest(labels: NDArray[np.uint8], source: Geometry, target: Geometry) -> NDArray[np.uint8]:
     """A label map at the voxels of `target`; 0 outside it."""
     to_source = (np.linalg.inv(source.affine) @ target.affine)[np.ix_([2, 1, 0, 3], [2, 1, 0, 3])]
+    if np.allclose(to_source[:3, :3], np.diag(to_source.diagonal()[:3]), atol=1e-6):
+        # The grids are parallel, as for most scans, and indexing is twenty times as fast.
+        labels = np.pad(labels, 1)
+        for axis, size in enumerate(target.shape):
+            places = np.floor(to_source[axis, 3] + to_source[axis, axis] * np.arange(size) + 1.5)
+            labels = labels.take(places.astype(int), axis, mode="clip")
+        return labels
     moved: NDArray[np.uint8] = ndimage.affine_transform(
         labels, to_source, output_shape=target.shape, order=0, mode="grid-constant"
     )
@@ -80,6 +88,7 @@ def vein_channels(organ: Organ, image: Volume) -> NDArray[np.float32]:
     The parenchyma is at 0 and its brightest vessels near 1, whatever the scanner and the dose of contrast.
     Lesions are levelled, so that one that enhances is not taken for a vein.
     """
+    image = coarsened(image)
     values = resample(image.voxels, image.geometry, organ.grid)
     parenchyma = (organ.liver > 0.9) & (organ.lesions < 0.1)
     if not parenchyma.any():
@@ -103,3 +112,19 @@ def _without_shading(values: NDArray[np.float32], parenchyma: NDArray[np.bool_])
     coefficients[tuple(np.array(powers).T)] = np.linalg.lstsq(terms, values[sample])[0]
     shading = np.polynomial.polynomial.polygrid3d(axes[0], axes[1], axes[2], coefficients)
     return (values / np.maximum(shading, max(0.2 * values[sample].mean(), 1e-6))).astype(np.float32)
+
+
+def coarsened(image: Volume) -> Volume:
+    """Fine pixels averaged to about 1.5 mm. Sampling them every 2 mm would keep all their noise."""
+    across, down = (max(round(_AVERAGED_MM / step), 1) for step in image.geometry.spacing[:2])
+    slices, rows, columns = image.voxels.shape
+    rows, columns = rows // down, columns // across
+    if across == down == 1 or not rows * columns:
+        return image
+    blocks = np.diag([across, down, 1, 1.0])
+    blocks[:2, 3] = (across - 1) / 2, (down - 1) / 2
+    voxels = np.zeros((slices, rows, columns), np.float32)
+    for row, column in product(range(down), range(across)):
+        voxels += image.voxels[:, row::down, column::across][:, :rows, :columns]
+    grid = Geometry((slices, rows, columns), image.geometry.affine @ blocks)
+    return Volume(voxels / (down * across), grid, image.modality)

@@ -9,6 +9,7 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.domain.result import Prediction
 from hepacs.models.registry import Registry
 from hepacs_workers.stages.predict import families
+from hepacs_workers.stages.predict.operation import operation_for
 from hepacs_workers.stages.predict.patient_inputs import PatientInputs, ScanEvidence
 
 __all__ = ["ScanEvidence", "predict"]
@@ -18,9 +19,13 @@ def predict(record: ClinicalRecord, registry: Registry, scan: ScanEvidence | Non
     """What every model family can say of one patient, and why it says no more."""
     case = PatientInputs(record, scan)
     parts = [contribute(case, registry) for contribute in _families()]
+    recommendation = next((part.recommendation for part in parts if part.recommendation), None)
+    resections, referral = operation_for(case, recommendation)
     return Prediction(
         hcc_recorded=record.flag("hcc") is True,
-        recommendation=next((part.recommendation for part in parts if part.recommendation), None),
+        recommendation=recommendation,
+        referral=referral,
+        resections=resections,
         survival=[estimate for part in parts for estimate in part.survival],
         findings=[finding for part in parts for finding in part.findings],
         withheld=[figure for part in parts for figure in part.withheld],

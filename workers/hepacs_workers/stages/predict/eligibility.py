@@ -49,6 +49,8 @@ def check_eligibility(case: PatientInputs) -> Eligibility:
     exclusions, unchecked = [], []
     for condition in _CONDITIONS:
         span = case.span(condition.variable)
+        if span is None and condition.variable == "planned_remnant":
+            span = _largest_remnant(case)
         broken = condition.broken(span) if span else None
         if broken:
             exclusions.append(condition.when_broken)
@@ -60,6 +62,12 @@ def check_eligibility(case: PatientInputs) -> Eligibility:
         exclusions.append("BCLC stage C or D")
         case.use("bclc")
     return Eligibility(exclusions, unchecked)
+
+
+def _largest_remnant(case: PatientInputs) -> Span | None:
+    """In per cent, of the resections that the image offers."""
+    remnants = [100 * each.remnant_fraction for each in case.scan.resections] if case.scan else []
+    return Span(max(remnants), max(remnants)) if remnants else None
 
 
 def why_not_covered(case: PatientInputs) -> str | None:

@@ -1,6 +1,7 @@
 """All that is known of one patient, how far each value may be trusted, and which values were used."""
 
 import datetime as dt
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hepacs.clinical import scores
@@ -9,7 +10,16 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.span import Span
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.evidence import Evidence, weakest
-from hepacs.domain.result import ClinicalInput, Features, Lesion, Measurements, Result, Source
+from hepacs.domain.result import (
+    AnatomySummary,
+    ClinicalInput,
+    Features,
+    Lesion,
+    Measurements,
+    Resection,
+    Result,
+    Source,
+)
 
 MASK = "segmentation"
 """The source of a value that was measured on the mask."""
@@ -21,6 +31,8 @@ class ScanEvidence:
     measurements: Measurements
     features: Features | None
     mask_evidence: Evidence
+    anatomy: AnatomySummary | None = None
+    resections: Sequence[Resection] = ()
 
     @classmethod
     def of(cls, result: Result) -> "ScanEvidence":
@@ -32,7 +44,14 @@ class ScanEvidence:
             lesions=result.lesions,
             criteria=[],
         )
-        return cls(result.source, measurements, result.radiomics, result.mask_evidence)
+        return cls(
+            result.source,
+            measurements,
+            result.radiomics,
+            result.mask_evidence,
+            result.anatomy,
+            result.resections,
+        )
 
     @property
     def lesions(self) -> list[Lesion]:

@@ -56,6 +56,10 @@ def name_of(treatment: str) -> str:
     return _NAMES.get(treatment, treatment)
 
 
+def first_treatment(stage: str) -> str:
+    return " or ".join(map(name_of, GUIDELINE[stage]))
+
+
 def forest_name(treatment: str) -> str:
     return f"OS-{treatment.replace(' ', '-')}"
 
@@ -107,7 +111,7 @@ def _findings(case: PatientInputs, chosen: Chosen) -> list[Finding]:
         found.append(FAMILY.finding(chosen, survival_heads(treatment, [months])[0], label, curve[months]))
     if (stage := case.record.span("bclc")).low == stage.high:
         name = list(GUIDELINE)[int(stage.low)]
-        advice = " or ".join(map(name_of, GUIDELINE[name])) + (_STAGE_B if name == "B" else "")
+        advice = first_treatment(name) + (_STAGE_B if name == "B" else "")
         found.append(_rule(case, "bclc", f"BCLC 2022 guideline for stage {name}", advice))
     if _may_be_transplanted(case):
         found.append(_rule(case, "milan", "Transplant", "an option to consider, within the Milan criteria"))

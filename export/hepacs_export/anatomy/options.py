@@ -1,0 +1,41 @@
+"""Command-line options that the commands of segments and veins share. It is quick to import."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from hepacs.cli.options import writable
+
+LabelsArgument = Annotated[
+    Path,
+    typer.Argument(exists=True, file_okay=False, help="NIfTI label maps, each named after its case."),
+]
+_SCANS = typer.Option(
+    exists=True,
+    file_okay=False,
+    metavar="DIR",
+    help="Those cases' images and liver masks, as for a segmenter.",
+)
+ScansOption = Annotated[Path, _SCANS]
+OptionalScansOption = Annotated[Path | None, _SCANS]
+VeinsOption = Annotated[
+    Path | None,
+    typer.Option(exists=True, file_okay=False, metavar="DIR", help="The veins of some of those cases."),
+]
+FolderOption = Annotated[
+    Path, typer.Option(metavar="DIR", file_okay=False, callback=writable, help="Where the results go.")
+]
+StepsOption = Annotated[int, typer.Option(min=1, help="Of three samples each.")]
+MinutesOption = Annotated[
+    float | None, typer.Option(min=0.1, help="End by then, with fewer steps if need be.")
+]
+SplitOption = Annotated[
+    Literal["val", "test", "all"], typer.Option(help="Tune on val, and keep test for the end.")
+]
+RecordOption = Annotated[
+    Literal["site", "public-data"] | None,
+    typer.Option(
+        help="Whose patients these are. Writes DIR/bundle, with the errors and the evidence earned."
+    ),
+]
