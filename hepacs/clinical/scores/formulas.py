@@ -109,8 +109,8 @@ def albi_grade(albi: float) -> float:
 def child_pugh_score(
     bilirubin: float, albumin: float, inr: float, ascites: float, encephalopathy: float
 ) -> float:
-    """Pugh, Br J Surg 1973."""
-    jaundice = (_mg_dl(bilirubin) >= 2) + (_mg_dl(bilirubin) > 3)
+    """Pugh, Br J Surg 1973. The middle band of bilirubin is printed as 34-51 umol/L and as 2-3 mg/dL."""
+    jaundice = (bilirubin >= 34) + (_mg_dl(bilirubin) > 3)
     synthesis = (albumin <= 35) + (albumin < 28) + (inr >= 1.7) + (inr > 2.3)
     return 5 + jaundice + synthesis + ascites + encephalopathy
 
@@ -120,22 +120,18 @@ def child_pugh(child_pugh_score: float) -> float:
     return (child_pugh_score >= 7) + (child_pugh_score >= 10)
 
 
-def _exact_meld(creatinine: float, bilirubin: float, inr: float, dialysis: float) -> float:
-    kidney = 4 if dialysis else min(max(creatinine / CREATININE_UMOL_PER_MG_DL, 1), 4)
-    liver = 3.78 * math.log(max(_mg_dl(bilirubin), 1)) + 11.2 * math.log(max(inr, 1))
-    return min(9.57 * math.log(kidney) + liver + 6.43, 40)
-
-
 @_formula()
 def meld(creatinine: float, bilirubin: float, inr: float, dialysis: float) -> float:
-    return _whole(_exact_meld(creatinine, bilirubin, inr, dialysis))
+    kidney = 4 if dialysis else min(max(creatinine / CREATININE_UMOL_PER_MG_DL, 1), 4)
+    liver = 3.78 * math.log(max(_mg_dl(bilirubin), 1)) + 11.2 * math.log(max(inr, 1))
+    return _whole(min(9.57 * math.log(kidney) + liver + 6.43, 40))
 
 
 @_formula("sodium")
-def meld_na(creatinine: float, bilirubin: float, inr: float, dialysis: float, sodium: float) -> float:
-    score = _exact_meld(creatinine, bilirubin, inr, dialysis)
-    deficit = 137 - min(max(sodium, 125), 137) if _whole(score) > 11 else 0
-    return _whole(score + 1.32 * deficit - 0.033 * score * deficit)
+def meld_na(meld: float, sodium: float) -> float:
+    """OPTN Policy 9.1 of 2016, which adjusts the MELD after it is rounded."""
+    deficit = 137 - min(max(sodium, 125), 137) if meld > 11 else 0
+    return _whole(meld + 1.32 * deficit - 0.033 * meld * deficit)
 
 
 @_formula("platelets", "alt")
@@ -244,10 +240,28 @@ def jis(
 
 
 @_formula()
-def cupi(
-    ajcc_stage: float, symptoms: float, ascites: float, afp: float, bilirubin: float, alp: float
+def tnm5_stage(
+    tumour_size: float,
+    tumour_count: float,
+    macrovascular_invasion: float,
+    major_vein_invasion: float,
+    adjacent_invasion: float,
+    bilobar: float,
+    nodal_metastasis: float,
+    distant_metastasis: float,
 ) -> float:
-    stage = -3 if ajcc_stage <= 2 else -1 if ajcc_stage <= 4 else 0
+    """The fifth edition, of 1997, without its subgroups, and without microscopic invasion."""
+    if distant_metastasis or major_vein_invasion or adjacent_invasion or (bilobar and tumour_count > 1):
+        return 3
+    return 2 if nodal_metastasis else min((tumour_count > 1) + (tumour_size > 2) + macrovascular_invasion, 2)
+
+
+@_formula()
+def cupi(
+    tnm5_stage: float, symptoms: float, ascites: float, afp: float, bilirubin: float, alp: float
+) -> float:
+    """Leung, Cancer 2002, on the TNM edition of its time."""
+    stage = (-3, -3, -1, 0)[int(tnm5_stage)]
     jaundice = 0 if bilirubin < 34 else 3 if bilirubin < 52 else 4
     return stage - 4 * (not symptoms) + 3 * (ascites > 0) + 2 * (afp >= 500) + jaundice + 3 * (alp >= 200)
 

@@ -142,6 +142,8 @@ SCORES = (
            {"within": "yes, in, inside", "outside": "no, out, beyond"}),
     choice("ajcc_t", "AJCC 8 T, on imaging", FINDING, "T1a, T1b, T2, T3, T4"),
     choice("ajcc_stage", "AJCC 8 stage, on imaging", FINDING, "IA, IB, II, IIIA, IIIB, IVA, IVB"),
+    choice("tnm5_stage", "TNM 5 stage, on imaging", FINDING, "I, II, III, IV", "",
+           {"III": "IIIA, IIIB", "IV": "IVA, IVB"}),
     choice("okuda", "Okuda stage", FINDING, "I, II, III", "", {"I": "1", "II": "2", "III": "3"}),
     count("clip", "CLIP score", (0, 6), timing=FINDING),
     count("jis", "JIS score", (0, 5), timing=FINDING),

@@ -11,6 +11,7 @@ from hepacs.clinical.variable import Kind
 from hepacs.clinical.vocabulary import VARIABLES
 
 CLEAR = {"macrovascular_invasion": "no", "metastasis": "no", "ecog": 0, "child_pugh": "A"}
+CONFINED = CLEAR | {"adjacent_invasion": "no", "bilobar": "no"}
 DRY = {"ascites": "none", "encephalopathy": "none"}
 MELD = {"creatinine": "1.2 mg/dL", "bilirubin": "2 mg/dL", "inr": 1.3}
 
@@ -43,7 +44,21 @@ def tumours(size, count=1):
         ("child_pugh", {"bilirubin": "2.5 mg/dL", "albumin": 32, "inr": 1.3, **DRY}, "B"),
         ("child_pugh_score", {"bilirubin": "3 mg/dL", "albumin": "2.8 g/dL", "inr": 2.3, **DRY}, 8),
         ("child_pugh_score", {"bilirubin": "2 mg/dL", "albumin": "3.5 g/dL", "inr": 1.7, **DRY}, 8),
+        *(
+            ("child_pugh_score", {"bilirubin": bilirubin, "albumin": 40, "inr": 1, **DRY}, points)
+            for bilirubin, points in ((33.9, 5), (34, 6), (51, 6), (51.4, 7), (52, 7))
+        ),
         ("meld", MELD, 14),
+        ("meld_na", {**MELD, "sodium": 134}, 17),  # 16.57 from 14, but 16.33 from the unrounded 13.73
+        ("tnm5_stage", tumours(4) | CONFINED, "II"),
+        ("tnm5_stage", tumours(3, 2) | CONFINED, "III"),
+        ("tnm5_stage", tumours(1, 2) | CONFINED | {"bilobar": "yes"}, "IV"),
+        ("tnm5_stage", tumours(4) | CONFINED | {"bilobar": "yes"}, "II"),
+        (
+            "cupi",
+            tumours(3, 2) | CONFINED | DRY | {"symptoms": "no", "afp": 6, "bilirubin": 10, "alp": 80},
+            -5,
+        ),
         ("meld", {**MELD, "dialysis": "yes"}, 25),
         ("meld_na", {**MELD, "sodium": 133}, 17),
         ("meld_na", {"creatinine": 60, "bilirubin": 10, "inr": 1, "sodium": 125}, 6),
@@ -65,7 +80,7 @@ def tumours(size, count=1):
         ("okuda", {"over_half_of_liver": "no", "ascites": "yes", "albumin": 40, "bilirubin": 15}, "II"),
         ("clip", tumours(2, 2) | CLEAR | {"afp": 600, "over_half_of_liver": "no"}, 2),
         ("jis", tumours(4) | CLEAR | {"bile_duct_invasion": "no"}, 1),
-        ("cupi", {"ajcc_stage": "II", "symptoms": "no", "afp": 600, "bilirubin": 10, "alp": 80, **DRY}, -5),
+        ("cupi", {"tnm5_stage": "II", "symptoms": "no", "afp": 600, "bilirubin": 10, "alp": 80, **DRY}, -5),
         ("afp_model", tumours(4) | {"afp": 300}, 3),
         ("galad", {"sex": "m", "age": 60, "afp": 20, "afp_l3": 5, "dcp_mass": 1}, 0.234),
         ("galad", {"sex": "m", "age": 60, "afp": 20, "afp_l3": 5, "dcp": 83}, None),
@@ -91,7 +106,8 @@ def test_worked_examples_and_thresholds(name, inputs, expected):
         ("albi_grade", {"bilirubin": "<5", "albumin": 40}, 1),
         ("albi_grade", {"bilirubin": "<20", "albumin": 40}, None),
         ("albi", {"bilirubin": "<10", "albumin": "<40"}, None),
-        ("child_pugh_score", {"bilirubin": "<2 mg/dL", "albumin": ">3.5 g/dL", "inr": "<1.7", **DRY}, 5),
+        ("child_pugh_score", {"bilirubin": "<34", "albumin": ">3.5 g/dL", "inr": "<1.7", **DRY}, 5),
+        ("child_pugh", {"bilirubin": "<2 mg/dL", "albumin": ">3.5 g/dL", "inr": "<1.7", **DRY}, "A"),
         ("child_pugh", {"bilirubin": 10, "albumin": 45, "inr": 1}, None),
         ("child_pugh", {"bilirubin": 60}, ">=B"),
         ("milan", tumours(2, "multiple") | CLEAR, None),
