@@ -21,8 +21,22 @@ _YEARS_IN = {"Y": 1, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
 
 
 def identity_of(dataset: "Dataset") -> PatientIdentity:
-    keywords = ("PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex", "PatientName")
-    return identity_from_text(*(header_text(dataset, keyword) for keyword in keywords))
+    traits = (header_text(dataset, each) for each in ("PatientBirthDate", "PatientSex", "PatientName"))
+    return identity_from_text(header_text(dataset, "PatientID"), issuer_of(dataset), *traits)
+
+
+def issuer_of(dataset: "Dataset") -> str:
+    """Who issued the patient ID. An outside scan may say so only in the qualifiers (PS3.3, table 10-18)."""
+    names = [header_text(dataset, "IssuerOfPatientID")]
+    with suppress(Exception):  # pydicom has no one class for a damaged sequence
+        for item in dataset.get("IssuerOfPatientIDQualifiersSequence") or ():
+            for part in (item, *(item.get("AssigningFacilitySequence") or ())):
+                names += [header_text(part, each) for each in ("LocalNamespaceEntityID", "UniversalEntityID")]
+    return next(filter(None, names), "")
+
+
+def study_names_of(dataset: "Dataset") -> set[str]:
+    return {header_text(dataset, keyword) for keyword in ("AccessionNumber", "StudyInstanceUID")} - {""}
 
 
 def identity_from_text(
@@ -59,6 +73,6 @@ def with_header(record: ClinicalRecord, dataset: "Dataset") -> ClinicalRecord:
 
 def _date(text: str) -> dt.date | None:
     try:
-        return read_moment(text.strip()).date() if len(text) >= len("YYYYMMDD") else None
+        return read_moment(text.strip(), birth=True).date() if len(text) >= len("YYYYMMDD") else None
     except InputError:
         return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 
-from hepacs.clinical.codings import is_loinc, is_other_than_blood
+from hepacs.clinical.codings import is_loinc, is_of_blood
 from hepacs.clinical.values import read_value
 from hepacs.clinical.variable import Variable, spelling_key, unit_key
 from hepacs.clinical.vocabulary import LABORATORY, VARIABLES, variables_called
@@ -27,6 +27,7 @@ class ColumnRole(StrEnum):
     UNIT = "unit"
     STATUS = "status"
     SPECIMEN = "specimen"
+    STUDY = "accession_number"
 
 
 # Where a table has several of a role's spellings, the earliest of them here is the one that is meant.
@@ -43,6 +44,7 @@ _SPELLINGS = {
     ColumnRole.UNIT: "unit, units, result unit, uom",
     ColumnRole.STATUS: "result status, status",
     ColumnRole.SPECIMEN: "specimen, specimen type, sample type, material",
+    ColumnRole.STUDY: "study instance uid, study uid, accession number, accession no, accession",
 }
 _ROLES = {
     spelling_key(spelling): (role, rank)
@@ -106,7 +108,8 @@ def read_heading(text: str) -> Heading | None:
         if set(variables).isdisjoint(variables_called(each)) and not _lists_values(variables, each)
     ]
     if not variables[0].is_numeric:
-        return None if remarks else Heading(variables=variables, legend=codes, date_order=order)
+        unit = next((each for each in units if unit_key(each) in variables[0].factors), "")
+        return None if remarks else Heading(variables=variables, unit=unit, legend=codes, date_order=order)
     # A lone remark that looks like a unit is kept as one, to be refused by the name of its column.
     if len(units + remarks) > 1 or any("/" not in each and not each.isalnum() for each in remarks):
         return None
@@ -114,7 +117,7 @@ def read_heading(text: str) -> Heading | None:
 
 
 @lru_cache(maxsize=8192)
-def read_test(code: str, name: str, specimen: str) -> Heading | None:
+def read_test(code: str, name: str, specimen: str, blood: tuple[str, ...] = ()) -> Heading | None:
     """What a row of a laboratory's export stands for, as if it were a column's heading."""
     heading = read_heading(code)
     # The name cannot stand in for a LOINC code that hepacs does not know: "albumin" may be of urine.
@@ -123,9 +126,10 @@ def read_test(code: str, name: str, specimen: str) -> Heading | None:
     # In "Sodium (urine)" the remark is no unit, and makes it another test.
     if not (heading and heading.variables) or (heading.unit and not is_unit(heading.unit)):
         return None
-    # A laboratory's own code, such as ALB, may serve for every fluid, which then only the name tells.
-    described = specimen if is_loinc(code) or heading.variables[0] not in LABORATORY else f"{specimen} {name}"
-    return None if is_other_than_blood(described) else heading
+    if heading.variables[0] not in LABORATORY:
+        return heading
+    is_named = is_loinc(code) or getattr(read_heading(name), "variables", ()) == heading.variables
+    return heading if is_of_blood([specimen], "" if is_named else name, site_specimens=blood) else None
 
 
 def _date_order(note: str) -> DateOrder | None:

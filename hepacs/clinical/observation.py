@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from hepacs.clinical.identity import PatientIdentity
@@ -46,7 +46,14 @@ class Observation:
     issued: dt.datetime | None = None
     """When the sender released this version."""
     of_scan: bool = False
-    """A reader gave it for the scan of the day in `taken`, so it holds for no other."""
+    """A reader typed it for `study`, and it holds for no other."""
+    placer: str = ""
+    """The order's number in the system that placed it, which may be all that a cancellation names."""
+    # These two are learnt later of an imported finding, which stays the same result.
+    study: int | None = field(default=None, compare=False)
+    """The row of the study that it was typed for or, being a finding, was read from."""
+    lesion: str | None = field(default=None, compare=False)
+    """The tracking UID of the lesion that a finding describes."""
 
     @property
     def day(self) -> dt.date | None:
@@ -69,8 +76,10 @@ class Observation:
         """Whether both report the same test on the same sample."""
         if self.variable != earlier.variable or self.of_scan != earlier.of_scan:
             return False
+        if self.of_scan:
+            return (self.study, self.lesion) == (earlier.study, earlier.lesion)
         if not (self.reference and earlier.reference):
-            return self.taken == earlier.taken
+            return self.taken == earlier.taken or self._amends_day_of(earlier) or earlier._amends_day_of(self)
         if self.reference != earlier.reference:
             return False
         if self.taken is None or earlier.taken is None or self.day == earlier.day:
@@ -82,9 +91,14 @@ class Observation:
         """Whether this version is the newer. A message that is sent again must not undo its correction."""
         if self.issued and earlier.issued and self.issued < earlier.issued:
             return False
-        if self.status.rank >= earlier.status.rank or (self.status is ResultStatus.CORRECTED and self.issued):
+        if self.status.amends or self.status.rank >= earlier.status.rank:
             return True
         return self.status is ResultStatus.FINAL and self._issued_after(earlier)
+
+    def _amends_day_of(self, other: "Observation") -> bool:
+        """A table often has only the day of a sample, whose amendment then comes with its time."""
+        is_day_only = other.taken is not None and other.taken.time() == dt.time()
+        return self.status.amends and not other.status.amends and is_day_only and self.day == other.day
 
     def _issued_after(self, earlier: "Observation") -> bool:
         return bool(self.issued and earlier.issued and self.issued > earlier.issued)
@@ -93,9 +107,10 @@ class Observation:
 class Versions:
     """The newest version of each of one patient's results."""
 
-    def __init__(self, settled: Iterable[Observation] = ()) -> None:
+    def __init__(self, settled: Iterable[Observation] = (), replaced: Iterable[Observation] = ()) -> None:
         self.newest: dict[Observation, None] = {}
         """An ordered set, in the order of arrival."""
+        self._replaced = set(replaced)
         self._similar: dict[tuple[str, object], dict[Observation, None]] = {}
         for observation in settled:
             self._keep(observation)
@@ -105,10 +120,15 @@ class Versions:
         similar = {each for key in _keys(observation) for each in self._similar.get(key, ())}
         versions = [each for each in similar if observation.is_version_of(each)]
         # Of several days under one order, a correction that names a day means only that one.
-        versions = [each for each in versions if each.day == observation.day] or versions
+        versions = [each for each in versions if each.of_scan or each.day == observation.day] or versions
+        # A correction may follow a deletion, but one that was itself deleted is only being sent again.
+        if observation in self._replaced and versions and all(each.value is None for each in versions):
+            return
         if all(observation.replaces(each) for each in versions):
             for each in versions:
                 del self.newest[each]
+                if each.status is ResultStatus.CORRECTED:
+                    self._replaced.add(each)
                 for key in _keys(each):
                     del self._similar[key][each]
             self._keep(observation)
@@ -120,8 +140,8 @@ class Versions:
 
 
 def _keys(observation: Observation) -> list[tuple[str, object]]:
-    by_time = observation.variable, observation.taken
-    return [by_time, (observation.variable, observation.reference)] if observation.reference else [by_time]
+    by_day = observation.variable, observation.of_scan or observation.day
+    return [by_day, (observation.variable, observation.reference)] if observation.reference else [by_day]
 
 
 @dataclass(frozen=True, slots=True)

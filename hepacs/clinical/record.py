@@ -35,5 +35,7 @@ class ClinicalRecord:
     def filled_with(self, values: Iterable[ClinicalInput]) -> "ClinicalRecord":
         """This record, with `values` for the variables that it lacks."""
         filled = {value.name: value for value in values} | dict(self.values)
-        unused = {name: reason for name, reason in self.unused.items() if name not in filled}
+        unused = {
+            name: reason for name, reason in self.unused.items() if name in self.values or name not in filled
+        }
         return replace(self, values=filled, unused=unused)

@@ -3,20 +3,21 @@
 import datetime as dt
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 
+from hepacs.clinical.findings import NAMED, READING_DAYS, KnownStudy, is_finding
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow, Observation, Versions
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.table import SOURCE as TABLE
+from hepacs.clinical.table import summary_of, without_contradictions
 from hepacs.clinical.variable import DEFAULT_WINDOW_DAYS, Timing
 from hepacs.clinical.vocabulary import VARIABLES
+from hepacs.domain.errors import InputError
 
 HEADER = "DICOM header"
-READING_DAYS = 90
-"""How long after a scan a reader's finding is still taken to be about it."""
 
 _TREATMENT_DATES = ("operation_date", "treatment_date")
 _AFTER_TREATMENT = "it is not from before treatment"
@@ -29,21 +30,28 @@ def record_for_scan(
     patient: PatientIdentity,
     scan_date: dt.date | None,
     window_days: int = DEFAULT_WINDOW_DAYS,
+    study_names: Collection[str] = (),
 ) -> ClinicalRecord:
     """The patient's record from a table that was given for this scan. A row with no date is current.
 
-    Raises NeedsReview if the table has another birth date or sex under the patient's ID.
+    With `study_names`, the scan's accession number and UID, findings that name another study are left out.
+    Raises NeedsReview if the table has another birth date or sex under the patient's ID, and InputError if
+    two of the patient's rows contradict each other.
     """
     # Whoever gives a table with no issuers for a scan vouches for the scan's issuer.
     own = [row for row in rows if patient.matches(row.patient, patient.issuer or row.patient.issuer)]
     if not own:
         logger.warning("No row of the clinical table has the patient ID of this scan, so none is used.")
-    versions = Versions()
-    for row in own:
-        for observation in row.observations:
-            versions.add(observation)
+    if faults := without_contradictions(own)[1]:
+        raise InputError(summary_of(faults))
+    versions, study = Versions(), KnownStudy(0, scan_date, study_names)
+    for each in (each for row in own for each in row.observations):
+        if study.is_named_by(each):
+            versions.add(replace(each, study=study.id))
+        elif not (study_names and each.reference.startswith(NAMED)):
+            versions.add(each)
     traits = traits_at_scan(patient, (row.patient for row in own), scan_date, TABLE)
-    record = select(list(versions.newest), patient, scan_date, window_days, traits)
+    record = select(list(versions.newest), patient, scan_date, window_days, traits, study.id)
     if record.unused:
         reasons = "; ".join(f"{name}, as {reason}" for name, reason in record.unused.items())
         logger.warning("Not used from the clinical table: %s.", reasons)
@@ -77,14 +85,15 @@ def select(
     scan_date: dt.date | None,
     window_days: int,
     traits: Iterable[Observation],
+    study: int = 0,
 ) -> ClinicalRecord:
     """The record for a scan, from the newest versions of results in their order of arrival.
 
-    `traits` fill its gaps, a later one before an earlier.
+    `traits` fill its gaps, a later one before an earlier. `study` is the row of the scan's study, if any.
     """
     by_variable = _by_variable(observations)
     treatments = [each for name in _TREATMENT_DATES for each in by_variable.get(name, [])]
-    scan = _Scan(scan_date, window_days, sorted(treatments, key=lambda each: str(each.value)))
+    scan = _Scan(study, scan_date, window_days, sorted(treatments, key=lambda each: str(each.value)))
     chosen, unused = {}, {}
     for name, known in by_variable.items():
         if VARIABLES[name].timing is Timing.FOLLOW_UP:
@@ -94,6 +103,10 @@ def select(
             chosen[name] = max(reversed(usable), key=scan.preference)
         else:
             unused[name] = objections[-1]
+        # Whoever typed a value for this scan must see if another is used.
+        for each, objection in zip(known, objections, strict=True):
+            if each.study == study and not is_finding(each) and each is not chosen.get(name):
+                unused[name] = objection or f"the value from {chosen[name].source} fits this scan better"
     if earlier := next((each for each in scan.treatments if scan_date and _treated(each) < scan_date), None):
         day = dt.datetime.fromisoformat(str(earlier.value))
         chosen["prior_therapy"] = Observation("prior_therapy", True, earlier.source, taken=day)
@@ -139,6 +152,7 @@ def _recency(observation: Observation) -> tuple[dt.date, int, dt.datetime]:
 
 @dataclass(frozen=True)
 class _Scan:
+    study: int
     date: dt.date | None
     window_days: int
     treatments: list[Observation]
@@ -147,16 +161,22 @@ class _Scan:
     def objection_to(self, observation: Observation) -> str:
         """Why the observation does not hold for this scan. Empty if it does."""
         timing, day = VARIABLES[observation.variable].timing, observation.day
-        if observation.of_scan:
-            return "" if day == self.date else "it was read from another scan"
-        if timing is Timing.CONSTANT or day is None:
+        is_for_this_study = observation.study == self.study
+        is_named = is_for_this_study and observation.reference.startswith(NAMED)
+        if timing is Timing.CONSTANT or day is None or observation.of_scan or is_named:
             return ""
         if self.date is None:
             return "" if timing is Timing.LASTING else "the scan has no date to compare it with"
         days = (day - self.date).days
-        latest = max(self.window_days, READING_DAYS) if timing is Timing.FINDING else self.window_days
-        if timing is not Timing.LASTING and not -self.window_days <= days <= latest:
-            return f"it is from {abs(days)} days {'after' if days > 0 else 'before'} the scan"
+        distance = f"it is from {abs(days)} days {'after' if days > 0 else 'before'} the scan"
+        latest = READING_DAYS if timing is Timing.FINDING else self.window_days
+        is_settled = timing is Timing.LASTING or (timing is Timing.FINDING and is_for_this_study)
+        if not is_settled and not -self.window_days <= days <= latest:
+            return distance
+        # A laboratory's feed never says that there was an operation.
+        may_be_changed = timing is Timing.CURRENT and days > 0 and observation.variable != "age"
+        if may_be_changed and not (self.treatments or is_for_this_study):
+            return f"{distance}, and no date of treatment shows that it is from before one"
         # Any treatment changes the blood. Other facts are only spoilt by one between them and the scan.
         for treatment in self.treatments:
             before_scan = _treated(treatment) < self.date
@@ -186,4 +206,6 @@ class _Scan:
             treated = observation.variable == "prior_therapy" and bool(observation.value and observation.day)
             nearness = -max(days - self.window_days, 0)
             return observation.of_scan, treated and days <= 0, nearness, _recency(observation)
-        return observation.of_scan, _recency(observation)
+        if timing is Timing.FINDING:
+            return observation.of_scan, observation.study == self.study, -abs(days), _recency(observation)
+        return (_recency(observation),)

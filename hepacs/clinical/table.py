@@ -2,22 +2,33 @@
 
 import datetime as dt
 import logging
+import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hepacs.clinical.codings import NOT_BLOOD, UNKNOWN_CODE, UnreadTest
+from hepacs.clinical.findings import NAMED, is_finding
 from hepacs.clinical.headings import ColumnRole, Heading, is_unit, meaning_of, read_heading, read_test
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow, Observation, ResultStatus
 from hepacs.clinical.values import ParsedValue, UnitError, in_unit, observations_of, read_value
 from hepacs.clinical.variable import Kind, spelling_key
+from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.errors import InputError
-from hepacs.tables import Row, Table, dates, numbers, read_tables
+from hepacs.tables import Row, Table, dates, numbers, only_table, read_tables
 
 SOURCE = "table"
 _SHOWN = 10
-_OF_ANY_TABLE = (ColumnRole.PATIENT_ID, ColumnRole.ISSUER, ColumnRole.BIRTH_DATE, ColumnRole.DATE)
+_OF_ANY_TABLE = (
+    ColumnRole.PATIENT_ID,
+    ColumnRole.ISSUER,
+    ColumnRole.BIRTH_DATE,
+    ColumnRole.DATE,
+    ColumnRole.STUDY,
+)
+_MANGLED_ID = re.compile(r"\d([.,]\d+)?[eE]\+\d+|\d[.,]\d+[eE]\d+|\d+[.,]0{1,2}")
 _STATUSES = {
     word: status
     for status, words in {
@@ -38,7 +49,9 @@ class TableContents:
     faults: list[str] = field(default_factory=list)
     """One for each row that was refused, with its place."""
     ignored: Counter[str] = field(default_factory=Counter)
-    """The columns and tests that the vocabulary does not know."""
+    """The columns and tests that the vocabulary does not know, and the sheets with no patients."""
+    unread: Counter[UnreadTest] = field(default_factory=Counter)
+    """Those tests again, with their codes."""
 
 
 def read_clinical_table(path: Path) -> list[ClinicalRow]:
@@ -51,14 +64,39 @@ def read_clinical_table(path: Path) -> list[ClinicalRow]:
     return contents.rows
 
 
-def read_contents(path: Path, date_order: dates.DateOrder | None = None) -> TableContents:
+def read_contents(
+    path: Path, date_order: dates.DateOrder | None = None, blood_specimens: Iterable[str] = ()
+) -> TableContents:
     """The rows that can be read, and the faults of the others. That of a whole column raises InputError."""
-    first, *others = read_tables(path, meaning_of)
-    contents = TableContents()
-    # Other sheets count if they hold patients, and not if they hold notes or a key to the columns.
-    for table in (first, *(each for each in others if _has_patients(each))):
-        _TableReader(table, date_order, contents).read()
+    tables, contents = read_tables(path, meaning_of), TableContents()
+    wanted = [each for each in tables if _has_patients(each)] or [only_table(tables, meaning_of)]
+    for table in tables:
+        if table in wanted:
+            _TableReader(table, date_order, tuple(blood_specimens), contents).read()
+        elif table.rows:
+            contents.ignored[table.name.removeprefix(f"{path.name}, ")] += 1
     return contents
+
+
+def without_contradictions(rows: list[ClinicalRow]) -> tuple[list[ClinicalRow], list[str]]:
+    """The rows that no other contradicts, and a fault for each of the rest.
+
+    With a row for each lesion, no row is the patient's, and the last least of all.
+    """
+    seen: dict[tuple[object, ...], tuple[Observation, ClinicalRow]] = {}
+    faults: dict[str, str] = {}
+    for row in (row for row in rows if row.patient.patient_id):
+        for each in (each for each in row.observations if each.status is ResultStatus.FINAL):
+            when = (each.reference or each.day) if is_finding(each) else each.taken
+            first, other = seen.setdefault((row.patient.key, each.variable, when), (each, row))
+            if (first.value, first.comparator) != (each.value, each.comparator):
+                remedy = "the row of the index lesion" if is_finding(each) else "one, or give their times"
+                cause = (
+                    f"{VARIABLES[each.variable].label} another value for this patient and date; keep {remedy}"
+                )
+                faults.setdefault(other.place, f"{other.place}: {row.place} gives {cause}.")
+                faults.setdefault(row.place, f"{row.place}: {other.place} gives {cause}.")
+    return [row for row in rows if row.place not in faults], list(faults.values())
 
 
 def summary_of(faults: list[str]) -> str:
@@ -93,8 +131,14 @@ class _CellError(InputError):
 
 
 class _TableReader:
-    def __init__(self, table: Table, date_order: dates.DateOrder | None, contents: TableContents) -> None:
-        self.table, self.contents = table, contents
+    def __init__(
+        self,
+        table: Table,
+        date_order: dates.DateOrder | None,
+        blood: tuple[str, ...],
+        contents: TableContents,
+    ) -> None:
+        self.table, self.blood, self.contents = table, blood, contents
         self.headings = {
             index: found for index, text in enumerate(table.headings) if (found := read_heading(text))
         }
@@ -119,6 +163,13 @@ class _TableReader:
             index: {"-": "no", **self.columns[index].legend}
             for index in self._columns_of(Kind.FLAG)
             if "+" in table.distinct(index)
+        }
+        # A spreadsheet saves 25% as 0.25. Other shares may well be under 1%, unless the whole column is.
+        self.may_be_fractions = {
+            index
+            for index, heading in self.columns.items()
+            if heading.variables[-1].unit == "%"
+            and all(max(numbers.readings(text), default=0) <= 1 for text in table.distinct(index))
         }
         # Dates, and the values of most tests, repeat many times in a large export.
         self.moments: dict[tuple[int, str], dt.datetime | None] = {}
@@ -194,6 +245,17 @@ class _TableReader:
             if found.setdefault(observation.variable, observation) != observation:
                 raise self._fault(row, column, "another column gives this variable another value")
         sex, patient_id = found.pop("sex", None), self._text(row, ColumnRole.PATIENT_ID)
+        if _MANGLED_ID.fullmatch(patient_id):
+            cause = (
+                "a spreadsheet has turned this ID into a number; export the column again, formatted as text"
+            )
+            raise self._fault(row, self.roles[ColumnRole.PATIENT_ID], cause)
+        if not numbers.is_missing(study := self._text(row, ColumnRole.STUDY)):
+            found |= {
+                name: replace(each, reference=NAMED + study)
+                for name, each in found.items()
+                if is_finding(each)
+            }
         patient = PatientIdentity(
             "" if numbers.is_missing(patient_id) else patient_id,
             self._text(row, ColumnRole.ISSUER),
@@ -213,8 +275,11 @@ class _TableReader:
 
     def _test(self, row: Row, taken: dt.datetime | None) -> list[Observation]:
         code, name = self._text(row, ColumnRole.CODE), self._text(row, ColumnRole.TEST)
-        if (heading := read_test(code, name, self._text(row, ColumnRole.SPECIMEN))) is None:
+        specimen = "" if numbers.is_missing(text := self._text(row, ColumnRole.SPECIMEN)) else text
+        if (heading := read_test(code, name, specimen, self.blood)) is None:
+            reason = NOT_BLOOD if read_test(code, name, "blood") else UNKNOWN_CODE
             self.contents.ignored[name or code] += 1
+            self.contents.unread[UnreadTest(code, name, specimen, reason)] += 1
             return []
         status = _STATUSES.get(spelling_key(self._text(row, ColumnRole.STATUS)))
         if status is None:
@@ -233,11 +298,13 @@ class _TableReader:
             return None
         key = column, row.cells[column]
         if key not in self.moments:
-            text = numbers.tidy(row.cells[column])
+            text, birth = numbers.tidy(row.cells[column]), column == self.roles.get(ColumnRole.BIRTH_DATE)
             try:
                 missing = numbers.is_missing(text)
                 self.moments[key] = (
-                    None if missing else dates.read_moment(text, self.orders[column], self.table.epoch)
+                    None
+                    if missing
+                    else dates.read_moment(text, self.orders[column], self.table.epoch, birth=birth)
                 )
             except InputError as error:
                 raise self._fault(row, column, error) from None
@@ -251,15 +318,27 @@ class _TableReader:
         key = column, heading.variables, row.cells[column], unit
         if key not in self.readings:
             try:
-                self.readings[key] = read_value(
+                read = read_value(
                     heading.variables,
                     row.cells[column],
                     unit,
                     decimal_mark=self.decimal_marks[column],
                     legend=self.legends.get(column, heading.legend),
                 )
+                if read and (column in self.columns or not unit):
+                    self._check_share(read, row.cells[column], column)
+                self.readings[key] = read
             except InputError as error:
                 if isinstance(error, UnitError) and column in self.columns:
                     self._check_unit(column, unit)
                 raise self._fault(row, column, error) from None
         return self.readings[key]
+
+    def _check_share(self, read: ParsedValue, text: str, column: int) -> None:
+        # An ICG R15 under 1% is so rare, and decides so much, that no other row vouches for it.
+        is_doubtful = read.variable.name == "icg_r15" or column in self.may_be_fractions
+        is_bare_share = read.variable.unit == "%" and "%" not in numbers.tidy(text) and not read.comparator
+        if is_doubtful and is_bare_share and 0 < (share := float(read.value)) < 1:
+            raise InputError(
+                f"{share:g} could be {share:.4g}% or {100 * share:.4g}%; write it with its % sign"
+            )

@@ -93,10 +93,11 @@ def read_value(
         return ParsedValue(variable, dates.read_moment(text).date().isoformat())
     if variable.kind is Kind.SEGMENTS:
         return ParsedValue(variable, _segments(text))
-    if variable.kind is Kind.FLAG:
-        return ParsedValue(variable, _flag(text))
     bound, rest = cast(re.Match[str], _BOUND.fullmatch(text)).groups()
     comparator = cast(Comparator, _SAME_BOUND.get(bound, bound))
+    if variable.kind is Kind.FLAG:
+        serology = _serology(variable, rest, comparator, unit, decimal_mark)
+        return ParsedValue(variable, _flag(text) if serology is None else serology)
     if variable.kind is Kind.CHOICE:
         return ParsedValue(variable, _choice(variable, rest, comparator), comparator)
     return _quantity(variables, rest, comparator, unit, decimal_mark)
@@ -138,6 +139,21 @@ def _flag(text: str) -> bool:
     if _word(text) not in _YES + _NO:
         raise InputError("this is neither yes nor no (nor 1 or 0)")
     return _word(text) in _YES
+
+
+def _serology(
+    variable: Variable, text: str, comparator: Comparator, unit: str, decimal_mark: str | None
+) -> bool | None:
+    """Whether a number in a unit with a known cut-off is positive. None for any other text."""
+    match = _QUANTITY.fullmatch(text)
+    if not match or not (factor := variable.factors.get(unit_key(match[2] or unit))):
+        return None
+    signals = [round(each * factor, 9) for each in numbers.readings(match[1], decimal_mark)]
+    if signals and min(signals) >= 1 and "<" not in comparator:
+        return True
+    if signals and ">" not in comparator and (max(signals) <= 1 if comparator == "<" else max(signals) < 0.9):
+        return False
+    raise InputError("this number does not settle the result; give it as positive or negative")
 
 
 def _choice(variable: Variable, text: str, comparator: Comparator) -> str:

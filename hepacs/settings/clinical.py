@@ -20,6 +20,9 @@ class Clinical(Section):
     codes: dict[str, str] = Field(
         default={}, description='The variable for each of the lab\'s own codes; "" ignores a code.'
     )
+    blood_specimens: list[str] = Field(
+        default=[], description="The lab's own codes or names for specimens that are blood, serum or plasma."
+    )
 
     @model_validator(mode="after")
     def _codes_name_variables(self) -> Self:
@@ -46,7 +49,9 @@ class Hl7(Section):
         default=None, description="Listen for ORU and ADT here, usually on 2575.", examples=[2575]
     )
     host: str = Field(default="127.0.0.1", description="The address to listen on.")
-    allow_from: list[IPvAnyNetwork] = Field(default=[], description="Who may send, besides this machine.")
+    allow_from: list[IPvAnyNetwork] = Field(
+        default=[], description="Who may send. If empty, only this machine."
+    )
     processing_id: Literal["P", "T", "D"] = Field(default="P", description="The MSH-11 taken and sent.")
     max_message_mb: int = Field(default=16, ge=1, description="A larger message is rejected.")
     max_connections: int = Field(default=16, ge=1, description="More are closed at once.")

@@ -41,16 +41,19 @@ def date_order(cells: Iterable[str]) -> DateOrder | None:
 
 
 def read_moment(
-    text: str, order: DateOrder | None = None, epoch: dt.datetime = SPREADSHEET_EPOCH
+    text: str, order: DateOrder | None = None, epoch: dt.datetime = SPREADSHEET_EPOCH, *, birth: bool = False
 ) -> dt.datetime:
-    """A date with its time of day, if any, on this site's clock. No message quotes the text."""
+    """A date with its time of day, if any, on this site's clock. No message quotes the text.
+
+    A year of two digits may lie up to 20 years ahead, as that of a planned operation does, but not a `birth`.
+    """
     try:
         if len(text) > _LONGEST:
             raise ValueError
         if _SERIAL.fullmatch(text):
             return epoch + dt.timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
         time = _TIME.search(text)
-        moment = _day(text[: time.start()] if time else text, order)
+        moment = _day(text[: time.start()] if time else text, order, dt.date.today().year + 20 * (not birth))
         if moment.year < 1880:
             raise ValueError
         return _at(moment, time) if time else moment
@@ -58,11 +61,11 @@ def read_moment(
         raise InputError("this is not a date; write it as YYYY-MM-DD") from None
 
 
-def _day(text: str, order: DateOrder | None) -> dt.datetime:
+def _day(text: str, order: DateOrder | None, latest_year: int) -> dt.datetime:
     if match := _YEAR_FIRST.fullmatch(text):
         year, month, day = (int(part) for part in match.groups() if part)
     elif match := _YEAR_LAST.fullmatch(text):
-        day, month, year = int(match[1]), int(match[3]), _year(match[4])
+        day, month, year = int(match[1]), int(match[3]), _year(match[4], latest_year)
         # Nobody writes the month first with points.
         order = date_order([text]) or order or ("day-first" if match[2] == "." or day == month else None)
         if order is None:
@@ -70,17 +73,15 @@ def _day(text: str, order: DateOrder | None) -> dt.datetime:
         if order == "month-first":
             day, month = month, day
     elif match := _DAY_NAME.fullmatch(text.lower()) or _NAME_DAY.fullmatch(text.lower()):
-        day, year = int(match["day"]), _year(match["year"])
+        day, year = int(match["day"]), _year(match["year"], latest_year)
         month = [name.startswith(match["month"]) for name in _MONTHS].index(True) + 1
     else:
         raise ValueError
     return dt.datetime(year, month, day)
 
 
-def _year(digits: str) -> int:
-    """Two digits mean the latest such year that is not in the future."""
-    this_year = dt.date.today().year
-    return int(digits) if len(digits) == 4 else this_year - (this_year - int(digits)) % 100
+def _year(digits: str, latest: int) -> int:
+    return int(digits) if len(digits) == 4 else latest - (latest - int(digits)) % 100
 
 
 def _at(day: dt.datetime, time: re.Match[str]) -> dt.datetime:

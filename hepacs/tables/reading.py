@@ -3,6 +3,7 @@
 import datetime as dt
 import itertools
 import re
+import statistics
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,23 +66,42 @@ class Table:
 
 
 def read_table(path: Path, meaning: Meaning | None = None) -> Table:
-    """The table in a CSV or xlsx file: of several sheets, the one with the most headings.
+    """The table in a CSV or xlsx file. Raises InputError if it cannot be read, or several sheets hold data.
 
     With `meaning`, only headings that it knows count, which finds the header among any other rows.
     """
-    return read_tables(path, meaning)[0]
+    return only_table(read_tables(path, meaning), meaning)
 
 
 def read_tables(path: Path, meaning: Meaning | None = None) -> list[Table]:
-    """The table of each sheet that is not empty, the one with the most headings first."""
+    """The table of each sheet that is not empty."""
     sheets = [sheet for sheet in read_sheets(path) if sheet.rows]
     if not sheets:
         raise InputError(f"{path.name} is empty.")
-    tables = [
+    return [
         _table(sheet, f'{path.name}, sheet "{sheet.name}"' if len(sheets) > 1 else path.name, meaning)
         for sheet in sheets
     ]
-    return sorted(tables, key=lambda table: (_known(table.headings, meaning), len(table.rows)), reverse=True)
+
+
+def only_table(tables: list[Table], meaning: Meaning | None) -> Table:
+    """The one that holds data, beside any notes or key to the columns. Raises InputError if several do."""
+    wide = [each for each in tables if each.rows and _known(each.headings, meaning) > 1]
+    with_figures = [
+        each for each in wide if any(numbers.readings(cell) for row in each.rows for cell in row.cells)
+    ]
+    found = (
+        (wide if meaning else with_figures or wide) or [each for each in tables if each.rows] or tables[:1]
+    )
+    if len(found) > 1:
+        names = " and ".join(each.name for each in found[:5])
+        raise InputError(f"{names} each hold a table. Hide or delete the sheets that are not meant.")
+    return found[0]
+
+
+def _is_comment(row: Row) -> bool:
+    """Not so where it fills other cells too, as data does: "# 12" may be a patient."""
+    return row.cells[0].startswith("# ") and not any(row.cells[1:])
 
 
 def _known(cells: list[str], meaning: Meaning | None) -> int:
@@ -90,14 +110,17 @@ def _known(cells: list[str], meaning: Meaning | None) -> int:
     return len({meaning(text) for text in texts} - {None}) if meaning else len(texts)
 
 
-def _header_index(rows: list[Row], meaning: Meaning | None) -> int:
-    start = rows[:_HEADER_WITHIN]
+def _header_index(sheet: Sheet, meaning: Meaning | None) -> int:
+    start = sheet.rows[:_HEADER_WITHIN]
     if meaning:
         counts = [_known(row.cells, meaning) for row in start]
         if any(counts):
             return counts.index(max(counts))
     # Titles and group names fill fewer cells than the header, and data holds figures.
-    counts = [0 if row.cells[0].startswith("# ") else sum(map(bool, row.cells)) for row in start]
+    width = statistics.mode(len(row.cells) for row in reversed(start))
+    # A comment above it may hold separators, and then has its own number of cells.
+    remarks = [row.cells[0].startswith("# ") and len(row.cells) != width for row in start]
+    counts = [0 if remark else sum(map(bool, row.cells)) for row, remark in zip(start, remarks, strict=True)]
     first = next(index for index, count in enumerate(counts) if count > max(counts) / 2 or not any(counts))
     wordy = itertools.takewhile(
         lambda index: not any(cell[:1].isdigit() for cell in start[index].cells), range(first, len(start))
@@ -106,11 +129,9 @@ def _header_index(rows: list[Row], meaning: Meaning | None) -> int:
 
 
 def _table(sheet: Sheet, name: str, meaning: Meaning | None) -> Table:
-    index = _header_index(sheet.rows, meaning)
+    index = _header_index(sheet, meaning)
     headings = sheet.rows[index].cells
-    rows = [
-        row for row in sheet.rows[index + 1 :] if row.cells != headings and not row.cells[0].startswith("# ")
-    ]
+    rows = [row for row in sheet.rows[index + 1 :] if row.cells != headings and not _is_comment(row)]
     while rows and _SUMMARY.fullmatch(next(filter(None, rows[-1].cells))):
         rows.pop()
     # In text, spare cells mean that a separator inside a value has shifted the others, unless every row

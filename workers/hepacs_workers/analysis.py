@@ -12,7 +12,7 @@ from hepacs.clinical.header import with_header
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.domain.header_text import header_text
 from hepacs.domain.identity import software_version
-from hepacs.domain.result import Measurements, Prediction, Result, SeriesVerdict, Status
+from hepacs.domain.result import Lesion, Measurements, Prediction, Result, SeriesVerdict, Status
 from hepacs.imaging.volume import Mask, Segmentation, Volume
 from hepacs.models.registry import Registry
 from hepacs.settings.clinical import Clinical
@@ -124,6 +124,13 @@ class Analysis:
         segmentation = read_segmentation(folder, self.study.arterial.geometry)
         return (result, segmentation) if segmentation else None
 
+    @cached_property
+    def lesions(self) -> list[Lesion]:
+        """Those that were measured, each with its tracking UID."""
+        if self.measurements is None:
+            return []
+        return tracked(self.measurements.lesions, self.study.source, self.segmentation, self.previous)
+
     @property
     def scan(self) -> Scan | None:
         """What the result is about, if it names a series."""
@@ -162,7 +169,7 @@ class Analysis:
             "mask_confidence": segmentation.confidence,
             "liver_volume_ml": self.measurements.liver_volume_ml,
             "tumour_free_volume_ml": self.measurements.tumour_free_volume_ml,
-            "lesions": tracked(self.measurements.lesions, self.study.source, segmentation, self.previous),
+            "lesions": self.lesions,
             "radiomics": self.radiomics.features,
             "withheld": self.radiomics.withheld + self.prediction.withheld,
             "models": [*segmenters, *self.prediction.models],

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pydicom
 
-from hepacs.clinical.header import identity_of, scan_date_of, with_header
+from hepacs.clinical.header import identity_of, scan_date_of, study_names_of, with_header
 from hepacs.clinical.observation import ClinicalRow, Versions
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import record_for_scan
@@ -165,7 +165,8 @@ class FolderArchive:
         result = finished(analysis.result)
         assert result.source and analysis.header is not None
         rows = self._rows[scan.patient.patient_id]
-        record = record_for_scan(rows, scan.patient, result.source.date, self._settings.clinical.window_days)
+        window, names = self._settings.clinical.window_days, study_names_of(analysis.header)
+        record = record_for_scan(rows, scan.patient, result.source.date, window, names)
         return result, with_header(record, analysis.header)
 
 

@@ -13,7 +13,7 @@ from hepacs.domain.errors import InputError
 from hepacs.domain.result import Result, Status
 from hepacs.settings import Settings
 from hepacs.store import jobs
-from hepacs.store.clinical import patients, stored_record
+from hepacs.store.clinical import patients, record_of_result
 from hepacs.store.clinical.reading import current_versions
 from hepacs.store.clinical.tables import Patient, StoredObservation
 from hepacs.store.database import Database
@@ -74,8 +74,7 @@ class StoredArchive:
         if job.status is JobStatus.CANCELLED and not job.current.retracted_at:
             raise LeftOut("the job was cancelled")
         result, clinical = standing(job.current), self.settings.clinical
-        date = result.source.date if result.source else scan.date
-        record = stored_record(self.session, scan.patient, date, clinical)
+        record = record_of_result(self.session, job.study, result, clinical)
         # The images, and their headers, may be long gone.
         return result, record.filled_with(each for each in result.inputs if each.source == HEADER)
 

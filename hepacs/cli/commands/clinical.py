@@ -13,13 +13,15 @@ from hepacs.cli.terminal import print_json, print_note, print_table, spinner
 from hepacs.clinical import catalogue, scores
 from hepacs.clinical.observation import ClinicalRow
 from hepacs.clinical.selection import HEADER
-from hepacs.clinical.table import names_of, read_contents, summary_of
+from hepacs.clinical.table import SOURCE, names_of, read_contents, summary_of, without_contradictions
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.errors import InputError
 from hepacs.report import wording
 from hepacs.store import clinical
 from hepacs.store.clinical import patients
+from hepacs.store.clinical.merging import unmerge_patient
 from hepacs.store.clinical.reading import ON_RECORD
+from hepacs.store.clinical.unread_codes import note_unread, unread_codes
 from hepacs.store.database import Database
 from hepacs.tables.dates import DateOrder
 
@@ -47,14 +49,19 @@ def import_table(
 
     Example: hepacs clinical import labs.xlsx
     """
-    database = Database(site_settings(config))
+    settings = site_settings(config)
+    database = Database(settings)
     gc.disable()  # Rows hold no cycles, and searching them for some takes a fifth of a large import.
     with spinner("Reading the table"):
-        contents = read_contents(table, date_order)
+        contents = read_contents(table, date_order, settings.clinical.blood_specimens)
         rows = [_completed(row, issuer, date) for row in contents.rows] if issuer or date else contents.rows
+        rows, contradictions = without_contradictions(rows)
     with spinner(f"Storing {len(rows):,} rows"), database.write() as session:
-        stored = clinical.store_rows(session, rows, correct_identity=correct_identity)
-        faults = contents.faults + stored.faults
+        stored = clinical.store_rows(
+            session, rows, correct_identity=correct_identity, local_issuer=settings.clinical.local_issuer
+        )
+        note_unread(session, SOURCE, contents.unread)
+        faults = contents.faults + contradictions + stored.faults
         if faults and not skip_bad_rows:
             hint = "Mend these rows, or see --skip-bad-rows and the other options in --help."
             raise InputError(f"Nothing was stored. {hint}\n{summary_of(faults)}")
@@ -130,6 +137,45 @@ def variables(as_json: JsonOption = False) -> None:
         print_json(catalogue.as_json())
     else:
         print_table(catalogue.HEADINGS, map(catalogue.cells, VARIABLES.values()))
+
+
+@app.command()
+def codes(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """List the laboratory codes that have arrived and were not stored, to map them in `clinical.codes`.
+
+    Example: hepacs clinical codes
+    """
+    settings = site_settings(config)
+    keys = ("code", "name", "specimen", "source", "reason", "times", "last_seen_at")
+    with Database(settings).read() as session:
+        rows = [[getattr(each, key) for key in keys] for each in unread_codes(session, settings.clinical)]
+    if as_json:
+        print_json([dict(zip(keys, row, strict=True)) for row in rows])
+    elif rows:
+        print_table(("Code", "Name", "Specimen", "From", "Why", "Times", "Last"), rows)
+    else:
+        print("No code has arrived that hepacs could not read.")
+
+
+@app.command()
+def unmerge(
+    patient_id: Annotated[str, typer.Argument(metavar="PATIENT_ID", help="The ID that the merge retired.")],
+    issuer: Annotated[str | None, typer.Option(help="Needed where several issuers have this ID.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Undo a merge: the ID gets back its own values, and both patients' reports are reissued.
+
+    Example: hepacs clinical unmerge 0012345
+    """
+    settings = site_settings(config)
+    with Database(settings).write() as session:
+        patient = patients.named(session, patient_id, issuer, settings.clinical.local_issuer)
+        withdrawn = unmerge_patient(session, patient, settings.clinical.local_issuer)
+    print("The merge is undone.")
+    if withdrawn:
+        print_note(
+            f"Values withdrawn, as nothing shows whose they are: {withdrawn}. Import or send them again."
+        )
 
 
 def _completed(row: ClinicalRow, issuer: str, date: dt.datetime | None) -> ClinicalRow:

@@ -1,15 +1,17 @@
-"""Finding, merging, correcting and erasing patients."""
+"""Finding, correcting and erasing patients."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from sqlalchemy import delete, or_, select, text, update
+from sqlalchemy import delete, or_, select, text
 from sqlalchemy.orm import Session
 
 from hepacs.clinical.header import identity_from_text
 from hepacs.clinical.identity import PatientIdentity
+from hepacs.clinical.observation import Observation
 from hepacs.domain.errors import InputError
 from hepacs.store import jobs
 from hepacs.store.base import batches
+from hepacs.store.clinical.outdated import withdraw_outdated
 from hepacs.store.clinical.tables import Patient, StoredObservation
 from hepacs.store.tables import Study
 
@@ -58,34 +60,27 @@ def same_person(session: Session, identity: PatientIdentity, local_issuer: str) 
         name = wanted.pop()
         for patient in with_identifier(session, name.patient_id):
             if patient.id not in found and name.matches(identity_of(session, patient), local_issuer):
-                joined = _joined(session, [patient.merged_into or patient.id])
-                found |= {each.id: each for each in joined}
-                wanted += [identity_of(session, each) for each in joined if each is not patient]
+                group = joined(session, [patient.merged_into or patient.id])
+                found |= {each.id: each for each in group}
+                wanted += [identity_of(session, each) for each in group if each is not patient]
     return list(found.values())
 
 
-def reissue(session: Session, survivors: Iterable[int]) -> None:
-    """Rerun prediction for the scans under any identifier of these patients."""
-    if patient_ids := {each.patient_id for batch in batches(survivors) for each in _joined(session, batch)}:
+def maybe_same_person(session: Session, identity: PatientIdentity) -> list[Patient]:
+    """The records with this patient ID that no issuer tells apart, as one side names none."""
+    found = with_identifier(session, identity.patient_id)
+    return [each for each in found if not (each.issuer and identity.issuer)]
+
+
+def reissue(session: Session, survivors: Iterable[int], withdrawn: Collection[Observation] = ()) -> None:
+    """Rerun prediction for the scans under any identifier of these patients.
+
+    A report that cannot be made again, and rests on one of the `withdrawn` values, is taken back.
+    """
+    if patient_ids := {each.patient_id for batch in batches(survivors) for each in joined(session, batch)}:
         jobs.reissue_for_patients(session, patient_ids)
-
-
-def merge_patients(session: Session, survivor: PatientIdentity, retired: PatientIdentity) -> None:
-    """From now on both identifiers name one patient, with the survivor's birth date and sex."""
-    lock(session)
-    staying, gone = (_find_or_add(session, each) for each in (survivor, retired))
-    target, source = survivor_of(session, staying), survivor_of(session, gone)
-    joins = target is not source
-    if not joins and gone is source and staying is not gone:
-        target, staying.merged_into = staying, None  # The same two, merged the other way round before.
-    if target is not source:
-        target.birth_date, target.sex = target.birth_date or source.birth_date, target.sex or source.sex
-        session.flush()
-        in_source = or_(Patient.id == source.id, Patient.merged_into == source.id)
-        session.execute(update(Patient).where(in_source).values(merged_into=target.id))
-        session.execute(update(StoredObservation).filter_by(patient=source.id).values(patient=target.id))
-    if take_traits(target, survivor) or joins:
-        reissue(session, [target.id])
+        if withdrawn:
+            withdraw_outdated(session, patient_ids, withdrawn)
 
 
 def correct_identity(session: Session, identity: PatientIdentity, local_issuer: str = "") -> None:
@@ -115,15 +110,7 @@ def erase_patient(session: Session, identity: PatientIdentity, local_issuer: str
     return erased
 
 
-def _joined(session: Session, survivors: list[int]) -> list[Patient]:
+def joined(session: Session, survivors: list[int]) -> list[Patient]:
+    """These, and the identifiers that were merged into them."""
     either = or_(Patient.id.in_(survivors), Patient.merged_into.in_(survivors))
     return list(session.scalars(select(Patient).where(either).order_by(Patient.id)))
-
-
-def _find_or_add(session: Session, identity: PatientIdentity) -> Patient:
-    identity.check_storable()
-    key = {"patient_id": identity.patient_id, "issuer": identity.issuer}
-    if (patient := session.scalar(select(Patient).filter_by(**key))) is None:
-        session.add(patient := Patient(**key))
-        session.flush()
-    return patient

@@ -1,4 +1,4 @@
-"""The tables of patients and their clinical values."""
+"""The tables of patients, their clinical values, and the tests that could not be read."""
 
 import datetime as dt
 
@@ -20,6 +20,7 @@ class Patient(Base):
     birth_date: Mapped[dt.date | None]
     sex: Mapped[str | None]
     merged_into: Mapped[int | None] = mapped_column(ForeignKey("patients.id", ondelete="CASCADE"), index=True)
+    merged_via: Mapped[int | None]  # the survivor that its merge named, who may have been merged since
 
 
 class StoredObservation(Base):
@@ -29,6 +30,10 @@ class StoredObservation(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     patient: Mapped[int] = mapped_column(ForeignKey("patients.id", ondelete="CASCADE"), index=True)
+    # The identifier that it came under, to which it returns if a merge is undone. Unknown after old merges.
+    sent_for: Mapped[int | None]
+    study: Mapped[int | None] = mapped_column(ForeignKey("studies.id", ondelete="CASCADE"), index=True)
+    lesion: Mapped[str | None]
     variable: Mapped[str]
     number: Mapped[float | None] = mapped_column(Double)  # in the variable's own unit
     flag: Mapped[bool | None]
@@ -39,7 +44,22 @@ class StoredObservation(Base):
     issued: Mapped[dt.datetime | None] = mapped_column(DateTime)
     standing: Mapped[str]
     reference: Mapped[str]
+    placer: Mapped[str] = mapped_column(server_default="")
     of_scan: Mapped[bool]
     source: Mapped[str]
     received_at: Mapped[dt.datetime] = mapped_column(default=now)
     replaced_at: Mapped[dt.datetime | None]
+
+
+class UnreadCode(Base):
+    """A kind of laboratory result that arrives and is not stored."""
+
+    __tablename__ = "unread_codes"
+
+    source: Mapped[str] = mapped_column(primary_key=True)
+    code: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    specimen: Mapped[str] = mapped_column(primary_key=True)
+    reason: Mapped[str] = mapped_column(primary_key=True)
+    times: Mapped[int]
+    last_seen_at: Mapped[dt.datetime]

@@ -1,15 +1,19 @@
 """Storing a batch of clinical rows, from whichever way in."""
 
 import datetime as dt
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, false, insert, or_, select, true, update
 from sqlalchemy.orm import Session
 
-from hepacs.clinical.observation import ClinicalRow, Observation, Versions
+from hepacs.clinical.findings import NAMED
+from hepacs.clinical.identity import PatientIdentity
+from hepacs.clinical.observation import ClinicalRow, Observation, ResultStatus, Versions
+from hepacs.clinical.variable import Kind
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.errors import InputError
 from hepacs.store.base import batches, now
@@ -34,6 +38,7 @@ def store_rows(
     *,
     correct_identity: bool = False,
     whole_of_source: str | None = None,
+    local_issuer: str = "",
 ) -> Stored:
     """Store every row that can be, and reissue once for the patients whose data changed.
 
@@ -42,7 +47,7 @@ def store_rows(
     """
     patients.lock(session)
     stored, changed = Stored(), set[Patient]()
-    known, arriving = _known_patients(session, rows), defaultdict[Patient, list[Observation]](list)
+    known, arriving = _known_patients(session, rows), defaultdict[Patient, list[ClinicalRow]](list)
     tomorrow = dt.date.today() + dt.timedelta(days=1)
     for row in rows:
         try:
@@ -53,6 +58,8 @@ def store_rows(
                     continue
                 patient = Patient(patient_id=row.patient.patient_id, issuer=row.patient.issuer)
                 session.add(known.setdefault(row.patient.key, patient))
+            patient = patients.survivor_of(session, patient)
+            _check_born(row.observations, row.patient.birth_date or patient.birth_date)
             if row.patient.birth_date or row.patient.sex:
                 trait = row.patient.conflict_with(patients.identity_of(session, patient))
                 # Where no values are on record, there are none to mix up.
@@ -62,70 +69,149 @@ def store_rows(
                     raise InputError(f"another {trait} is on record for this patient ID")
                 if patients.take_traits(patient, row.patient):
                     changed.add(patient)
-            arriving[patient] += row.observations
+            arriving[patient].append(row)
         except InputError as error:
             stored.faults.append(f"{row.place}: {error}.")
     session.flush()
-    changes = _store_versions(session, {each.id: arriving[each] for each in arriving}, whole_of_source)
+    # What replaces a source's values as a whole must reach no record that may be another patient's.
+    batch = _with_related_records(session, arriving, known, local_issuer, doubtful_too=not whole_of_source)
+    changes, withdrawn = _store_versions(session, batch, whole_of_source)
     reissued = {patient.id for patient in changed} | changes.keys()
-    patients.reissue(session, reissued)
+    patients.reissue(session, reissued, withdrawn)
     stored.values, stored.patients = sum(changes.values()), len(reissued)
     return stored
 
 
+class _Arrival(NamedTuple):
+    observation: Observation
+    owner: int
+    sent_for: int
+
+
+def _with_related_records(
+    session: Session,
+    arriving: Mapping[Patient, list[ClinicalRow]],
+    known: Mapping[tuple[str, str], Patient],
+    local_issuer: str,
+    *,
+    doubtful_too: bool,
+) -> dict[frozenset[int], list[_Arrival]]:
+    """What arrives, by the records in which its earlier versions may lie: an issuer has several spellings."""
+    spellings = Counter(patient_id for patient_id, _ in known)
+    merged = set(session.scalars(select(Patient.merged_into).where(Patient.merged_into.is_not(None))))
+    batch = defaultdict[frozenset[int], list[_Arrival]](list)
+    for owner, rows in arriving.items():
+        arrivals = [
+            _Arrival(each, owner.id, known[row.patient.key].id) for row in rows for each in row.observations
+        ]
+        related = []
+        if spellings[owner.patient_id] > 1 or owner.id in merged:
+            amends = doubtful_too and any(each.observation.status.amends for each in arrivals)
+            related = related_records(
+                session, patients.identity_of(session, owner), local_issuer, amends=amends
+            )
+        batch[frozenset({owner.id, *related})] += arrivals
+    return batch
+
+
+def related_records(
+    session: Session, patient: PatientIdentity, local_issuer: str, *, amends: bool
+) -> list[int]:
+    """The records that hold a patient's values. Whoever `amends` one also reaches those that only may."""
+    found = patients.same_person(session, patient, local_issuer)
+    if amends and not local_issuer:
+        for name in [patient, *(patients.identity_of(session, each) for each in found)]:
+            doubtful = patients.maybe_same_person(session, name)
+            found += [
+                each for each in doubtful if not name.conflict_with(patients.identity_of(session, each))
+            ]
+    return [each.merged_into or each.id for each in found]
+
+
 def _store_versions(
-    session: Session, arriving: Mapping[int, list[Observation]], whole_of_source: str | None
-) -> dict[int, int]:
-    """Put each patient's observations in place of their earlier versions. Counts the changes, where any."""
-    before: dict[int, dict[Observation, int]] = defaultdict(dict)
-    wanted = true() if whole_of_source else _may_be_versions(list(chain(*arriving.values())))
-    for row_id, owner, observation in current_versions(session, arriving, wanted):
-        before[owner][observation] = row_id
-    retired, added, changes = [], [], {}
-    for owner, observations in arriving.items():
-        old = before[owner]
-        versions = Versions(each for each in old if each.source != whole_of_source)
-        for observation in observations:
-            versions.add(observation)
-        retired += [row_id for observation, row_id in old.items() if observation not in versions.newest]
-        added += [_as_row(owner, each) for each in versions.newest if each not in old]
-        if differences := {fact[:2] for fact in _facts(old) ^ _facts(versions.newest)}:
-            changes[owner] = len(differences)
-    for batch in batches(retired):
+    session: Session, batch: Mapping[frozenset[int], list[_Arrival]], whole_of_source: str | None
+) -> tuple[dict[int, int], list[Observation]]:
+    """Put observations in place of their earlier versions.
+
+    Gives the number of changes for each record that has any, and the values that no longer hold.
+    """
+    observations, owners = [each.observation for each in chain(*batch.values())], set(chain(*batch))
+    wanted = true() if whole_of_source else _may_be_versions(observations)
+    before, corrections = (
+        defaultdict[int, list[tuple[Observation, int]]](list),
+        defaultdict[int, list[Observation]](list),
+    )
+    for row_id, owner, observation in current_versions(session, owners, wanted):
+        before[owner].append((observation, row_id))
+    if not whole_of_source and any(each.status is ResultStatus.CORRECTED for each in observations):
+        is_correction = StoredObservation.standing == ResultStatus.CORRECTED
+        for _, owner, observation in current_versions(session, owners, wanted, is_correction, replaced=True):
+            corrections[owner].append(observation)
+    retired, added, changes, withdrawn = [], [], dict[int, int](), []
+    for records, arrivals in batch.items():
+        rows = [row for owner in sorted(records) for row in before[owner]]
+        old = dict(rows)
+        versions = Versions(
+            (each for each in old if each.source != whole_of_source),
+            chain(*(corrections[owner] for owner in records)),
+        )
+        for arrival in arrivals:
+            versions.add(arrival.observation)
+        retired += [row_id for observation, row_id in rows if observation not in versions.newest]
+        new = {arrival.observation: arrival for arrival in arrivals}
+        added += [_as_row(new[each]) for each in versions.newest if each not in old]
+        was, now_is = _facts(old), _facts(versions.newest)
+        withdrawn += [each for fact, each in was.items() if fact not in now_is]
+        if differences := {fact[:2] for fact in was.keys() ^ now_is.keys()}:
+            changes |= dict.fromkeys(records, 0) | {min(records): len(differences)}
+    retire(session, retired)
+    for new_rows in batches(added):
+        session.connection().execute(insert(StoredObservation).values(received_at=now()), new_rows)
+    return changes, withdrawn
+
+
+def retire(session: Session, row_ids: Iterable[int]) -> None:
+    for batch in batches(row_ids):
         session.execute(
             update(StoredObservation).where(StoredObservation.id.in_(batch)).values(replaced_at=now())
         )
-    for new_rows in batches(added):
-        session.connection().execute(insert(StoredObservation).values(received_at=now()), new_rows)
-    return changes
 
 
 def _may_be_versions(observations: list[Observation]) -> ColumnElement[bool]:
-    """Versions share a time or a reference, so a message need not read its patient's whole history."""
-    times = [each.taken for each in observations if each.taken]
+    """Versions share a day or a reference, so a message need not read its patient's whole history."""
+    days = [dt.datetime.combine(each.day, dt.time()) for each in observations if each.day]
+    references = {each.reference for each in observations} - {""}
     return or_(
         StoredObservation.taken.is_(None),
-        StoredObservation.taken.between(min(times), max(times)) if times else false(),
-        StoredObservation.reference.in_({each.reference for each in observations} - {""}),
+        StoredObservation.of_scan,
+        StoredObservation.taken.between(min(days), max(days) + dt.timedelta(days=1)) if days else false(),
+        StoredObservation.reference.in_(references) if len(references) < 1000 else true(),
     )
 
 
 def _known_patients(session: Session, rows: Sequence[ClinicalRow]) -> dict[tuple[str, str], Patient]:
-    """For each identifier and issuer on record, the patient who holds its data."""
-    keys = {row.patient.key for row in rows}
-    known = {}
-    for batch in batches({patient_id for patient_id, _ in keys if patient_id.isprintable()}):
-        for patient in session.scalars(select(Patient).where(Patient.patient_id.in_(batch))).all():
-            if (key := (patient.patient_id, patient.issuer)) in keys:
-                known[key] = patients.survivor_of(session, patient)
-    return known
+    """The records with these patient IDs, under any issuer."""
+    patient_ids = {row.patient.patient_id for row in rows if row.patient.patient_id.isprintable()}
+    return {
+        (patient.patient_id, patient.issuer): patient
+        for batch in batches(patient_ids)
+        for patient in session.scalars(select(Patient).where(Patient.patient_id.in_(batch)))
+    }
+
+
+def _check_born(observations: list[Observation], born: dt.date | None) -> None:
+    for each in observations:
+        variable = VARIABLES[each.variable]
+        if born and variable.kind is Kind.DATE and each.value and str(each.value) < born.isoformat():
+            raise InputError(f"the {variable.label.lower()} is before the patient's birth")
 
 
 def _check_dates(observations: list[Observation], latest: dt.date) -> None:
     for observation in observations:
         variable = VARIABLES[observation.variable]
         if observation.taken is None:
-            if observation.value is not None and variable.timing.ages:
+            names_study = observation.of_scan or observation.reference.startswith(NAMED)
+            if observation.value is not None and variable.timing.ages and not names_study:
                 raise InputError(f"{variable.label} needs a date, or nothing shows which scan it holds for")
         elif observation.taken.date() > latest:
             raise InputError("the date is in the future")
@@ -138,19 +224,29 @@ def _has_values(session: Session, patient: Patient) -> bool:
     )
 
 
-def _facts(observations: Iterable[Observation]) -> set[tuple[object, ...]]:
+def _facts(observations: Iterable[Observation]) -> dict[tuple[object, ...], Observation]:
     """What a report can rest on. The same value again, or its confirmation, changes none of it."""
     return {
-        (each.variable, each.taken, each.value, each.comparator, each.of_scan)
+        (
+            each.variable,
+            each.taken,
+            each.value,
+            each.comparator,
+            each.of_scan and (each.study, each.lesion),
+        ): each
         for each in observations
         if each.value is not None
     }
 
 
-def _as_row(owner: int, observation: Observation) -> dict[str, object]:
-    value = observation.value
+def _as_row(arrival: _Arrival) -> dict[str, object]:
+    observation, value = arrival.observation, arrival.observation.value
     return {
-        "patient": owner,
+        "patient": arrival.owner,
+        "sent_for": arrival.sent_for,
+        "study": observation.study,
+        "lesion": observation.lesion,
+        "placer": observation.placer,
         "variable": observation.variable,
         "number": None if isinstance(value, bool | str) else value,
         "flag": value if isinstance(value, bool) else None,

@@ -44,6 +44,9 @@ def enter(
     scan_date: dt.date | None = None,
     *,
     follow_up: bool = False,
+    study: Study | None = None,
+    lesion: str | None = None,
+    local_issuer: str = "",
 ) -> None:
     """Store all the values or none. A fault is named after its field."""
     texts = {name: None if value is None else str(value) for name, value in values.items()}
@@ -56,7 +59,17 @@ def enter(
         raise FieldErrors({"date": "this date is in the future"})
     try:
         if texts and not faults:
-            record_typed(session, patient, texts, person, date=date or scan_date, scan_date=scan_date)
+            record_typed(
+                session,
+                patient,
+                texts,
+                person,
+                date=date or scan_date,
+                scan_date=scan_date,
+                study=study,
+                lesion=lesion,
+                local_issuer=local_issuer,
+            )
     except FieldErrors as error:
         faults = error.faults
     refuse_values(faults)

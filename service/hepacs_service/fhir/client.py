@@ -22,7 +22,16 @@ ANSWER_SECONDS = 60
 _MEDIA_TYPE = "application/fhir+json"
 _HEADERS = {"Accept": _MEDIA_TYPE, "Accept-Encoding": "identity", "Prefer": "return=minimal"}
 _PASSING = (401, 408, 429, 503)
+# The types of issue by which a search that succeeds says that it left matches out.
+_GAPS = (
+    *("incomplete", "too-costly", "too-long", "suppressed", "forbidden", "security"),
+    *("transient", "timeout", "throttled", "lock-error", "no-store", "exception"),
+)
 _FROM_A_GATEWAY = (502, 504)
+
+
+class IncompleteAnswer(HepacsError):
+    """The server says, or its count shows, that it left matches out."""
 
 
 def token(system: str, code: str) -> str:
@@ -47,13 +56,23 @@ class Client:
         self._transport.close()
 
     def search(self, kind: str, **parameters: str) -> Iterator[Resource]:
-        """The matches on all pages. A server may ignore a parameter, so the caller checks what it gets."""
+        """The matches on all pages. A server may ignore a parameter, so the caller checks what it gets.
+
+        Raises IncompleteAnswer after the last match, if there are more than the server gave.
+        """
+        matches, total, is_partial = set(), 0, False
         url = self.base.join(kind).copy_with(params={"_count": "200", **parameters})
         for _ in range(MAX_PAGES):
             bundle = self._exchange("GET", url, f"a search for {kind}")
             found = objects(bundle, "entry", "resource")
-            yield from (each for each in found if each.get("resourceType") == kind)
+            for match in (each for each in found if each.get("resourceType") == kind):
+                matches.add(str(match.get("id")))
+                yield match
+            total = max(total, bundle["total"]) if isinstance(bundle.get("total"), int) else total
+            is_partial |= any(_tells_of_gaps(issue) for each in found for issue in objects(each, "issue"))
             if not (links := [each for each in objects(bundle, "link") if each.get("relation") == "next"]):
+                if is_partial or len(matches) < total:
+                    raise IncompleteAnswer(f"The FHIR server's answer to a search for {kind} is incomplete.")
                 return
             url = self._own(url, links[0].get("url"))
         raise HepacsError(f"The FHIR server's answer to a search for {kind} has over {MAX_PAGES} pages.")
@@ -115,6 +134,10 @@ class Client:
         except httpx.HTTPError as error:
             raise unanswered(f"The FHIR server did not answer {what}: {type(error).__name__}.") from None
         return body
+
+
+def _tells_of_gaps(issue: Resource) -> bool:
+    return issue.get("severity") in ("error", "fatal") or issue.get("code") in _GAPS
 
 
 def objects(resource: Resource, *path: str) -> list[Resource]:

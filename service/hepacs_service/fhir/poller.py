@@ -15,12 +15,13 @@ from hepacs.domain.errors import HepacsError
 from hepacs.settings import Settings
 from hepacs.store.base import now
 from hepacs.store.clinical import patients, store_rows
+from hepacs.store.clinical.unread_codes import note_unread
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.tables import Job, JobStatus, Study
 from hepacs_service.background import repeating
 from hepacs_service.delivery.destination import Unreachable
 from hepacs_service.fhir.client import Client
-from hepacs_service.fhir.results import SOURCE, fetch_results, find_patient
+from hepacs_service.fhir.results import SOURCE, Fetched, fetch_results, find_patient
 
 _LOOK_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 30
@@ -88,20 +89,26 @@ class Poller:
         names = [
             replace(patient, patient_id=patient_id, issuer=issuer) for patient_id, issuer in issuers.items()
         ]
-        rows = [row for name in names for row in self._rows(name, first_scan or dt.date.today())]
+        fetched, clinical = Fetched(), self._settings.clinical
+        for name in names:
+            self._fetch(name, first_scan or dt.date.today(), fetched)
         with self._database.write() as session:
             # The patient may have been erased while the server was answering.
-            if rows and session.get(Job, job_id) is not None:
-                for fault in sorted(set(store_rows(session, rows, whole_of_source=SOURCE).faults)):
+            if fetched.rows and session.get(Job, job_id) is not None:
+                note_unread(session, SOURCE, fetched.unread)
+                whole = SOURCE if fetched.is_whole else None
+                stored = store_rows(
+                    session, fetched.rows, whole_of_source=whole, local_issuer=clinical.local_issuer
+                )
+                for fault in sorted(set(stored.faults)):
                     log.warning("Job %d: from the FHIR server: %s", job_id, fault)
 
-    def _rows(self, patient: PatientIdentity, first_scan: dt.date) -> list[ClinicalRow]:
+    def _fetch(self, patient: PatientIdentity, first_scan: dt.date, into: Fetched) -> None:
         clinical = self._settings.clinical
         if (found := find_patient(self._client, patient, clinical.local_issuer)) is None:
-            return []
+            return
         # On a conflict only the server's birth date and sex are stored, which sends the job to review.
-        rows = [ClinicalRow(found.identity, [], "The Patient")]
+        into.rows.append(ClinicalRow(found.identity, [], "The Patient"))
         if not patient.conflict_with(found.identity):
             since = first_scan - dt.timedelta(days=clinical.window_days + 1)
-            rows += fetch_results(self._client, found, since, clinical)
-        return rows
+            fetch_results(self._client, found, since, clinical, into)

@@ -3,21 +3,22 @@
 import datetime as dt
 import logging
 import re
-from dataclasses import replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from hepacs.clinical.codings import variables_coded, verdict_of
+from hepacs.clinical.codings import UNREADABLE, UnreadTest, is_loinc, is_of_blood, variables_coded, verdict_of
 from hepacs.clinical.header import identity_from_text
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.clinical.observation import ClinicalRow, Observation, ResultStatus
 from hepacs.clinical.values import fitting_unit, read_sent_value
-from hepacs.clinical.variable import Kind, Variable
+from hepacs.clinical.variable import Kind, Variable, unit_key
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.codes import Code
 from hepacs.domain.errors import InputError, NeedsReview
 from hepacs.settings import Clinical
 from hepacs.tables.dates import read_moment
-from hepacs_service.fhir.client import Client, Resource, identifiers, objects, token
+from hepacs_service.fhir.client import Client, IncompleteAnswer, Resource, identifiers, objects, token
 
 SOURCE = "FHIR"
 LOINC = "http://loinc.org"
@@ -37,6 +38,14 @@ class ServerPatient(NamedTuple):
     reference: str
     identity: PatientIdentity
     """The scan's identifier, with the server's birth date and sex."""
+
+
+@dataclass
+class Fetched:
+    rows: list[ClinicalRow] = field(default_factory=list)
+    unread: Counter[UnreadTest] = field(default_factory=Counter)
+    is_whole: bool = True
+    """If not, a stored result that is missing here may still be on the server."""
 
 
 def find_patient(client: Client, patient: PatientIdentity, local_issuer: str) -> ServerPatient | None:
@@ -66,10 +75,10 @@ def find_patient(client: Client, patient: PatientIdentity, local_issuer: str) ->
 
 
 def fetch_results(
-    client: Client, patient: ServerPatient, since: dt.date, settings: Clinical
-) -> list[ClinicalRow]:
-    """A row for each result: those that age from `since` on, and lasting ones of any date."""
-    rows = {}
+    client: Client, patient: ServerPatient, since: dt.date, settings: Clinical, into: Fetched
+) -> None:
+    """Add a row for each result: those that age from `since` on, and lasting ones of any date."""
+    found: dict[Observation | UnreadTest | None, None] = {}
     for ages in (True, False):
         wanted = [each for each in VARIABLES.values() if each.timing.ages == ages]
         names = {each.name for each in wanted}
@@ -77,10 +86,18 @@ def fetch_results(
         searched += [token("", code)[1:] for code, name in settings.codes.items() if name in names]
         limit = {"date": f"ge{since}"} if ages else {}
         resources = client.search("Observation", patient=patient.reference, code=",".join(searched), **limit)
-        for resource in resources:
-            if _is_about(resource, patient.reference) and (observation := _observation(resource, settings)):
-                rows[observation] = ClinicalRow(patient.identity, [observation], "An Observation")
-    return list(rows.values())
+        try:
+            for resource in (each for each in resources if _is_about(each, patient.reference)):
+                found[_observation(resource, settings)] = None
+        except IncompleteAnswer as error:
+            log.warning("%s No stored result is withdrawn.", error)
+            into.is_whole = False
+    into.unread.update(each for each in found if isinstance(each, UnreadTest))
+    into.rows += [
+        ClinicalRow(patient.identity, [each], "An Observation")
+        for each in found
+        if isinstance(each, Observation)
+    ]
 
 
 def _is_about(resource: Resource, reference: str) -> bool:
@@ -97,9 +114,24 @@ def _codings(resource: Resource, concept: str) -> list[Code]:
     ]
 
 
-def _observation(resource: Resource, settings: Clinical) -> Observation | None:
-    specimen = " ".join(str(each.get("display", "")) for each in objects(resource, "specimen"))
-    variables = variables_coded(_codings(resource, "code"), settings.codes, specimen)
+def _specimen(resource: Resource, codings: list[Code]) -> list[str]:
+    """The codes and texts of its type. A reference's text is often only a number, so LOINC outranks it."""
+    for each in objects(resource, "contained"):
+        if each.get("resourceType") == "Specimen" and objects(each, "type"):
+            texts = [text for coding in _codings(each, "type") for text in (coding.value, coding.meaning)]
+            return [*texts, str(objects(each, "type")[0].get("text", ""))]
+    texts = [str(each.get("display", "not named")) for each in objects(resource, "specimen")]
+    has_loinc = any(is_loinc(each.value) for each in codings)
+    return [each for each in texts if not has_loinc or not is_of_blood([], context=each)]
+
+
+def _observation(resource: Resource, settings: Clinical) -> Observation | UnreadTest | None:
+    if not (codings := _codings(resource, "code")):
+        return None
+    specimen = _specimen(resource, codings)
+    variables = variables_coded(codings, settings.codes, specimen, "", settings.blood_specimens)
+    if isinstance(variables, UnreadTest):
+        return variables._replace(specimen="")  # A reference's text may name the patient.
     status = _STATUSES.get(str(resource.get("status")))
     if not variables or status is None:
         return None
@@ -110,19 +142,24 @@ def _observation(resource: Resource, settings: Clinical) -> Observation | None:
         reading = read_sent_value(variables, *_text_and_unit(resource, variables))
     except InputError as error:
         log.warning("A FHIR Observation of %s was passed over: %s.", variables[0].label, error)
-        return None
+        return UnreadTest.of(codings, [], UNREADABLE)
     reference = f"Observation/{resource.get('id')}"
     return reading and replace(reading.observed(SOURCE, taken), status=status, reference=reference)
 
 
 def _text_and_unit(resource: Resource, variables: tuple[Variable, ...]) -> tuple[str, str]:
     for quantity in objects(resource, "valueQuantity"):
-        if variables[0].kind is Kind.FLAG:
-            return verdict_of(each.value for each in _codings(resource, "interpretation")), ""
+        is_serology = variables[0].kind is Kind.FLAG
+        if is_serology and (
+            verdict := verdict_of(each.value for each in _codings(resource, "interpretation"))
+        ):
+            return verdict, ""
         if quantity.get("value") is None:
             return "", ""
-        units = [str(quantity.get(key) or "") for key in ("code", "unit")]
-        return f"{quantity.get('comparator') or ''}{quantity['value']}", fitting_unit(variables, units)
+        unit = fitting_unit(variables, [str(quantity.get(key) or "") for key in ("code", "unit")])
+        if is_serology and unit_key(unit) not in variables[0].factors:
+            raise InputError("a number needs an interpretation, or a unit with a known cut-off")
+        return f"{quantity.get('comparator') or ''}{quantity['value']}", unit
     for concept in objects(resource, "valueCodeableConcept"):
         meanings = (each.meaning for each in _codings(resource, "valueCodeableConcept"))
         return next(filter(None, meanings), str(concept.get("text", ""))), ""

@@ -58,7 +58,8 @@ class _Server(socketserver.ThreadingTCPServer):
     def verify_request(self, request: Any, client_address: Any) -> bool:
         sender = ipaddress.ip_address(client_address[0])
         sender = getattr(sender, "ipv4_mapped", None) or sender
-        if not (sender.is_loopback or any(sender in network for network in self.settings.hl7.allow_from)):
+        allowed = self.settings.hl7.allow_from
+        if not (any(sender in network for network in allowed) if allowed else sender.is_loopback):
             log.warning("An HL7 connection from %s was closed: it is not in hl7.allow_from.", sender)
             return False
         if len(self.connections) >= self.settings.hl7.max_connections:

@@ -7,20 +7,37 @@ from enum import Enum
 
 from sqlalchemy.orm import Session
 
+from hepacs.clinical.codings import UnreadTest
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.clinical.observation import ClinicalRow
+from hepacs.clinical.observation import ClinicalRow, Observation
 from hepacs.domain.errors import InputError
 from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
 from hepacs.store.base import now
+from hepacs.store.clinical import merging
+from hepacs.store.clinical.reading import current_versions
+from hepacs.store.clinical.unread_codes import note_unread
+from hepacs.store.clinical.writing import related_records
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs_service.hl7 import message
 from hepacs_service.hl7.message import Hl7Segment, components, header_of, segment, segments_of
-from hepacs_service.hl7.results import identifier_in, patient_of, results_in
+from hepacs_service.hl7.results import (
+    ORDER_TYPES,
+    RESULT_TYPES,
+    SOURCE,
+    MessageContents,
+    identifier_in,
+    patient_of,
+    results_in,
+)
 
 log = logging.getLogger(__name__)
 
-_MERGES = ("A18", "A30", "A34", "A36", "A39", "A40", "A47")
+_MERGES = ("A18", "A30", "A34", "A36", "A39", "A40")
+_CHANGES_OF_ID = ("A46", "A47")
+_UNLINK = "A37"
+# These link or move records in ways that hepacs cannot follow.
+_NOT_FOLLOWED = ("A24", "A43")
 _UPDATES = ("A08", "A31")
 
 
@@ -41,16 +58,17 @@ def receive(data: bytes, settings: Settings, database: Database) -> bytes:
         header = header_of(data)
         if header.get(11) not in ("", settings.hl7.processing_id):
             return answer(data, Ack.WRONG_PROCESSING, f"MSH-11 must be {settings.hl7.processing_id}.")
-        if header.get(9) == "ORU":
-            faults = _store_results(segments_of(data), settings.clinical, database)
-            return answer(data, Ack.BAD_CONTENT if faults else Ack.STORED, *faults)
-        if header.get(9) != "ADT":
-            return answer(data, Ack.WRONG_TYPE, "hepacs takes ORU and ADT messages.")
+        if (kind := header.get(9)) not in (*RESULT_TYPES, *ORDER_TYPES, "ADT"):
+            return answer(data, Ack.WRONG_TYPE, "hepacs takes ORU, OUL, ORM, OML and ADT messages.")
         segments = segments_of(data)
         event = header.get(9, 2) or next((each.get(1) for each in segments if each.name == "EVN"), "")
-        if event in (*_MERGES, *_UPDATES):
+        if kind != "ADT":
+            contents = results_in(segments, settings.clinical, f"{kind}^{event}")
+            faults = _store_results(contents, settings.clinical, database)
+            return answer(data, Ack.BAD_CONTENT if faults else Ack.STORED, *faults)
+        if event in (*_MERGES, *_CHANGES_OF_ID, _UNLINK, *_UPDATES, *_NOT_FOLLOWED):
             with database.write() as session:
-                (_merge if event in _MERGES else _update)(session, segments, settings.clinical.local_issuer)
+                _register(session, event, segments, settings.clinical.local_issuer)
         return answer(data, Ack.STORED)
     except InputError as error:
         return answer(data, Ack.BAD_CONTENT, f"Nothing was stored: {error}.")
@@ -86,37 +104,55 @@ def answer(data: bytes, outcome: Ack, *faults: str) -> bytes:
     return reply.encode("latin-1")
 
 
-def _store_results(segments: list[Hl7Segment], settings: Clinical, database: Database) -> list[str]:
-    results = results_in(segments, settings)
-    if not (results.rows or results.cancelled_orders):
-        return results.faults
+def _store_results(contents: MessageContents, settings: Clinical, database: Database) -> list[str]:
+    if not (contents.rows or contents.cancelled_orders or contents.unread):
+        return contents.faults
     with database.write() as session:
-        rows = list(results.rows)
-        for patient, cancellation in results.cancelled_orders:
-            known = clinical.observations_of_patient(session, patient, settings.local_issuer)
+        note_unread(session, SOURCE, contents.unread)
+        rows = list(contents.rows)
+        for patient, cancellation in contents.cancelled_orders:
+            owners = set(related_records(session, patient, settings.local_issuer, amends=True))
             withdrawn = [
-                replace(cancellation, variable=each.variable, taken=each.taken)
-                for each in known
-                if each.reference == cancellation.reference
+                replace(cancellation, variable=each.variable, taken=each.taken, reference=each.reference)
+                for *_, each in current_versions(session, owners)
+                if _is_of_order(each, cancellation)
             ]
-            rows.insert(0, ClinicalRow(patient, withdrawn, "OBR"))
-        return results.faults + clinical.store_rows(session, rows).faults
+            if withdrawn:
+                rows.insert(0, ClinicalRow(patient, withdrawn, "The cancellation"))
+        return contents.faults + clinical.store_rows(session, rows, local_issuer=settings.local_issuer).faults
 
 
-def _update(session: Session, segments: list[Hl7Segment], local_issuer: str) -> None:
+def _is_of_order(result: Observation, cancellation: Observation) -> bool:
+    """The laboratory's number decides, where both have one. The placer's may cover several of those."""
+    if all(each.reference != each.placer for each in (result, cancellation)) or not cancellation.placer:
+        return result.reference == cancellation.reference
+    return cancellation.placer == (result.placer or result.reference)
+
+
+def _register(session: Session, event: str, segments: list[Hl7Segment], local_issuer: str) -> None:
+    """Follow a change in the hospital's register of patients."""
+    if event in _NOT_FOLLOWED:
+        note_unread(
+            session, SOURCE, {UnreadTest(f"ADT^{event}", "", "", "hepacs does not follow this event"): 1}
+        )
+        return
+    named, pairs = [], []
     for each in segments:
         if each.name == "PID":
-            clinical.correct_identity(session, patient_of(each, local_issuer), local_issuer)
-
-
-def _merge(session: Session, segments: list[Hl7Segment], local_issuer: str) -> None:
-    survivor, merged = None, False
-    for each in segments:
-        if each.name == "PID":
-            survivor = patient_of(each, local_issuer)
-        elif each.name == "MRG" and survivor:
-            patient_id, issuer = identifier_in(each, 1, survivor.issuer or local_issuer)
-            clinical.merge_patients(session, survivor, PatientIdentity(patient_id, issuer or survivor.issuer))
-            merged = True
-    if not merged:
-        raise InputError("a merge needs a PID segment and, after it, an MRG segment")
+            named.append(patient_of(each, local_issuer))
+        elif each.name == "MRG" and named and event not in (_UNLINK, *_UPDATES):
+            patient_id, issuer = identifier_in(each, 1, named[-1].issuer or local_issuer)
+            pairs.append((named[-1], PatientIdentity(patient_id, issuer or named[-1].issuer)))
+    if event in _UPDATES:
+        for patient in named:
+            clinical.correct_identity(session, patient, local_issuer)
+    elif event == _UNLINK:
+        if len(named) != 2:
+            raise InputError("an A37 needs two PID segments")
+        merging.unlink_patients(session, named[0], named[1], local_issuer)
+    elif not pairs:
+        raise InputError("a merge or a change of ID needs a PID segment and, after it, an MRG segment")
+    for new, old in pairs:
+        (merging.merge_patients if event in _MERGES else merging.change_identifier)(
+            session, new, old, local_issuer
+        )

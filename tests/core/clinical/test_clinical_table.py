@@ -6,7 +6,8 @@ from pydicom import Dataset
 
 from hepacs.clinical import header, selection
 from hepacs.clinical.identity import PatientIdentity
-from hepacs.clinical.table import read_clinical_table, read_contents
+from hepacs.clinical.table import read_clinical_table, read_contents, without_contradictions
+from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.errors import InputError, NeedsReview
 
 SCAN = dt.date(2024, 3, 14)
@@ -82,6 +83,13 @@ def test_every_sheet_of_patients_is_read(tmp_path):
         (["patient_id,dob,age", "P7,03/04/1960,61"], 'row 2, column "dob": the day and the month'),
         (["patient_id,test,value", "P7,albumin,40"], 'row 2, column "value": Albumin needs its unit'),
         (["patient_id,INR,PT-INR", "P7,1.1,1.4"], "another column gives this variable another value"),
+        *(
+            (["id,inr", f"{each},1"], "turned this ID into a number")
+            for each in ("1.23457E+11", "4455.0", '"1,2E+11"')
+        ),
+        (["id,ICG R15 (%)", "P7,0.25", "P8,12"], "0.25 could be 0.25% or 25%"),
+        (["id,neutrophils [%]", "P7,0.65", "P8,0.7"], "0.65 could be"),
+        (["id,HBsAg [COI]", "P7,0.95"], "does not settle"),
         (["name,town", "P7,Leeds"], "no column that hepacs knows"),
     ],
 )
@@ -110,10 +118,10 @@ def test_a_dash_is_negative_only_beside_a_plus(rows):
 @pytest.mark.parametrize(
     ("heading", "value", "offsets", "holds"),
     [
-        ("inr", 1.1, (-30, 0, 30), True),
-        ("inr", 1.1, (-31, 31), False),
-        ("satellites", "yes", (-30, 45, 90), True),
-        ("satellites", "yes", (-31, 91), False),
+        ("inr", 1.1, (-30, 0), True),
+        ("inr", 1.1, (-31, 1, 4, 31), False),
+        ("satellites", "yes", (-30, 14), True),
+        ("satellites", "yes", (-31, 15, 60), False),
         *((name, "yes", (-4000, 400), True) for name in ("hepatitis_b", "cirrhosis", "hcc", "prior_therapy")),
         ("height [cm]", 170, (-4000, 400), True),
         ("sex", "f", (-4000, 400), True),
@@ -224,3 +232,68 @@ def test_a_published_table_as_its_authors_headed_it(real_data):
     assert {"pt", "bilirubin", "albumin", "ggt", "afp", "bclc"} < set(
         selection.record_of_row(contents.rows[0]).values
     )
+
+
+def test_a_value_from_after_the_scan_counts_once_it_is_known_to_precede_treatment(rows):
+    lines = ["id,date,inr,operation_date", f"007,{day(-9)},1.1,", f"007,{day(4)},2.4,"]
+    for operation, expected in (("", 1.1), (day(2), 1.1), (day(6), 2.4)):
+        table = rows(*lines, f"007,,,{operation}")
+        assert selection.record_for_scan(table, PATIENT, SCAN).number("inr") == expected
+
+
+def test_a_row_for_each_lesion_is_refused_in_either_order(rows):
+    lesions = [f"007,{SCAN} 09:00,8.5,yes", f"007,{SCAN},1.2,no"]
+    for lines in (lesions, lesions[::-1]):
+        table = rows("id,date,tumour_size [cm],satellites", *lines, f"008,{SCAN},2,no", f"008,{SCAN},2,")
+        with pytest.raises(InputError, match=r"row 2: labs.csv, row 3 gives Tumour size another value"):
+            selection.record_for_scan(table, PATIENT, SCAN)
+        assert [row.patient.patient_id for row in without_contradictions(table)[0]] == ["008", "008"]
+
+
+def test_findings_that_name_their_study(rows):
+    table = rows("id,accession number,satellites,inr", "007,A1,no,1.1", "007,A2,yes,")
+    found = [
+        values(selection.record_for_scan(table, PATIENT, SCAN, 30, {name})) for name in ("A1", "A2", "A3")
+    ]
+    assert found == [{"satellites": False, "inr": 1.1}, {"satellites": True, "inr": 1.1}, {"inr": 1.1}]
+
+
+def test_cells_that_look_doubtful_and_are_not(rows):
+    year = dt.date.today().year + 1
+    short = f"15/01/{year % 100}"
+    first, second = rows(
+        "id,dob,operation_date,ICG R15,AFP-L3 [%],HBsAg [IU/mL]",
+        f"# 12,{short},{short},0.8%,0.5,250",
+        "1.2.3,,,8,14,<0.05",
+    )
+    assert (first.patient.patient_id, first.patient.birth_date.year) == ("# 12", year - 100)
+    assert [each.value for each in first.observations] == [f"{year}-01-15", 0.8, 0.5, True]
+    assert [each.value for each in second.observations] == [8, 14, False]
+
+
+def test_a_wider_sheet_without_patients_is_named_and_not_read(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.title = "Limits"
+    for line in (["inr", "age", "ecog"], [20, 115, 4]):
+        book.active.append(line)
+    sheet = book.create_sheet("Patients")
+    for line in (["id", "inr"], ["007", 1.1]):
+        sheet.append(line)
+    book.save(tmp_path / "all.xlsx")
+    contents = read_contents(tmp_path / "all.xlsx")
+    assert ([row.patient for row in contents.rows], list(contents.ignored)) == ([PATIENT], ['sheet "Limits"'])
+
+
+def test_an_issuer_may_stand_only_in_the_qualifiers():
+    scan = dataset(IssuerOfPatientIDQualifiersSequence=[dataset(UniversalEntityID="1.2.840.99")])
+    assert not header.identity_of(scan).matches(PATIENT, "HERE")
+    scan.IssuerOfPatientID = "HERE"
+    assert header.identity_of(scan).matches(PATIENT, "HERE")
+
+
+def test_every_loinc_code_has_its_check_digit_and_one_variable():
+    listed = [code for variable in VARIABLES.values() for code in variable.loinc]
+    assert len(listed) == len(set(listed))
+    for code in listed:
+        digits = [int(digit) * (1 + place % 2) for place, digit in enumerate(code.replace("-", "")[::-1])]
+        assert sum(sum(divmod(each, 10)) for each in digits) % 10 == 0, code

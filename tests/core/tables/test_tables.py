@@ -144,3 +144,22 @@ def test_public_cohorts_are_read_whole(real_data):
             expected = [[cell.strip() for cell in row] for row in csv.reader(file)]
         table = read_table(path)
         assert [table.headings, *(row.cells for row in table.rows)] == expected
+
+
+def test_of_several_sheets_with_data_none_is_guessed(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "table.xlsx"
+    for title, rows in {"Key": ["abc", "def"], "Data": ["ab", (1, 2)], "Old": ["abcd", (1, 2, 3, 4)]}.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(list(row))
+    book.save(path)
+    with pytest.raises(InputError, match=r'"Data" and .*"Old" each hold a table'):
+        read_table(path)
+    book["Old"].sheet_state = "hidden"
+    book.save(path)
+    assert read_table(path).headings == ["a", "b"]
+
+
+def test_a_row_that_starts_like_a_comment_is_data(read):
+    table = read("# Exported by A, B, C\n# case,size\n# 1,3\n# checked twice\n2,4\n")
+    assert table.records() == [{"# case": "# 1", "size": "3"}, {"# case": "2", "size": "4"}]

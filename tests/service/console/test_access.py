@@ -50,6 +50,7 @@ LEAST_ROLE = {
         POST /api/v1/automl/columns, GET /api/v1/automl/{key}, DELETE /api/v1/automl/{key},
         POST /api/v1/automl/{key}/predictions""",
     "admin": """
+        GET /lab-codes, GET /api/v1/lab-codes,
         GET /health, GET /users, GET /audit, GET /api/v1/health, GET /api/v1/users, GET /api/v1/audit,
         GET /api/v1/audit.csv,
         GET /api/v1/jobs.csv, POST /api/v1/jobs/{job_id}/cancel, POST /api/v1/jobs/{job_id}/resend,

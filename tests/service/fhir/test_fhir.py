@@ -97,6 +97,30 @@ def test_results_follow_the_server(server, settings, database, caplog):
     assert (len(values(database)), reissues(database)) == (2, {"007": 2})
 
 
+@pytest.mark.parametrize("gap", ["incomplete", "too-costly", "a lower count"])
+def test_a_partial_answer_adds_results_and_withdraws_none(server, settings, database, monkeypatch, gap):
+    add_scan(database, "007")
+    albumin = add_result(server, "1751-7", valueQuantity={"value": 27, "code": "g/L"})
+    poll(settings, database)
+    server.resources.remove(albumin)
+    add_result(server, "6301-6", valueQuantity={"value": 1.1})
+    exchange = Client._exchange
+
+    def partial(self, method, url, what):
+        bundle = exchange(self, method, url, what)
+        outcome = {"resourceType": "OperationOutcome", "issue": [{"severity": "warning", "code": gap}]}
+        if "Observation" in what:
+            bundle |= {"total": 2} if " " in gap else {"entry": [*bundle["entry"], {"resource": outcome}]}
+        return bundle
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Client, "_exchange", partial)
+        poll(settings, database)
+    assert values(database) == {"albumin": "27.0", "inr": "1.1"}
+    poll(settings, database)
+    assert values(database) == {"inr": "1.1"}
+
+
 def test_a_conflict_sends_the_job_to_review_until_the_server_is_corrected(server, settings, database):
     add_scan(database, "007", birth_date="19600315")
     add_result(server, "6301-6", valueQuantity={"value": 1.1})

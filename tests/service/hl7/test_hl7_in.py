@@ -8,9 +8,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hepacs.clinical.identity import PatientIdentity
+from hepacs.clinical.observation import ClinicalRow, Observation
 from hepacs.domain.errors import HepacsError, NeedsReview
-from hepacs.settings import Settings
+from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
+from hepacs.store.clinical.unread_codes import unread_codes
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs_service.hl7 import listener
 from hepacs_service.hl7.listener import listening
@@ -32,7 +34,9 @@ class Lab:
     def __init__(self, folder):
         hl7_settings = {"port": free_port(), "max_message_mb": 1, "max_connections": 4}
         codes = {"L77": "icg_r15", "TB": ""}
-        self.settings = Settings(data_dir=folder, hl7=hl7_settings, clinical={"codes": codes})
+        self.settings = Settings(
+            data_dir=folder, hl7=hl7_settings, clinical={"codes": codes, "blood_specimens": ["Gold top"]}
+        )
         self.database, self.address = Database(self.settings), ("127.0.0.1", hl7_settings["port"])
 
     def send(self, text, encoding="utf-8"):
@@ -104,6 +108,7 @@ def test_results_are_stored_before_they_are_acknowledged(lab):
         ([OBR, "OBX|1|ST|1751-7||see comment|g/dL|||||C"], "AE", {}),
         (["ORC|CA", "OBR|1||LAB1"], "AA", {}),
         (["OBR|1||LAB1" + "|" * 22 + "X"], "AA", {}),
+        (["ORC|CA|P9|LAB1"], "AA", {}),
         (["ORC|CA", "OBR|1||LAB9"], "AA", {"albumin": "41.0"}),
     ],
 )
@@ -146,7 +151,7 @@ def test_a_bad_value_is_named_and_costs_no_other(lab, caplog):
         (message(PID, "OBR|1||LAB1", ALBUMIN), "AE", "needs a date"),
         (message(PID, "OBR|1||LAB1||||2024", ALBUMIN), "AE", "OBR-7"),
         (message(PID, OBR, ALBUMIN, tail="T|2.5.1"), "AR", "MSH-11"),
-        (message(PID, kind="SIU^S12"), "AR", "ORU and ADT"),
+        (message(PID, kind="SIU^S12"), "AR", "ORU, OUL"),
         (message(PID, kind="ADT^A40"), "AE", "MRG"),
         (message(PID, OBR, ALBUMIN, *["NTE"] * 20_000), "AE", "segments"),
         (message(PID, OBR, ALBUMIN, "NTE|" + "x" * 2**21), "AR", "over 1 MiB"),
@@ -175,7 +180,11 @@ def test_merges_and_corrected_birth_dates(lab):
     other = "PID|1||008^^^HERE^MR||||19600316|F"
     lab.send(message(PID, OBR, ALBUMIN))
     assert lab.send(message(other.replace("008", "007"), OBR, ALBUMIN)) == "AE"
-    assert lab.send(message("EVN|A40", other, "MRG|007", kind="ADT^A40")) == "AA"
+    merge = message("EVN|A40", other, "MRG|007", kind="ADT^A40")
+    assert (lab.send(merge), lab.values("008")) == ("AE", {})
+    assert "differ in birth date" in lab.answer["ERR.8"]
+    assert lab.send(message(other.replace("008", "007"), kind="ADT^A08")) == "AA"
+    assert lab.send(merge) == "AA"
     assert lab.values("008") == lab.values("007") == {"albumin": "41.0"}
     with pytest.raises(NeedsReview):
         lab.values("008", birth_date=dt.date(1960, 3, 15))
@@ -214,9 +223,9 @@ def test_only_listed_addresses_may_send(tmp_path):
     with listener._Server(("127.0.0.1", 0), allowing, None) as server:
         verdicts = [
             server.verify_request(object(), (each, 1))
-            for each in ("192.0.2.9", "::ffff:192.0.2.9", "192.0.2.99")
+            for each in ("192.0.2.9", "::ffff:192.0.2.9", "192.0.2.99", "127.0.0.1", "::1")
         ]
-    assert verdicts == [True, True, False]
+    assert verdicts == [True, True, False, False, False]
 
 
 def test_a_port_in_use_is_named_and_an_idle_sender_does_not_hold_up_the_end(tmp_path):
@@ -240,3 +249,157 @@ def test_a_damaged_message_never_causes_an_internal_error(lab, start, length, da
     data = message(PID, OBR, ALBUMIN).encode()
     reply = receive(data[:start] + damage + data[start + length :], lab.settings, lab.database)
     assert b"\rMSA|" in reply and b"an internal error" not in reply
+
+
+def adt(event, *segments):
+    return message(*segments, kind=f"ADT^{event}")
+
+
+NEW_PID = PID.replace("007", "008")
+
+
+def test_a_merge_is_refused_where_only_a_scan_shows_another_person(lab):
+    add_scan(lab.database, "200", birth_date="19800101", sex="F")
+    lab.send(message("PID|1||200^^^HERE", OBR, ALBUMIN))
+    assert lab.send(adt("A40", PID, "MRG|200")) == "AE"
+    assert lab.values() == {}
+
+
+@pytest.mark.parametrize("retired", ["007^^^^SS", "007^^^HERE^AN", "007^^^^NI"])
+def test_another_kind_of_number_merges_nobody(lab, retired):
+    lab.send(message(PID, OBR, ALBUMIN))
+    assert lab.send(adt("A40", NEW_PID, f"MRG|{retired}")) == "AE"
+    assert lab.values("008") == {}
+
+
+def test_a_changed_id_leaves_nothing_under_the_old_one(lab):
+    lab.send(message(PID, OBR, ALBUMIN))
+    assert [lab.send(adt("A47", NEW_PID, "MRG|007")) for _ in range(2)] == ["AA", "AA"]
+    assert (lab.values("008"), lab.values("007")) == ({"albumin": "41.0"}, {})
+    assert lab.send(message("PID|1||007^^^HERE||||19900101|M", OBR, "OBX|1|NM|6301-6||1.1")) == "AA"
+    assert (lab.values("008"), lab.values("007")) == ({"albumin": "41.0"}, {"inr": "1.1"})
+
+
+@pytest.mark.parametrize("named", [(PID, NEW_PID), (NEW_PID, PID)])
+def test_unlinking_gives_each_their_own_values_back(lab, named):
+    lab.send(message(PID, OBR, ALBUMIN))
+    lab.send(adt("A40", NEW_PID, "MRG|007"))
+    lab.send(message(NEW_PID, OBR, "OBX|1|NM|6301-6||1.1"))
+    assert lab.values() == {"albumin": "41.0", "inr": "1.1"}
+    assert [lab.send(adt("A37", *named)) for _ in range(2)] == ["AA", "AA"]
+    assert (lab.values("007"), lab.values("008")) == ({"albumin": "41.0"}, {"inr": "1.1"})
+
+
+@pytest.mark.parametrize("issuer", ["", "here", "HERE"])
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_withdrawal_finds_an_imported_value(lab, issuer, merged):
+    patient = PatientIdentity("007", issuer)
+    imported = Observation("albumin", 41.0, "table", taken=dt.datetime(2024, 3, 13))
+    with lab.database.write() as session:
+        clinical.store_rows(session, [ClinicalRow(patient, [imported])])
+    if merged:
+        assert lab.send(adt("A40", NEW_PID, "MRG|007")) == "AA"
+    assert lab.send(message(NEW_PID if merged else PID, OBR, ALBUMIN[:-1] + "W")) == "AA"
+    with lab.database.read() as session:
+        assert (
+            clinical.stored_record(session, patient, SCAN_DATE, lab.settings.clinical).number("albumin")
+            is None
+        )
+
+
+def test_a_correction_follows_a_deletion(lab):
+    first, second = (f"OBX|1|NM|1751-7||{value}|g/dL|||||C" for value in (3.1, 3.3))
+    deletion = ALBUMIN[:-1] + "D"
+    for result, expected in [
+        (ALBUMIN, "41.0"),
+        (deletion, None),
+        (first, "31.0"),
+        (deletion, None),
+        (first, None),
+        (second, "33.0"),
+    ]:
+        assert lab.send(message(PID, OBR, result)) == "AA"
+        assert lab.values().get("albumin") == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "segments", "remains"),
+    [
+        ("ORM^O01", ["ORC|CA|P1"], False),
+        ("ORM^O01", ["ORC|OC||LAB1", "OBR|1||LAB1", "OBX|1|NM|29463-7||70|kg"], False),
+        ("OML^O21", ["ORC|NW|P2", "OBR|1|P2", "ORC|CA|P1", "OBR|2|P1"], False),
+        ("ORM^O01", ["ORC|CA|P1|LAB2"], True),
+        ("ORM^O01", ["ORC|CA|LAB1"], True),
+        ("ORM^O01", ["ORC|NW|P1", OBR, "OBX|1|NM|29463-7||70|kg"], True),
+    ],
+)
+def test_an_order_is_cancelled_by_either_of_its_numbers(lab, kind, segments, remains):
+    lab.send(message(PID, OBR.replace("||LAB1", "|P1|LAB1"), ALBUMIN))
+    assert lab.send(message(PID, *segments, kind=kind)) == "AA"
+    assert lab.values() == ({"albumin": "41.0"} if remains else {})
+
+
+def test_in_an_oul_the_specimen_comes_before_its_orders(lab):
+    serum = ["SPM|1|||SER", OBR, "ORC|SC", ALBUMIN, "OBR|2||LAB2||||20240313", "ORC|OC", "OBX|1|NM|6301-6||9"]
+    ascites = ["SPM|2|||PRT", "OBR|3||LAB3||||20240314", "OBX|1|NM|ALB||12|g/L"]
+    assert lab.send(message(PID, *serum, *ascites, kind="OUL^R22")) == "AA"
+    assert lab.values() == {"albumin": "41.0"}
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ("NM|61151-7||2.7|g/dL", {"albumin": "27.0"}),
+        ("NM|34714-6||2.4", {"inr": "2.4"}),
+        *((f"NM|{code}||100|[IU]/mL", {"afp": "121.0"}) for code in ("19176-7", "53961-9")),
+        ("NM|1743-4||50|U/L", {"alt": "50.0"}),
+        ("NM|30239-8||50|U/L", {"ast": "50.0"}),
+        ("ST|16128-1||Reactive", {"hepatitis_c": "True"}),
+        ("NM|63557-3||250|IU/mL", {"hepatitis_b": "True"}),
+        ("SN|58452-4||<^0.05|IU/mL", {"hepatitis_b": "False"}),
+        ("NM|5196-1||0.4|COI", {"hepatitis_b": "False"}),
+        ("NM|5196-1||1200|||A", {"hepatitis_b": "True"}),
+        ("NM|5196-1||1", None),
+    ],
+)
+def test_other_codes_for_the_same_tests(lab, result, expected):
+    assert (lab.send(message(PID, OBR, f"OBX|1|{result}")), lab.values()) == (
+        "AA" if expected else "AE",
+        expected or {},
+    )
+
+
+@pytest.mark.parametrize(
+    ("test", "specimen", "is_blood"),
+    [
+        *(
+            ("ALB^Albumin", each, True)
+            for each in ("", "SER", "119364003^^SCT", "X1^EDTA-Plasma", "X2^Gold top")
+        ),
+        *(
+            ("ALB^Albumin", each, False)
+            for each in ("PRT", "309201001^^SCT", "^Aszites", "X3", "^Cord blood")
+        ),
+        ("1751-7", "PRT", False),
+        ("ALB^Albumin im Serum", "", True),
+        ("ALB^Albumin (Douglas)", "", False),
+    ],
+)
+def test_only_blood_is_taken_and_the_rest_is_listed(lab, test, specimen, is_blood):
+    assert lab.send(message(PID, OBR, f"OBX|1|NM|{test}||12|g/L", f"SPM|1|||{specimen}")) == "AA"
+    with lab.database.read() as session:
+        listed = [each.reason for each in unread_codes(session, lab.settings.clinical)]
+    assert (lab.values(), listed) == (
+        ({"albumin": "12.0"}, []) if is_blood else ({}, ["the specimen is not known to be blood"])
+    )
+
+
+def test_unknown_codes_are_counted_until_the_settings_name_them(lab):
+    for _ in range(2):
+        lab.send(message(PID, OBR, "OBX|1|NM|X9^Eiweiss^L||40|g/L", "OBX|2|ST|TB||negative"))
+    with lab.database.read() as session:
+        found = unread_codes(session, lab.settings.clinical)
+        assert [(each.source, each.code, each.name, each.times) for each in found] == [
+            ("HL7", "X9", "Eiweiss", 2)
+        ]
+        assert unread_codes(session, Clinical(codes={"X9": "albumin"})) == []

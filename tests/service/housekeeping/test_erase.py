@@ -16,7 +16,7 @@ from hepacs.domain.errors import HepacsError, InputError
 from hepacs.imaging.files import write_mask
 from hepacs.store import jobs, pending_deletions
 from hepacs.store.base import Base
-from hepacs.store.clinical.patients import merge_patients
+from hepacs.store.clinical import merge_patients
 from hepacs.store.clinical.tables import Patient, StoredObservation
 from hepacs.store.tables import Role
 from hepacs_service.commands.erase import app

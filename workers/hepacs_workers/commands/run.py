@@ -7,7 +7,7 @@ import typer
 
 from hepacs.cli.options import ConfigOption, writable
 from hepacs.cli.terminal import print_note, print_series, printable
-from hepacs.clinical.header import identity_of
+from hepacs.clinical.header import identity_of, study_names_of
 from hepacs.clinical.selection import record_for_scan
 from hepacs.clinical.table import read_clinical_table
 from hepacs.domain.errors import InputError
@@ -58,7 +58,8 @@ def run(
     run_stages(analysis, IMAGE_STAGES, shows_progress=True)
     if rows is not None and analysis.has_study:
         patient, day = identity_of(analysis.study.header), analysis.study.source.date
-        analysis.clinical = record_for_scan(rows, patient, day, settings.clinical.window_days)
+        names = study_names_of(analysis.study.header)
+        analysis.clinical = record_for_scan(rows, patient, day, settings.clinical.window_days, names)
     run_stages(analysis, CLINICAL_STAGES, shows_progress=True)
     replace_files(analysis, out, keep=mask)
     result = analysis.result

@@ -14,7 +14,7 @@ from hepacs.domain.result import Result, Status
 from hepacs.settings import Queue, Settings
 from hepacs.store import jobs, leases, outbox, results
 from hepacs.store.base import after, now
-from hepacs.store.clinical import stored_record
+from hepacs.store.clinical import pin_findings, stored_record
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.pending_deletions import remove_listed
 from hepacs.store.received import received
@@ -110,8 +110,14 @@ class Attempt:
         if (queue := self._runner.run(analysis, IMAGE_STAGES)) or not analysis.has_study:
             return queue
         patient, day = identity_of(analysis.study.header), analysis.study.source.date
-        with self._database.read() as session:
-            analysis.clinical = stored_record(session, patient, day, self._settings.clinical)
+        index = next((each.tracking_uid for each in analysis.lesions if each.is_index), None)
+        with self._database.write() as session:
+            # The job may have been erased since its claim, and this attempt then ends with nothing.
+            if job := session.get(Job, self._claim.job_id):
+                pin_findings(session, job.study, self._settings.clinical)
+                analysis.clinical = stored_record(
+                    session, patient, day, self._settings.clinical, job.study, index
+                )
         return self._runner.run(analysis, CLINICAL_STAGES)
 
     def _conclude(self, analysis: Analysis, inputs: Inputs) -> None:

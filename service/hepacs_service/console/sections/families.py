@@ -16,9 +16,9 @@ from hepacs.domain.errors import InputError
 from hepacs.domain.result import ClinicalInput, Result
 from hepacs.models.registry import Registry
 from hepacs.store.accounts import UserRole
-from hepacs.store.clinical import patients, stored_record
+from hepacs.store.clinical import record_of_result
 from hepacs_service.console.access import API, Clinician, job_or_404
-from hepacs_service.console.entries import Strict, Values, refuse_values, scan_date_of
+from hepacs_service.console.entries import Strict, Values, refuse_values
 from hepacs_service.console.listing import listed
 from hepacs_service.console.rendering import fragment
 from hepacs_service.console.state import Link
@@ -88,8 +88,8 @@ def ask_family(visit: Clinician, family: Family, question: Question) -> dict[str
             result = Result.model_validate(stored.current.document) if stored.current else None
             if result is None or result.liver_volume_ml is None:
                 raise InputError(f"Job {question.job_id} has no finished result.")
-            job, day = listed(session, [stored])[0], scan_date_of(stored.study, result)
-            on_record = stored_record(session, patients.of_study(stored.study), day, visit.settings.clinical)
+            job = listed(session, [stored])[0]
+            on_record = record_of_result(session, stored.study, result, visit.settings.clinical)
         visit.audit_view("ask a model", [question.job_id], family)
     # What was typed goes before the record, and that before what the report used, as from the header.
     used = [each for each in (result.inputs if result else []) if each.source not in (COMPUTED, MASK)]

@@ -1,6 +1,6 @@
 """What a clinician does with a case: correct its inputs, sign it, retract it, and record what followed."""
 
-import datetime as dt
+from functools import partial
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
@@ -12,12 +12,12 @@ from hepacs.domain.errors import InputError
 from hepacs.domain.result import Result
 from hepacs.report import narrative
 from hepacs.store import jobs, retraction
-from hepacs.store.clinical import patients, stored_follow_up, stored_record
+from hepacs.store.clinical import patients, pin_findings, stored_record
 from hepacs.store.search import Day
 from hepacs.store.tables import Job, JobStatus
 from hepacs_service.console.access import API, Clinician, Visit, job_or_404
 from hepacs_service.console.decisions import MaskDecisions, MaskEdit
-from hepacs_service.console.entries import Strict, Values, enter, refuse_values, scan_date_of, undone
+from hepacs_service.console.entries import Strict, Values, enter, scan_date_of, undone
 from hepacs_service.console.operations.review import apply_edit, preview
 from hepacs_service.console.rendering import fragment
 from hepacs_service.console.seen import Seen, require_seen, require_settled
@@ -64,21 +64,48 @@ def _checked(
     return job, result, edit
 
 
-def _record(session: Session, visit: Visit, job: Job, result: Result) -> ClinicalRecord:
+def _record(session: Session, visit: Visit, job: Job, result: Result, edit: MaskEdit) -> ClinicalRecord:
     patient, day = patients.of_study(job.study), scan_date_of(job.study, result)
-    return stored_record(session, patient, day, visit.settings.clinical)
+    return stored_record(
+        session, patient, day, visit.settings.clinical, job.study, _index_after(job, result, edit)
+    )
+
+
+def _index_after(job: Job, result: Result, edit: MaskEdit) -> str | None:
+    """The lesion that findings saved with this edit describe: the one that will then be the index lesion."""
+    counted = [each for each in result.lesions if not each.doubtful or each.number in edit.confirmed]
+    counted = [each for each in counted if each.number not in edit.rejected]
+    # An earlier choice stands. Without one, it is the largest.
+    chosen = edit.index_lesion or next(
+        (each.number for each in counted if each.is_index and job.review.get("index_point")), None
+    )
+    index = max(counted, key=lambda each: (each.number == chosen, each.volume_ml), default=None)
+    return index.identity_in(result.source) if index and result.source else None
 
 
 def _enter(session: Session, visit: Visit, job: Job, result: Result, changes: Changes) -> None:
     patient, person, day = patients.of_study(job.study), visit.user.full_name, scan_date_of(job.study, result)
+    edit, settings = changes.edit_of(result), visit.settings.clinical
+    pin_findings(session, job.study, settings)
+    store = partial(
+        enter,
+        session,
+        patient,
+        study=job.study,
+        lesion=_index_after(job, result, edit),
+        local_issuer=settings.local_issuer,
+    )
     withdrawn = [name for name, value in changes.values.items() if value is None]
-    holding = _record(session, visit, job, result).values if withdrawn else {}
+    holding = _record(session, visit, job, result, edit).values if withdrawn else {}
     for name in withdrawn:
         # It is found by its own date, whatever the date of the other values.
-        taken = holding[name].date if name in holding else changes.date
-        enter(session, patient, {name: None}, person, taken, day)
-    given: Values = {name: value for name, value in changes.values.items() if value is not None}
-    enter(session, patient, given, person, changes.date, day)
+        store({name: None}, person, holding[name].date if name in holding else changes.date, day)
+    store(
+        {name: value for name, value in changes.values.items() if value is not None},
+        person,
+        changes.date,
+        day,
+    )
 
 
 @router.post("/preview", dependencies=[one_at_a_time("preview")])
@@ -88,7 +115,7 @@ def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
         job, before, edit = _checked(session, visit, job_id, changes)
         with undone(session):
             _enter(session, visit, job, before, changes)
-            record = _record(session, visit, job, before)
+            record = _record(session, visit, job, before, edit)
         visit.audit(session, "preview changes", [job_id])
     with visit.console.staging.scratch() as folder:
         file = folder / _MASK_FILE
@@ -123,27 +150,10 @@ def record_follow_up(visit: Clinician, job_id: int, follow_up: FollowUpEntry) ->
     """Record the operation that was done, a recurrence, a death or the last contact."""
     with visit.database.write() as session:
         patient = patients.of_study(job_or_404(session, job_id).study)
-        enter(session, patient, follow_up.values, visit.user.full_name, follow_up=True)
-        known = stored_follow_up(session, patient, visit.settings.clinical.local_issuer)
-        dates = {name: str(each.value) for name, each in known.values.items() if name.endswith("_date")}
-        refuse_values(_impossible(dates, set(follow_up.values)))
+        issuer = visit.settings.clinical.local_issuer
+        enter(session, patient, follow_up.values, visit.user.full_name, follow_up=True, local_issuer=issuer)
         visit.audit(session, "record follow-up", [job_id], ", ".join(follow_up.values))
     return {"detail": "The follow-up is recorded."}
-
-
-def _impossible(dates: dict[str, str], entered: set[str]) -> dict[str, str]:
-    """Among the dates just entered, those that are out of order with the others."""
-    today = dt.date.today().isoformat()
-    faults = {name: "this date is in the future" for name in entered if dates.get(name, "") > today}
-    for earlier, later in (
-        ("operation_date", "recurrence_date"),
-        ("operation_date", "death_date"),
-        ("recurrence_date", "death_date"),
-    ):
-        if {earlier, later} <= dates.keys() and dates[later] < dates[earlier]:
-            cause = f"the {VARIABLES[later].label.lower()} is before the {VARIABLES[earlier].label.lower()}"
-            faults |= dict.fromkeys({earlier, later} & entered, cause)
-    return faults
 
 
 @router.post("/sign-off")

@@ -14,6 +14,7 @@ from hepacs.clinical.observation import ClinicalRow, Observation, ResultStatus, 
 from hepacs.domain.errors import FieldErrors, InputError, NeedsReview
 from hepacs.settings import Clinical, Settings
 from hepacs.store import clinical
+from hepacs.store.clinical.merging import unmerge_patient
 from hepacs.store.clinical.tables import Patient, StoredObservation
 from hepacs.store.database import Database
 from tests.support.hospital import SCAN_DATE, add_scan, reissues
@@ -154,6 +155,51 @@ def test_merges_and_erasure(database):
         assert session.scalar(select(func.count(StoredObservation.id))) == 1
 
 
+def test_undoing_a_merge_also_frees_those_merged_before_it(database):
+    for patient, name in ((A, "inr"), (B, "afp"), (C, "cea")):
+        add_scan(database, patient.patient_id)
+        store(database, patient, replace(inr(2.0), variable=name))
+    with database.write() as session:
+        clinical.merge_patients(session, B, A)
+        clinical.merge_patients(session, C, B)
+    before = reissues(database)
+    with database.write() as session:
+        with pytest.raises(InputError, match="not merged"):
+            unmerge_patient(session, C)
+        assert unmerge_patient(session, B) == 0
+    assert [set(record(database, each).values) for each in (A, B, C)] == [{"inr", "afp"}] * 2 + [{"cea"}]
+    assert all(count > before[name] for name, count in reissues(database).items())
+
+
+def test_a_typed_sex_can_be_corrected_where_the_scan_has_none(database):
+    store(database, A, inr(1.0))
+    for sex in ("male", "female"):
+        with database.write() as session:
+            clinical.record_typed(session, A, {"sex": sex}, "Dr Lee")
+        assert record(database, A).text("sex") == sex
+
+
+@pytest.mark.parametrize(
+    ("earlier", "entries", "cause"),
+    [
+        ({}, {"operation_date": "1950-01-01"}, "before the patient's birth"),
+        ({}, {"operation_date": "2124-01-01"}, "in the future"),
+        ({"death_date": "2024-06-01"}, {"follow_up_date": "2024-07-01"}, "death is before the date of last"),
+        ({"operation_date": "2024-06-01"}, {"recurrence_date": "2024-05-01"}, "before the date of operation"),
+        ({}, {"death": "no", "death_date": "2024-06-01"}, "death is recorded as no"),
+        ({"recurrence_date": "2024-06-01"}, {"recurrence": "no"}, "recurrence is recorded as no"),
+    ],
+)
+def test_a_follow_up_that_contradicts_itself_is_refused(database, earlier, entries, cause):
+    patient = replace(A, birth_date=BORN)
+    with database.write() as session:
+        clinical.record_typed(session, patient, earlier, "Dr Lee")
+        with pytest.raises(FieldErrors) as raised:
+            clinical.record_typed(session, patient, entries, "Dr Lee")
+        assert set(clinical.stored_follow_up(session, patient, "").values) == set(earlier)
+    assert {name for name, fault in raised.value.faults.items() if cause in fault} == set(entries)
+
+
 def test_typed_values(database):
     def enter(entries, **dates):
         with database.write() as session:
@@ -166,9 +212,6 @@ def test_typed_values(database):
     found = {name: (each.value, each.source) for name, each in record(database, A).values.items()}
     typed = {"hcc": False, "capsule": False, "expected_margin": 0.8, "albumin": 35}
     assert found == {name: (value, "entered by Dr Lee") for name, value in typed.items()}
-    assert record(database, A, SCAN_DATE + dt.timedelta(days=1)).unused == {
-        "expected_margin": "it was read from another scan"
-    }
     with pytest.raises(FieldErrors) as raised:
         enter({"cirrhosis": "yes", "albumin": "400", "inr": "1", "colour": "red"})
     assert set(raised.value.faults) == {"albumin", "inr", "colour"}
@@ -201,4 +244,8 @@ def test_the_commands(tmp_path):
     assert done["ignored"] == ["ward"]
     shown = run("show", "007", "--scan-date", "2024-03-14").stdout
     assert "-2.62" in shown and "patient record" in shown and "DICOM" not in shown
+    (tmp_path / "long.csv").write_text("id,date,code,test,value\n007,2024-03-13,X9,Eiweiss,40\n")
+    run("import", "long.csv")
+    assert [each["code"] for each in json.loads(run("codes", "--json").stdout)] == ["X9"]
+    assert "not merged" in run("unmerge", "007", status=2).stderr
     assert "Leading zeros" in run("show", "7", status=2).stderr
