@@ -4,7 +4,7 @@ import pydicom
 
 from hepacs.domain import codes
 from hepacs.imaging.dicom import syntaxes
-from hepacs_service.dicom.listener.access import STORAGE_CLASSES
+from hepacs_service.dicom.storage import is_storage_class
 from hepacs_workers.writers.header import KINDS
 from tests.support.conformance import PAGE, filled
 
@@ -16,7 +16,7 @@ def test_the_tables_are_current():
 
 def test_the_listener_takes_each_class_that_the_page_says_it_does():
     listed = {*syntaxes.IMAGE_CLASSES, *syntaxes.SEGMENTATION_CLASSES, *(kind.sop_class for kind in KINDS)}
-    assert listed <= STORAGE_CLASSES
+    assert all(map(is_storage_class, listed))
 
 
 def test_every_code_in_the_files_is_on_the_page(everything):
