@@ -64,3 +64,22 @@ def test_a_bound_that_cannot_tell_the_margin_settles_nothing():
 
 def test_no_capsule_alone_is_not_the_criterion():
     assert advice(capsule="no", satellites="no", expected_margin=2).choice == "indeterminate"
+
+
+def test_nothing_is_said_of_a_capsule_that_nobody_looked_for():
+    assert (
+        advice(unclear_border="yes", satellites="yes").grounds
+        == "A reader found: unclear border; satellite foci."
+    )
+    assert "with no capsule" in advice(unclear_border="yes", capsule="no").grounds
+
+
+@pytest.mark.parametrize(("provenance", "count"), [("automatic", 1), ("accepted", 4)])
+def test_a_typed_number_of_tumours_does_not_hide_confirmed_lesions(provenance, count):
+    images = scan((40, 20, 20, 20))
+    images.measurements.lesions[:] = [
+        each.model_copy(update={"provenance": provenance}) for each in images.lesions
+    ]
+    found = predict(record(tumour_count=1), Registry(), images)
+    assert (found.recommendation is None) == (count == 4)
+    assert any("confirmed 4 lesions" in each.reason for each in found.withheld) == (count == 4)

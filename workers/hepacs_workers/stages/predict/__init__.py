@@ -28,7 +28,7 @@ def predict(record: ClinicalRecord, registry: Registry, scan: ScanEvidence | Non
         resections=resections,
         survival=[estimate for part in parts for estimate in part.survival],
         findings=[finding for part in parts for finding in part.findings],
-        withheld=[figure for part in parts for figure in part.withheld],
+        withheld=[figure for part in parts for figure in part.withheld] + case.set_aside,
         unchecked=[condition for part in parts for condition in part.unchecked],
         inputs=case.used_inputs(),
         models=[model for part in parts for model in part.models],

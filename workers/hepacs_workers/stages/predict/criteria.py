@@ -19,7 +19,10 @@ def recommend_by_criteria(case: PatientInputs) -> Recommendation:
     unread = [criterion for criterion in criteria if criterion.source != "reader"]
 
     if confirmed:
-        choice, grounds = Choice.AR, f"A reader found: {_listed(confirmed)}."
+        # The criterion's name speaks of a capsule, which the reader may not have.
+        alone = ["unclear border"] if border in confirmed and case.record.flag("capsule") is None else []
+        found = [*alone, _listed(confirmed[len(alone) :])]
+        choice, grounds = Choice.AR, f"A reader found: {'; '.join(filter(None, found))}."
     elif not unread:
         choice, grounds = Choice.NAR, "A reader found none of the three criteria for anatomical resection."
     elif met:
@@ -53,7 +56,7 @@ def _border(case: PatientInputs) -> Criterion:
         return Criterion(name="unclear_border", answer="no", source="reader", detail=detail)
     if unclear:
         # The variable is the criterion itself unless a capsule is recorded against it.
-        detail = "" if capsule is False else "no capsule is recorded"
+        detail = "" if capsule is False else "unclear border; nobody has said whether there is a capsule"
         return Criterion(name="unclear_border", answer="yes", source="reader", detail=detail)
     return _estimate(case, Criterion(name="unclear_border", answer="unknown", source="none"))
 

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hepacs.clinical import scores
 from hepacs.clinical.observation import Observation
@@ -16,9 +16,11 @@ from hepacs.domain.result import (
     Features,
     Lesion,
     Measurements,
+    Provenance,
     Resection,
     Result,
     Source,
+    Withheld,
 )
 
 MASK = "segmentation"
@@ -82,11 +84,21 @@ def model_features(features: Features) -> dict[str, float | None]:
 class PatientInputs:
     """`record` holds what was recorded, then what the mask adds, then the scores that follow from both.
 
-    What a person recorded goes before what the mask says.
+    What a person recorded goes before what the mask says, but not before lesions that a reader confirmed.
     """
 
     def __init__(self, record: ClinicalRecord, scan: ScanEvidence | None = None) -> None:
         self.scan = scan
+        self.set_aside: list[Withheld] = []
+        confirmed = (
+            sum(each.provenance not in (None, Provenance.AUTOMATIC) for each in scan.lesions) if scan else 0
+        )
+        if record.span("tumour_count").below(confirmed):
+            reason = f"a reader confirmed {confirmed} lesions, which is more, so those are counted"
+            self.set_aside.append(Withheld(what="the recorded number of tumours", reason=reason))
+            record = replace(
+                record, values={name: each for name, each in record.values.items() if name != "tumour_count"}
+            )
         self.record = scores.with_scores(record.filled_with(scan.findings() if scan else []))
         self.features = model_features(scan.features) if scan and scan.features else {}
         self._used: set[str] = set()
