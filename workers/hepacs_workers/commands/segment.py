@@ -12,12 +12,15 @@ from hepacs.domain.result import Modality, Phase
 from hepacs.imaging.files import is_nifti, read_image, write_mask
 from hepacs.imaging.nifti import write_nifti
 from hepacs.imaging.volume import Segmentation, Volume
+from hepacs.models.bundle import SegmenterRole
 from hepacs.models.registry import Registry
 from hepacs.settings import load_settings
 from hepacs_workers.stages.anatomy import anatomy_of
 from hepacs_workers.stages.register import AlignedPhase
 from hepacs_workers.stages.segment import check
+from hepacs_workers.stages.segment.fusion import Fusion, fuse
 from hepacs_workers.stages.segment.options import DeviceOption, ModelOption, find_segmenter
+from hepacs_workers.stages.segment.outlines import Outline
 from hepacs_workers.stages.segment.segmenter import Segmenters
 from hepacs_workers.stages.segment.settings import FAMILY
 
@@ -70,7 +73,17 @@ def segment(
     _check_outputs({"--out": out, "--segments": segments, "--veins": veins}, image)
     volume = read_image(image, cast(Modality | None, modality and modality.value))
     in_use = Registry(load_settings(config).models_dir).active(FAMILY)
-    segmentation = Segmenters(in_use, device).by(find_segmenter(model, config), volume)
+    segmenters = Segmenters(in_use, device)
+    fusion = Fusion(found := segmenters.by(find_segmenter(model, config), volume))
+    if model == FAMILY and (
+        second := segmenters.in_role(SegmenterRole.LESIONS, volume, Phase.ARTERIAL, found.mask)
+    ):
+        outlines = [
+            Outline(Phase.ARTERIAL, SegmenterRole.LIVER, found),
+            Outline(Phase.ARTERIAL, SegmenterRole.LESIONS, second),
+        ]
+        fusion = fuse(outlines, [AlignedPhase(Phase.ARTERIAL, volume, None)])
+    segmentation = fusion.segmentation
     write_mask(segmentation.mask, out)
 
     voxel_ml = volume.geometry.voxel_ml
@@ -84,9 +97,9 @@ def segment(
         print("No lesion was found, which does not rule one out.")
     if segmentation.model:
         print(f"Evidence on {volume.modality}: {segmentation.evidence}. {segmentation.model.note}")
-    doubts = [concern.reason for concern in check(volume, segmentation)]
+    doubts = [concern.reason for concern in (*fusion.disagreements, *check(volume, segmentation))]
     if segments or veins:
-        doubts += _write_anatomy(volume, segmentation, Segmenters(in_use, device), segments, veins)
+        doubts += _write_anatomy(volume, segmentation, segmenters, segments, veins)
     if doubts:
         raise NeedsReview(" ".join(["The mask needs review.", *doubts]))
 
