@@ -104,8 +104,7 @@ def _resections(result: Result, anatomy: AnatomySummary) -> Section:
     notes = ["Estimates for discussion, not a surgical plan."] if options else []
     if any(each.intervals for each in options):
         notes.append(
-            "The 90% intervals in brackets cover the errors measured in the segments' borders, "
-            "and not those in the outlines of the liver and lesions."
+            "The 90% intervals in brackets cover the errors measured in the segments, not in the outlines."
         )
     if len(options) > len(first):
         notes.append(f"Larger resections not listed: {len(options) - len(first)}.")

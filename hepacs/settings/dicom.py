@@ -6,7 +6,7 @@ from pydantic import Field, IPvAnyNetwork, model_validator
 
 from hepacs.settings.base import AeTitle, Location, Port, Section, WebServer
 
-Output = Literal["seg", "measurements", "decision", "report", "summary"]
+Output = Literal["seg", "measurements", "decision", "report", "summary", "anatomy"]
 
 
 class Tls(Section):

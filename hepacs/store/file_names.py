@@ -20,8 +20,19 @@ PAGE = ".page.json"
 """What the PDF shows, from which it is set again with a signature."""
 RESULT_JSON = "result.json"
 DRAFT_MASK = "draft-mask.nii.gz"
+SURFACES_GLTF = "surfaces.glb"
+SURFACES_STL = "surfaces-stl.zip"
 
-RESULT_FILES = (*map(dicom_file, get_args(Output)), NOTICE, PDF, PAGE, DRAFT_MASK, RESULT_JSON)
+RESULT_FILES = (
+    *map(dicom_file, get_args(Output)),
+    NOTICE,
+    PDF,
+    PAGE,
+    DRAFT_MASK,
+    SURFACES_GLTF,
+    SURFACES_STL,
+    RESULT_JSON,
+)
 """All that an analysis may write."""
 
 STAGES_FOLDER = "stages"

@@ -57,7 +57,8 @@ REPORT = Kind("report", uid.EncapsulatedPDFStorage, "DOC", "report")
 SUMMARY = Kind("summary", uid.SecondaryCaptureImageStorage, "OT", "summary")
 NOTICE = Kind("notice", uid.SecondaryCaptureImageStorage, "OT", "notice")
 REJECTION = Kind("rejection", uid.KeyObjectSelectionDocumentStorage, "KO", "rejection note")
-KINDS = (SEG, MEASUREMENTS, DECISION, REPORT, SUMMARY, NOTICE, REJECTION)
+ANATOMY = Kind("anatomy", uid.SegmentationStorage, "SEG", "anatomy")
+KINDS = (SEG, MEASUREMENTS, DECISION, REPORT, SUMMARY, NOTICE, REJECTION, ANATOMY)
 
 
 def new_series(kind: Kind, result: Result | None) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pydicom.dataset import Dataset
 
@@ -10,16 +11,21 @@ from hepacs.domain.result import Result, Status
 from hepacs.report.narrative import document_of
 from hepacs.store import file_names
 from hepacs_workers.scan import Scan
+from hepacs_workers.stages.anatomy import Anatomy
+from hepacs_workers.stages.plan import ResectionGeometry
 from hepacs_workers.writers import header, page
+from hepacs_workers.writers.anatomy_pictures import anatomy_pictures
+from hepacs_workers.writers.anatomy_seg import anatomy_seg
 from hepacs_workers.writers.documents import encapsulated_pdf, secondary_capture
 from hepacs_workers.writers.seg import liver_seg
 from hepacs_workers.writers.structured_reports import StructuredReports
 from hepacs_workers.writers.structures import liver_and_lesions, point_in_liver
+from hepacs_workers.writers.surfaces import as_glb, as_stl_archive, surfaces
 from hepacs_workers.writers.typesetting import typeset
 
 
 def write_outputs(result: Result, scan: Scan, folder: Path, earlier: Sequence[Path] = ()) -> None:
-    """Write the five DICOM files, report.pdf and result.json for a finished result and its scan.
+    """Write the DICOM files, report.pdf, the surfaces and result.json for a finished result and its scan.
 
     Its structured reports name those in the `earlier` folders as their predecessors. Each call makes
     new UIDs. The caller flushes the folder to the disk. Raises InputError if the images name no study.
@@ -32,6 +38,8 @@ def write_outputs(result: Result, scan: Scan, folder: Path, earlier: Sequence[Pa
         document, result, stack, structures, seg, point_in_liver(segmentation.mask.labels), earlier
     )
     content = page.report(document, result, scan)
+    if scan.anatomy and result.anatomy and scan.anatomy.inside.any():
+        content["anatomy"] |= _write_anatomy(result, scan, scan.anatomy, folder)
     pdf = typeset(content)
     outputs = {
         header.SEG: seg,
@@ -45,6 +53,18 @@ def write_outputs(result: Result, scan: Scan, folder: Path, earlier: Sequence[Pa
     (folder / file_names.PDF).write_bytes(pdf)
     (folder / file_names.PAGE).write_text(json.dumps(content), encoding="ascii")
     write_json(result, folder)
+
+
+def _write_anatomy(result: Result, scan: Scan, anatomy: Anatomy, folder: Path) -> dict[str, Any]:
+    """anatomy.dcm and the surfaces. Gives the pictures for the second page."""
+    removed = ResectionGeometry(anatomy).removed_by(result.proposed) if result.proposed else None
+    if seg := anatomy_seg(result, scan, anatomy, removed):
+        header.save(seg, scan.stack.middle.instance.header, folder / header.ANATOMY.file_name)
+    meshes = surfaces(anatomy, result, removed)
+    (folder / file_names.SURFACES_GLTF).write_bytes(as_glb(meshes))
+    (folder / file_names.SURFACES_STL).write_bytes(as_stl_archive(meshes))
+    pictures, legend = anatomy_pictures(anatomy, result, removed)
+    return {"pictures": page.drawn(pictures, scan.stack), "legend": legend}
 
 
 def write_notice(result: Result, source: Dataset, folder: Path) -> None:

@@ -35,23 +35,32 @@ LISTED_SERIES = 8
 
 def report(document: Document, result: Result, scan: Scan) -> dict[str, Any]:
     """Of a finished result, or of a draft."""
-
-    def drawn(pictures: Sequence[Picture]) -> list[dict[str, str]]:
-        return [{"svg": _as_svg(picture), "caption": _caption(picture, scan.stack)} for picture in pictures]
-
     legend = {"Doubtful lesion" if each.doubtful else "Lesion": colour_of(each) for each in result.lesions}
     tables = [
         _table(section)
-        | {"pictures": drawn(phase_pictures(scan, result)) if section.name == "enhancement" else []}
+        | {
+            "pictures": drawn(phase_pictures(scan, result), scan.stack)
+            if section.name == "enhancement"
+            else []
+        }
         for section in document.shown
         if section.place != "foot"
     ]
+    # The summary picture is of the first page alone, so what is withheld or unchecked stays there.
+    foot = [section for section in document.shown if section.place == "foot"]
+    has_second_page = any(section.place == "anatomy" for section in document.shown)
+    moved = [each for each in foot if has_second_page and each.name not in ("withheld", "unchecked")]
     return _heading(document, result, scan.stack.middle.instance.header) | {
-        "pictures": drawn(key_pictures(scan.volume, scan.segmentation, result)),
+        "pictures": drawn(key_pictures(scan.volume, scan.segmentation, result), scan.stack),
+        "anatomy": {"pictures": [], "legend": [], "lists": [(each.title, each.lines) for each in moved]},
         "legend": [("Liver", LIVER_COLOUR), *legend.items()],
         "tables": tables,
-        "lists": [(section.title, section.lines) for section in document.shown if section.place == "foot"],
+        "lists": [(each.title, each.lines) for each in foot if each not in moved],
     }
+
+
+def drawn(pictures: Sequence[Picture], stack: Stack) -> list[dict[str, str]]:
+    return [{"svg": _as_svg(picture), "caption": _caption(picture, stack)} for picture in pictures]
 
 
 def notice(document: Document, result: Result, source: Dataset) -> dict[str, Any]:
@@ -83,7 +92,12 @@ def _table(section: Section) -> dict[str, Any]:
     unlisted = [entry for entry in section.entries if isinstance(entry.subject, Lesion)][LISTED_LESIONS:]
     more = [f"And {len(unlisted)} more, listed in the measurements report."] if unlisted else []
     rows = [_row(entry) for entry in section.entries if entry not in unlisted]
-    return {"title": section.title, "place": section.place, "columns": section.columns} | {
+    return {
+        "name": section.name,
+        "title": section.title,
+        "place": section.place,
+        "columns": section.columns,
+    } | {
         "rows": rows,
         "notes": [*more, *section.notes],
     }

@@ -1,6 +1,7 @@
 // The report's page, and the short notice. page.py gives the content.
 #let data = json(bytes(sys.inputs.content))
 #let is-report = "pictures" in data
+#let second-page = data.at("tables", default: ()).filter(section => section.place == "anatomy")
 
 #let ink = rgb("#17222e")
 #let grey = rgb("#56626f")
@@ -59,9 +60,9 @@
   ..pictures.map(it => stack(spacing: 1.5mm, image(bytes(it.svg), width: 100%, alt: it.caption), small(it.caption))),
 )
 
-#let pictures() = {
-  side-by-side(data.pictures, data.pictures.len())
-  let keys = data.legend.map(((name, colour)) => [#swatch(colour) #name])
+#let pictures(shown, count) = {
+  side-by-side(shown.pictures, count)
+  let keys = shown.legend.map(((name, colour)) => [#swatch(colour) #name])
   block(above: 2.2mm, small(keys.join[ #h(2.5mm)]))
 }
 
@@ -91,40 +92,76 @@
   rows((1fr,) + (auto,) * count, align: (left,) + (right,) * count, (header, cells))
 }
 
+// Each figure has its interval, in brackets, beneath it. What is said of an operation runs across the table.
+#let resections(section) = {
+  let count = section.columns.len()
+  let figure(value) = {
+    let (first, ..rest) = value.split(" [")
+    strong(first)
+    for interval in rest [\ #small("[" + interval)]
+  }
+  let cells = section.rows.map(row => (
+    grid.cell(colspan: count + 1, line(length: 100%, stroke: 0.5pt + faint)),
+    if row.note == "proposed" [#strong(row.label) \ #text(fill: amber, weight: "bold")[Proposed]] else { row.label },
+    row.values.map(figure),
+    if row.note not in ("", "proposed") { grid.cell(colspan: count + 1, small(upper(row.note.first()) + row.note.slice(1))) } else { () },
+  ))
+  let header = ([], section.columns.map(name => small(upper(name.first()) + name.slice(1))))
+  rows((1fr,) + (18mm,) * count, align: (left,) + (right,) * count, (header, cells))
+}
+
+#let volumes(section) = rows((23mm, 1fr), section.rows.map(row => (strong(row.label), row.values.first().split("; ").map(box).join[#h(1mm) · #h(1mm)])))
+
 #let tabled(section) = {
   [= #section.title]
   let pictures = section.at("pictures", default: ())
   if pictures.len() > 0 { block(below: 2.4mm, side-by-side(pictures, 5)) }
   let has-gauges = section.rows.any(row => "gauge" in row)
-  if section.rows.len() > 0 { block(below: 2.4mm, if has-gauges { estimates(section) } else { entries(section) }) }
+  let table = if has-gauges { estimates } else {
+    (resections: resections, segments: volumes).at(section.at("name", default: ""), default: entries)
+  }
+  if section.rows.len() > 0 { block(below: 2.4mm, table(section)) }
   if has-gauges { par(small(section.notes.join(" "))) } else { for note in section.notes { par(note) } }
 }
 
-#let lists = if data.lists.len() > 0 {
+#let lists(shown) = if shown.len() > 0 {
   block(above: 4mm, below: 2mm, line(length: 100%, stroke: 0.5pt + faint))
   set text(size: 7.8pt)
   // Short entries run on, and sentences get a line each.
   let joined(lines) = if lines.all(line => line.len() < 80) {
     lines.map(box).join[#h(1mm) · #h(1mm)]
   } else { lines.join(linebreak()) }
-  rows((23mm, 1fr), data.lists.map(((title, lines)) => (text(weight: "bold", fill: blue, title), joined(lines))))
+  rows((23mm, 1fr), shown.map(((title, lines)) => (text(weight: "bold", fill: blue, title), joined(lines))))
 }
 
 #let body = {
   masthead
   verdict
   if is-report {
-    pictures()
+    pictures(data, data.pictures.len())
     let halves = data.tables.filter(section => section.place == "half").map(tabled)
     block(above: 4.2mm, grid(columns: (1fr, 1fr), column-gutter: 8mm, row-gutter: 4.2mm, ..halves))
     for section in data.tables.filter(section => section.place == "full") { tabled(section) }
   }
-  lists
+  lists(data.lists)
 }
 
 // A4, and longer only if the content needs it: nothing is cut off or shrunk.
-#grid(columns: (0pt, 1fr), block(height: if is-report { 266mm } else { 0mm }), body)
-#block(
-  above: 3mm, width: 100%, height: 6mm, stroke: (top: 0.5pt + faint),
-  align(bottom)[#strong(data.disclaimer) #h(1fr) #small(data.software)],
-)
+#let sheet(content) = {
+  grid(columns: (0pt, 1fr), block(height: if is-report { 266mm } else { 0mm }), content)
+  block(
+    above: 3mm, width: 100%, height: 6mm, stroke: (top: 0.5pt + faint),
+    align(bottom)[#strong(data.disclaimer) #h(1fr) #small(data.software)],
+  )
+}
+
+#sheet(body)
+#if second-page.len() > 0 {
+  pagebreak()
+  sheet({
+    masthead
+    if data.anatomy.pictures.len() > 0 { block(above: 4mm, pictures(data.anatomy, 3)) }
+    for section in second-page { tabled(section) }
+    lists(data.anatomy.lists)
+  })
+}

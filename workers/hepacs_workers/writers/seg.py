@@ -27,12 +27,18 @@ _ALGORITHM_TYPES = {Provenance.AUTOMATIC: "AUTOMATIC", Provenance.DRAWN: "MANUAL
 
 
 def build_seg(
-    kind: header.Kind, result: Result, stack: Stack, structures: Sequence[Structure], masks: NDArray[np.uint8]
+    kind: header.Kind,
+    result: Result,
+    stack: Stack,
+    structures: Sequence[Structure],
+    masks: NDArray[np.uint8],
+    *,
+    sparse: bool = False,
 ) -> tuple[Dataset, list[int]]:
     """A Segmentation of any structures, for `header.save`, and the slice that each of its frames lies on.
 
     `masks` is a map of the structures' numbers on the stack's grid. Structures that overlap need a fourth
-    axis instead, with a mask of 0 and 1 for each.
+    axis instead, with a mask of 0 and 1 for each. With `sparse`, no empty frame is written.
     """
     sources = _single_frame_sources(stack)
     seg = highdicom.seg.Segmentation(
@@ -41,7 +47,7 @@ def build_seg(
         "BINARY",
         [_description(number, structure) for number, structure in enumerate(structures, 1)],
         content_label="HEPACS_DRAFT" if result.is_draft else "HEPACS",
-        omit_empty_frames=len(structures) * math.prod(masks.shape[:3]) > 8 * FULL_GRID_BYTES,
+        omit_empty_frames=sparse or len(structures) * math.prod(masks.shape[:3]) > 8 * FULL_GRID_BYTES,
         **header.new_series(kind, result),
     )
     slice_at = {tuple(source.ImagePositionPatient): index for index, source in enumerate(sources)}

@@ -34,6 +34,7 @@ def write_verified_copies(folder: Path, *, person: str, organization: str, at: d
     signature, page = narrative.signature(person, at), folder / file_names.PAGE
     kinds = [header.SEG, header.MEASUREMENTS, header.DECISION]
     kinds += [header.REPORT, header.SUMMARY] if page.exists() else []
+    kinds += [header.ANATOMY] if (folder / header.ANATOMY.file_name).exists() else []
     copies = {kind: _read(folder / kind.file_name) for kind in kinds}
     institution = header_text(copies[header.DECISION], "InstitutionName")[: _LONGEST_NAME - 1]
     observer = {

@@ -38,6 +38,8 @@ _MEDIA_TYPES = {
     ".dcm": "application/dicom",
     ".json": "application/json",
     ".gz": "application/gzip",
+    ".glb": "model/gltf-binary",
+    ".zip": "application/zip",
 }
 
 

@@ -1,0 +1,105 @@
+"""The operation in the headline, and the referral that goes before it."""
+
+import dataclasses
+from functools import cache
+
+import pytest
+
+from hepacs.domain.result import Result, Status
+from hepacs.models.registry import Registry
+from hepacs.report.narrative import document_of
+from hepacs_workers.stages.plan import plan_resections
+from hepacs_workers.stages.predict import predict
+from tests.support.cases import record, scan
+from tests.support.livers import block_liver
+
+IN_SEVEN, ON_ITS_BORDER = (24, 40, 76, 12), (24, 40, 62, 10)
+
+
+@cache
+def planned(lesion, right_mm):
+    return plan_resections(block_liver(lesion, right_mm=right_mm), margin_mm=10)
+
+
+def advised(lesion=IN_SEVEN, right_mm=100, size_mm=24, **values):
+    plan = planned(lesion, right_mm)
+    evidence = dataclasses.replace(scan([size_mm]), anatomy=plan.summary, resections=plan.resections)
+    prediction = predict(record(**{"hcc": "yes", "satellites": "yes"} | values), Registry(), evidence)
+    result = Result(status=Status.DONE, anatomy=plan.summary, **dict(prediction))
+    return result, document_of(result)
+
+
+def test_the_headline_names_the_smallest_resection_that_keeps_the_margin():
+    result, document = advised(ON_ITS_BORDER, height=170, weight=60)
+    assert document.headline == "Anatomical resection: right posterior sectionectomy (VI, VII), remnant 75%"
+    assert document.settled
+    assert result.resections[0].segments == ["VII"] and result.resections[0].margin_mm < 10
+    assert "remnant over 40%" not in result.unchecked
+    assert result.proposed.remnant_of_body_weight == pytest.approx(1200 / 60_000)
+    assert result.proposed.remnant_of_standard_volume == pytest.approx(1200 / 1199.4, abs=1e-3)
+
+
+def test_a_non_anatomical_choice_names_the_wedge_and_its_cautions():
+    _, document = advised((100, 40, 50, 6), satellites="no")
+    assert document.headline.startswith("Provisional non-anatomical resection: wedge resection (")
+    assert document.text.count("too deep") == 1 and "too deep" in document.opening
+
+
+def test_too_small_a_remnant_goes_to_the_tumour_board_unless_a_reader_gives_it():
+    central = {"lesion": (70, 40, 50, 15), "right_mm": 140}
+    result, document = advised(**central)
+    assert document.headline == (
+        "Refer to the tumour board: no anatomical resection leaves over 40% of the liver. "
+        "If resected, anatomical resection: right hepatectomy (V, VI, VII, VIII), remnant 30%"
+    )
+    assert not document.settled
+    result, document = advised(**central, planned_remnant=45)
+    assert result.referral is None and "The recorded remnant of 45% was used" in document.opening
+
+
+def test_an_estimate_that_straddles_the_limit_says_so():
+    result, document = advised((56, 40, 50, 15), right_mm=112)
+    assert result.referral is None and "straddles the limit of 40%" in document.opening
+    assert "straddles" not in advised()[1].text
+
+
+def test_a_narrower_margin_is_proposed_only_to_leave_enough_and_is_said():
+    result, document = advised((56, 40, 50, 10), right_mm=140)
+    assert result.proposed.segments == ["VI", "VII"]
+    assert "is under the 10 mm that is wanted" in document.opening
+
+
+def test_where_not_even_a_wedge_leaves_enough_there_is_no_advice():
+    result, document = advised((100, 40, 50, 100))
+    assert (result.recommendation, result.survival) == (None, [])
+    assert document.headline.startswith("Refer to the tumour board: no resection leaves over 40%")
+
+
+@pytest.mark.parametrize(
+    ("values", "opening"),
+    [
+        (
+            {"portal_hypertension": "yes", "varices": "yes", "platelets": 48, "major_resection": "yes"},
+            "portal hypertension, high risk of decompensation; the BCLC guideline's option is transplant or ablation.",
+        ),
+        (
+            {"varices": "yes", "transplant_candidate": "no"},
+            "portal hypertension; the BCLC guideline's option is ablation.",
+        ),
+        (
+            {"varices": "yes", "lesion": (50, 40, 50, 30), "size_mm": 60},
+            "portal hypertension, high risk of decompensation; the BCLC guideline's option is transplant within",
+        ),
+        ({"bclc": "B"}, "the BCLC guideline's option is TACE."),
+        ({"bclc": "C"}, "the BCLC guideline's option is systemic therapy. No recommendation"),
+    ],
+)
+def test_whether_to_resect_comes_before_how(values, opening):
+    _, document = advised(**values)
+    assert document.headline.startswith(f"Refer to the tumour board: {opening}")
+    assert not document.settled
+
+
+def test_a_row_of_a_table_is_referred_too():
+    prediction = predict(record(hcc="yes", satellites="yes", portal_hypertension="yes"), Registry())
+    assert document_of(prediction).headline.endswith("If resected, anatomical resection (AR)")
