@@ -80,7 +80,8 @@ def test_where_not_even_a_wedge_leaves_enough_there_is_no_advice():
     [
         (
             {"portal_hypertension": "yes", "varices": "yes", "platelets": 48, "major_resection": "yes"},
-            "portal hypertension, high risk of decompensation; the BCLC guideline's option is transplant or ablation.",
+            "portal hypertension, high risk of decompensation; "
+            "the BCLC guideline's option is transplant or ablation.",
         ),
         (
             {"varices": "yes", "transplant_candidate": "no"},
@@ -88,7 +89,8 @@ def test_where_not_even_a_wedge_leaves_enough_there_is_no_advice():
         ),
         (
             {"varices": "yes", "lesion": (50, 40, 50, 30), "size_mm": 60},
-            "portal hypertension, high risk of decompensation; the BCLC guideline's option is transplant within",
+            "portal hypertension, high risk of decompensation; "
+            "the BCLC guideline's option is transplant within",
         ),
         ({"bclc": "B"}, "the BCLC guideline's option is TACE."),
         ({"bclc": "C"}, "the BCLC guideline's option is systemic therapy. No recommendation"),
