@@ -84,7 +84,7 @@ def mesh_of(
     step = 2 if may_be_coarse and inside[::2, ::2, ::2].sum() * 8 > _COARSE_VOXELS else 1
     smooth = ndimage.gaussian_filter(inside, 0.5 * step)
     field = smooth if smooth[::step, ::step, ::step].max() > 0.6 else inside
-    voxels, faces, _, _ = marching_cubes(field, 0.5, step_size=step)  # type: ignore[no-untyped-call]
+    voxels, faces, _, _ = marching_cubes(field, 0.5, step_size=step)
     vertices = (voxels + corner(box) - 4)[:, ::-1] @ grid.affine[:3, :3].T + grid.affine[:3, 3]
     return vertices, faces.astype(np.int64)
 
