@@ -20,10 +20,9 @@ from hepacs.settings import Clinical, Settings
 from hepacs.store import file_names, jobs
 from hepacs.store.accounts import User
 from hepacs.store.audit import AuditedJob, AuditEvent
-from hepacs.store.clinical import patients, stored_follow_up, stored_record
+from hepacs.store.clinical import patients, record_of_result, stored_follow_up
 from hepacs.store.tables import UPLOADED, Job, Role, StoredResult, Study
 from hepacs_service.console.access import API, Viewer, Visit, job_or_404
-from hepacs_service.console.entries import scan_date_of
 from hepacs_service.console.listing import ListedJob, listed
 from hepacs_service.console.operations import slices
 from hepacs_service.console.seen import state_of
@@ -144,7 +143,7 @@ def _other_scans(session: Session, job: Job, local_issuer: str) -> list[ListedJo
 def _clinical(session: Session, study: Study, result: Result | None, settings: Clinical) -> dict[str, Any]:
     patient = patients.of_study(study)
     try:
-        record = stored_record(session, patient, scan_date_of(study, result), settings)
+        record = record_of_result(session, study, result, settings)
     except NeedsReview as conflict:
         return {
             "values": {},
