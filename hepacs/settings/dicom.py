@@ -50,7 +50,10 @@ class Peer(Section):
     deliver: bool = Field(default=True, description="Results go to this peer.")
     outputs: list[Output] = Field(default=list(get_args(Output)), description="Which ones it gets.")
     after_sign_off: bool = Field(default=False, description="It gets a result only once that is signed.")
-    notices: bool = Field(default=False, description="It gets a notice of a failure or a need for review.")
+    notices: bool = Field(
+        default=True,
+        description="It is told why a liver study has no report; with `after_sign_off`, only if this is set.",
+    )
     withdraw_replaced: bool = Field(
         default=True, description="It gets a rejection note for replaced versions."
     )
@@ -58,6 +61,11 @@ class Peer(Section):
     tls_name: str = Field(default="", description="The name in its certificate, if that is not its host.")
     commitment: bool = Field(default=False, description="It is asked to commit to keeping each result.")
     dicomweb: WebServer | None = Field(default=None, description="Deliver and fetch by DICOMweb instead.")
+
+    @property
+    def gets_notices(self) -> bool:
+        """Nobody signs a notice, and one may show a draft."""
+        return self.notices and (not self.after_sign_off or "notices" in self.model_fields_set)
 
     @model_validator(mode="after")
     def _can_be_reached(self) -> Self:

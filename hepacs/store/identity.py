@@ -9,8 +9,11 @@ from sqlalchemy.orm import Session
 from hepacs.clinical.header import identity_of, scan_date_of
 from hepacs.domain.errors import InputError
 from hepacs.domain.header_text import header_text
+from hepacs.domain.identity import MANUFACTURER
+from hepacs.imaging.dicom.elements import items, string
 from hepacs.imaging.dicom.instances import read_instances, sop_class
 from hepacs.imaging.dicom.syntaxes import IMAGE_CLASSES, SEGMENTATION_CLASSES
+from hepacs.imaging.segment_labels import OTHER, label_of_name
 from hepacs.settings import Settings
 from hepacs.store import jobs, pending_deletions, retraction
 from hepacs.store.base import batches
@@ -45,9 +48,9 @@ def columns_of(study: Study) -> dict[str, Any]:
 
 def are_two_patients(one: dict[str, Any], other: dict[str, Any]) -> bool:
     """An attribute that only one side has contradicts nothing, unless it is the patient ID."""
-    return one["patient_id"] != other["patient_id"] or any(
-        one[name] and other[name] and one[name] != other[name] for name in ("issuer", "birth_date", "sex")
-    )
+    if one["patient_id"] != other["patient_id"] or {one["sex"], other["sex"]} == {"M", "F"}:
+        return True  # Many devices write the sex "O" where they do not know it.
+    return any(one[name] and other[name] and one[name] != other[name] for name in ("issuer", "birth_date"))
 
 
 def corrections(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
@@ -85,9 +88,22 @@ def replace(job: Job, columns: dict[str, Any]) -> None:
 
 def role_of(header: Dataset, *, trusted_for_corrections: bool) -> Role:
     """Of a sound object that contradicts nothing."""
-    if sop_class(header) in SEGMENTATION_CLASSES:
+    if sop_class(header) in SEGMENTATION_CLASSES and _may_be_a_correction(header):
         return Role.MASK if trusted_for_corrections else Role.OFFERED_MASK
     return Role.IMAGE if sop_class(header) in IMAGE_CLASSES else Role.OTHER
+
+
+def _may_be_a_correction(seg: Dataset) -> bool:
+    """Not if another product made it with no person, or if it outlines only other organs."""
+    segments = items(seg, "SegmentSequence")
+    makers = [
+        header_text(seg, "Manufacturer"),
+        *(header_text(each, "SegmentAlgorithmName") for each in segments),
+    ]
+    is_automatic = all(string(each, "SegmentAlgorithmType") == "AUTOMATIC" for each in segments)
+    is_from_ours = any(MANUFACTURER in each.casefold() for each in makers)
+    is_elsewhere = all(label_of_name(header_text(each, "SegmentLabel")) == OTHER for each in segments)
+    return not segments or not (is_elsewhere or (is_automatic and not is_from_ours))
 
 
 def keep_last(session: Session, job_id: int, settings: Settings) -> None:

@@ -12,7 +12,7 @@ from hepacs.domain.errors import InputError
 from hepacs.settings import Queue, Settings
 from hepacs.store import outbox, pending_deletions
 from hepacs.store.base import after, batches
-from hepacs.store.review import Review
+from hepacs.store.review import BROKEN_OFF, Review
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
 from hepacs.system.durable import make_folder, write_durably
 
@@ -63,12 +63,23 @@ def retry(
 ) -> Job:
     """A person runs the job again, and may settle what it was waiting for."""
     job = get(session, job_id, lock=True)
-    decisions: dict[str, object] = {"images_complete": job.status is JobStatus.NEEDS_REVIEW}
+    decisions: dict[str, object] = {}
+    if series or BROKEN_OFF in (job.reason or ""):
+        # Only a doubt that the person was shown is settled, and that was of the series analysed so far.
+        decisions["images_complete"] = not series
     if part and not series:
         raise InputError("A part belongs to a series: name the series too.")
     if series:
         if series not in {each.series_instance_uid for each in job.study.series}:
             raise InputError(f"Job {job_id} has no such series. `hepacs jobs show {job_id}` lists them.")
+        of_series = [
+            each for each in instances(session, job, Role.IMAGE) if each.series.series_instance_uid == series
+        ]
+        if not all(each.path for each in of_series):
+            raise InputError(
+                "That series was cleared at the end of its retention period. "
+                f"Send the study again, or run `hepacs fetch --job {job_id}`."
+            )
         decisions |= {"series_instance_uid": series, "part": part}
         job.chosen = None
         # A SEG names its series, but a mask that came as a file would pass for any phase on that grid.

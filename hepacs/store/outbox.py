@@ -84,7 +84,7 @@ def _wanted(result: StoredResult, settings: Settings) -> Iterator[tuple[str, str
                     as_issued(path, is_signed=bool(result.signed_at)).name,
                     peer.after_sign_off,
                 )
-        elif peer.deliver and peer.notices and result.status != Status.SKIPPED:
+        elif peer.deliver and peer.gets_notices:
             yield peer.ae_title, NOTICE, False
             if "seg" in peer.outputs and not peer.after_sign_off:
                 yield peer.ae_title, dicom_file("seg"), False  # the draft, if there is one

@@ -99,6 +99,13 @@ def standing(job: Job) -> StoredResult | None:
     return None if job.review.get("misnamed_result") == job.current.id else job.current
 
 
+def with_console_link(result: Result, settings: Settings, job_id: int) -> Result:
+    """For its notice, which is all that a reader in PACS sees of a study with no report."""
+    if result.status is Status.DONE:
+        return result
+    return result.model_copy(update={"reason": f"{result.reason} See {settings.console.url}/cases/{job_id}"})
+
+
 def publish(
     session: Session, job: Job, result: Result, fingerprint: str, folder: Path, settings: Settings
 ) -> None:

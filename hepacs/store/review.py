@@ -4,6 +4,11 @@ from pydantic import Field
 
 from hepacs.domain.result import SeriesVerdict, Value
 
+BROKEN_OFF = (
+    "The sender broke off its transfer of the series, and no header says how many images it has. "
+    "Send it again, or retry the job if it is known to be complete."
+)
+
 
 class Review(Value):
     """A person's decisions about a job."""
@@ -24,6 +29,8 @@ class Review(Value):
     """The accession number was corrected, so the next result cannot replace the earlier ones in place."""
     withheld: bool = False
     """The study is old and was only fetched, so its results go nowhere until someone wants them."""
+    notice_owed: bool = False
+    """The job ended with no result, which PACS has yet to be told."""
 
 
 class ChosenSeries(Value):

@@ -180,6 +180,12 @@ class Job(Base):
     def current(self) -> "StoredResult | None":
         return next((result for result in self.results if result.is_current), None)
 
+    @property
+    def report(self) -> "StoredResult | None":
+        """The current result, if it is a report that has not been retracted."""
+        current = self.current
+        return current if current and current.status == "done" and not current.retracted_at else None
+
 
 class Stage(Base):
     __tablename__ = "stages"

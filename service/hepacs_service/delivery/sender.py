@@ -24,8 +24,8 @@ from hepacs_service.delivery.destination import (
 )
 from hepacs_service.delivery.dicom import dicom_peer
 from hepacs_service.delivery.messages import message_receiver
+from hepacs_service.delivery.notices import publish_next_notice, write_note
 from hepacs_service.delivery.outbox import Outbox
-from hepacs_service.delivery.rejection import write_note
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,8 @@ def delivering(settings: Settings, database: Database) -> AbstractContextManager
     steps = {
         f"Delivery to {each.name}": Sender(settings, database, each).deliver_next for each in destinations
     }
+    if any(peer.deliver and peer.gets_notices for peer in settings.peers):
+        steps["Notices"] = lambda: publish_next_notice(settings, database)
     for peer in (peer for peer in settings.peers if peer.commitment):
         steps[f"Commitment by {peer.ae_title}"] = Committer(settings, database, peer).request_next
     return nullcontext() if settings.shadow else on_work_due(database, Work.OUTBOX, steps)

@@ -1,5 +1,6 @@
 """Comparing a new object with earlier ones. Nothing is overwritten: a contradiction needs review."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from sqlalchemy.orm import Session
 from hepacs.imaging.dicom.instances import read_instances
 from hepacs.store import identity, jobs, pending_deletions
 from hepacs.store.identity import are_two_patients, columns_of, study_columns
-from hepacs.store.tables import Instance, Job, JobStatus, Role, Series
+from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, TransferState
 from hepacs_service.intake.arrival import Arrival
 from hepacs_service.intake.pixels import has_pixels_of
+
+log = logging.getLogger(__name__)
 
 SETTLE_SECONDS = 2
 """The pause after an image before a worker looks, if nothing says sooner that a series is complete."""
@@ -26,7 +29,11 @@ def reconcile(session: Session, arrival: Arrival, new: Instance, job: Job, data_
     copies = session.scalars(select(Instance).filter_by(sop_instance_uid=new.sop_instance_uid)).all()
     own = [each for each in copies if each.series.study_id == study.id]
     is_rejected = any(each.role is Role.REJECTED for each in own)
-    if new.role is Role.IMAGE and not is_rejected and _has_only_rejected_images(session, job):
+    if new.role is Role.IMAGE and not is_rejected and not _has_images(session, job):
+        # The study is its images' patient's, whoever a form that came first or rejected images named.
+        if are_two_patients(arrival.study_columns, columns_of(study)):
+            for other in jobs.instances(session, job, Role.OTHER, Role.MASK, Role.OFFERED_MASK):
+                other.role = Role.DISMISSED
         identity.replace(job, arrival.study_columns)
     holders = {
         each.series.study: each
@@ -43,18 +50,21 @@ def reconcile(session: Session, arrival: Arrival, new: Instance, job: Job, data_
     if new.role is Role.CONFLICT:
         if not _is_new_conflict(session, arrival, own, data_dir):
             return False
+        if not arrival.instance.is_image:  # it is set aside, as it says nothing of the images
+            log.warning("Job %d: an object that is no scan was set aside. %s", job.id, new.problem)
+            new.role = Role.DISMISSED
+            return True
         for known in holders.values():
             if known.series.study is not study:
                 _record_conflict(session, known, new, copies)
     return True
 
 
-def _has_only_rejected_images(session: Session, job: Job) -> bool:
-    """Then the next image is one that PACS has corrected, perhaps into another patient's."""
-    objects = select(Instance.id).join(Series).where(Series.study_id == job.study_id).limit(1)
-    return not session.scalar(objects.where(Instance.role == Role.IMAGE)) and bool(
-        session.scalar(objects.where(Instance.role == Role.REJECTED))
+def _has_images(session: Session, job: Job) -> bool:
+    images = (
+        select(Instance.id).join(Series).where(Series.study_id == job.study_id, Instance.role == Role.IMAGE)
     )
+    return session.scalar(images.limit(1)) is not None
 
 
 def _differs_from_copies(
@@ -80,11 +90,13 @@ def _differs_from_copies(
                 study_columns(earlier[0].header), arrival.study_columns
             )
             if not changes:
-                known.transfer_id = new.transfer_id
+                # A later abort undoes no orderly end.
+                if known.role is not Role.IMAGE or known.transfer.state is not TransferState.RELEASED:
+                    known.transfer_id = new.transfer_id
                 return False
             identity.correct(job, changes)
             pending_deletions.delete_objects(session, [known])
-        elif known.role is not Role.DISMISSED:
+        elif known.role is not Role.DISMISSED and new.role not in (Role.MASK, Role.OFFERED_MASK):
             new.role, new.problem = Role.CONFLICT, "An image came again with other pixels."
     return True
 

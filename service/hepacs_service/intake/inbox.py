@@ -128,7 +128,7 @@ class Inbox:
                 apply_rejection(session, job, instance, *rejection, data_dir)
             elif is_new:
                 session.add(instance)
-                if instance.role is not Role.OTHER or not job.revision:
+                if instance.role not in (Role.OTHER, Role.DISMISSED) or not job.revision:
                     delay = 0 if transfer.is_completed_by(arrival) else SETTLE_SECONDS
                     _schedule(job, instance.role, delay)
         transfer.transfer_id, transfer.open_series = instance.transfer_id, {}

@@ -102,7 +102,13 @@ def test_files_go_as_their_very_bytes_unless_the_peer_takes_only_implicit_vr(
 
 
 def test_a_notice_goes_only_to_those_who_want_it(quiet_site, new_peer):
-    site = quiet_site(peers=[new_peer().as_peer(), new_peer().as_peer("OTHER", notices=True)])
+    site = quiet_site(
+        peers=[
+            new_peer().as_peer(notices=False),
+            new_peer().as_peer("CLINIC", after_sign_off=True),
+            new_peer().as_peer("OTHER"),
+        ]
+    )
     site.publish("notice")
     assert [(each["destination"], each["file"]) for each in site.deliveries()] == [("OTHER", "notice.dcm")]
 

@@ -12,7 +12,9 @@ from hepacs.store import jobs, leases
 from hepacs.store.base import now
 from hepacs.store.pending_deletions import remove_listed
 from hepacs.store.tables import Instance, JobStatus, Role, Transfer
+from hepacs_service.housekeeping import retention
 from hepacs_service.housekeeping.routine import clean_up
+from tests.support.spool import stored
 
 
 @pytest.fixture
@@ -79,6 +81,18 @@ def test_a_job_that_may_be_retried_keeps_all_its_series_for_the_longer_period(tw
     assert after_days(site, 3, status=JobStatus(status)) == left
     assert after_days(site, 31) == 0
     assert not (site.settings.job_dir(1) / "stages").exists()
+
+
+def test_a_clock_that_jumps_clears_nothing_at_once_and_a_long_stop_is_made_up_for(two_series, monkeypatch):
+    site = two_series()
+
+    def images_left_at(days):
+        monkeypatch.setattr(retention, "now", lambda: now() + dt.timedelta(days=days))
+        retention.clear_expired(site.settings, site.database)
+        return sum(role is Role.IMAGE and path is not None for role, path in stored(site))
+
+    assert [images_left_at(days) for days in (365, 365.04, 0, 1.9, 2.1)] == [3, 3, 3, 3, 2]
+    assert [images_left_at(days) for days in range(100, 106)] == [2] * 5 + [0]
 
 
 def aged(path, hours):

@@ -56,7 +56,7 @@ def test_an_identical_resend_changes_nothing_in_whatever_syntax(site, study):
 
 
 @pytest.mark.parametrize("is_changed", [False, True])
-def test_a_screenshot_that_comes_again_compressed_is_a_conflict_only_if_it_differs(site, study, is_changed):
+def test_a_screenshot_that_comes_again_compressed_is_set_aside_only_if_it_differs(site, study, is_changed):
     screenshot = pydicom.dcmread(study[0])
     screenshot.SOPClassUID = SecondaryCaptureImageStorage
     site.send([screenshot])
@@ -64,7 +64,7 @@ def test_a_screenshot_that_comes_again_compressed_is_a_conflict_only_if_it_diffe
     pixels[-1, -1] += is_changed
     screenshot.compress(RLELossless, pixels, generate_instance_uid=False)
     site.send([screenshot])
-    assert [role for role, _ in stored(site)] == [Role.OTHER] + [Role.CONFLICT] * is_changed
+    assert [role for role, _ in stored(site)] == [Role.OTHER] + [Role.DISMISSED] * is_changed
 
 
 @pytest.mark.parametrize("sop_class", [EnhancedCTImageStorage, SegmentationStorage])
@@ -82,7 +82,8 @@ def test_a_deflated_object_that_comes_again_is_compared_without_being_held(tmp_p
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < size
-    assert [role is Role.CONFLICT for role, _ in stored(site)] == [False, True]
+    second = Role.CONFLICT if sop_class == EnhancedCTImageStorage else Role.OFFERED_MASK
+    assert [role for role, _ in stored(site)][1:] == [second]
     assert len(list(tmp_path.glob("*.dcm"))) == 3
 
 

@@ -365,7 +365,7 @@ def test_the_other_phases_are_named_and_stay_as_long_as_the_arterial_one(new_sit
         left = {
             each.series_instance_uid for each in received_objects(session, jobs.get(session, 1)) if each.path
         }
-        assert not session.scalars(retention._may_be_due(site.settings.retention)).all()
+        assert not session.scalars(retention._may_be_due(site.settings.retention, now())).all()
     assert left == {each.series_instance_uid for each in result.series[1:]}
 
 

@@ -98,7 +98,7 @@ def test_half_a_liver_is_never_reported_on_however_long_the_pause(new_site, unco
     job = let_time_pass(site)
     assert job["status"] == "needs_review" and "cut through" in job["reason"]
     assert site.result().is_draft and site.result().recommendation is None
-    assert {each["file"] for each in job["versions"][0]["deliveries"]} <= {"notice.dcm", "seg.dcm"}
+    assert {each["file"] for each in job["versions"][0]["deliveries"]} == {"notice.dcm", "seg.dcm"}
     site.send(uncounted[24:])
     assert let_time_pass(site)["status"] == "done"
     assert site.result().version == 1

@@ -5,11 +5,13 @@ import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
 from hepacs.clinical.header import identity_of
-from hepacs.domain.errors import HepacsError, InputError
+from hepacs.domain.errors import HepacsError, InputError, NeedsReview
 from hepacs.domain.result import Result, Status
 from hepacs.settings import Queue, Settings
 from hepacs.store import jobs, leases, outbox, results
@@ -18,11 +20,12 @@ from hepacs.store.clinical import pin_findings, stored_record
 from hepacs.store.database import Database, DatabaseUnavailable
 from hepacs.store.pending_deletions import remove_listed
 from hepacs.store.received import received
-from hepacs.store.review import ChosenSeries
+from hepacs.store.results import with_console_link
+from hepacs.store.review import BROKEN_OFF, ChosenSeries
 from hepacs.store.tables import Job, JobStatus
 from hepacs.system.durable import sync_tree
 from hepacs.system.logs import describe
-from hepacs_workers.analysis import Analysis
+from hepacs_workers.analysis import Analysis, Request
 from hepacs_workers.jobs import completion
 from hepacs_workers.jobs.inputs import Inputs, read_inputs
 from hepacs_workers.jobs.run_record import has_same_inputs, save_run_record
@@ -33,12 +36,10 @@ from hepacs_workers.writers.result_folder import file_for_training, forget_for_t
 
 log = logging.getLogger(__name__)
 
-_DISK_TROUBLE_SECONDS = 30
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 30, 3600
+_MOST_TRIES = 12
+"""On errors of the disk or the network. They span five hours."""
 _WAITING = "Analysed; waiting to see whether more images come."
-_BROKEN_OFF = (
-    "The sender broke off its transfer of the series, and no header says how many images it has. "
-    "Send it again, or retry the job if it is known to be complete."
-)
 _CONFLICT = "Nothing was overwritten. Retry the job with --keep-first, or --keep-last for a correction."
 _OFFERED_MASK = (
     "A segmentation came from a peer that is not trusted for corrections. "
@@ -52,6 +53,7 @@ class Attempt:
         self._settings, self._database, self._claim = settings, database, claim
         self._runner = StageRunner(settings, database, claim)
         self._folder = settings.job_dir(claim.job_id) / claim.lease
+        self._tries = 1
 
     def run(self) -> None:
         """Leaves the job ended, waiting or queued again. Raises only DatabaseUnavailable."""
@@ -61,7 +63,7 @@ class Attempt:
             raise  # the lease will lapse, and the scheduler will queue the job again
         except OSError as error:
             shutil.rmtree(self._folder, ignore_errors=True)
-            self._end(JobStatus.QUEUED, f"Will try again: {describe(error)}.", after(_DISK_TROUBLE_SECONDS))
+            self._try_again(describe(error))
         except HepacsError as error:
             self._end(JobStatus.FAILED, str(error))
         except Exception as error:
@@ -73,10 +75,19 @@ class Attempt:
         with self._database.read() as session:
             job = jobs.get(session, self._claim.job_id)
             inputs = read_inputs(session, job, self._settings, self._runner.cache)
-        analysis = Analysis(inputs.request)
+            self._tries = job.attempts
+        self._check_readable(inputs.request)
+        analysis, doubt = Analysis(inputs.request), inputs.conflict and f"{inputs.conflict} {_CONFLICT}"
         try:
             queue = self._analyse(analysis)
+            if not queue and inputs.report and _is_no_better(analysis, inputs):
+                # What came later gives no report, so the phases stay as they were chosen.
+                analysis = Analysis(replace(inputs.request, verdicts=inputs.report.series))
+                queue = self._analyse(analysis)
+        except NeedsReview as error:  # the clinical data may be another patient's
+            queue, doubt = None, doubt or str(error)
         except InputError as error:
+            self._check_readable(inputs.request)
             if not inputs.request.mask:
                 raise
             # The result that stands is not withdrawn because a later mask is unusable.
@@ -88,7 +99,8 @@ class Attempt:
                     leases.settle(released, JobStatus.QUEUED, None, now())
                     released.queue = queue
             return
-        doubt = inputs.conflict and f"{inputs.conflict} {_CONFLICT}"
+        if not analysis.has_study:
+            self._check_readable(inputs.request)
         if inputs.chosen is None:
             # Under the job's lock, so that a transfer cannot end unseen between the look and the decision.
             with self._database.write() as session:
@@ -100,10 +112,44 @@ class Attempt:
                     if self._release(session):
                         leases.settle(job, JobStatus.WAITING, _WAITING, final_at)
                     return
-            if not (doubt or inputs.review.images_complete) and completion.broke_off(analysis, objects):
-                doubt = _BROKEN_OFF
+            is_complete = inputs.review.images_complete or _has_same_images(analysis.result, inputs.report)
+            if not (doubt or is_complete) and completion.broke_off(analysis, objects):
+                doubt = BROKEN_OFF
         analysis.result = _as_issued(analysis.result, inputs.version, doubt)
-        self._conclude(analysis, inputs)
+        if inputs.report and not (doubt or analysis.has_study):
+            self._keep_report(inputs.report, analysis.result.reason)
+        else:
+            self._conclude(analysis, inputs)
+
+    def _check_readable(self, request: Request) -> None:
+        """A spool that is away must not pass for damaged images. The last try takes what is there."""
+        for path in filter(None, [*request.files, request.mask]) if self._tries < _MOST_TRIES else ():
+            with path.open("rb") as file:
+                file.read(1)
+
+    def _try_again(self, cause: str) -> None:
+        if self._tries >= _MOST_TRIES:
+            self._end(
+                JobStatus.FAILED, f"{cause}, on each of {_MOST_TRIES} tries. Mend that, and retry the job."
+            )
+            return
+        wait = min(_FIRST_RETRY_SECONDS * 2 ** (self._tries - 1), _LONGEST_RETRY_SECONDS)
+        with self._released() as (_, job):
+            if job:
+                leases.settle(job, JobStatus.QUEUED, f"Will try again: {cause}.", after(wait))
+                job.attempts = self._tries
+
+    def _keep_report(self, report: Result, cause: str | None) -> None:
+        """The series that a person has named cannot be analysed, so the job goes back to the reported one."""
+        with self._released() as (_, job):
+            if job:
+                chosen = _chosen_in(report)
+                job.chosen = chosen.model_dump(mode="json") if chosen else None
+                named = (
+                    {"series_instance_uid": chosen.series_instance_uid, "part": chosen.part} if chosen else {}
+                )
+                job.review = job.review | named
+                leases.settle(job, JobStatus.FAILED, cause)
 
     def _analyse(self, analysis: Analysis) -> Queue | None:
         """Gives the queue in which the job has to go on, if it cannot be finished here."""
@@ -151,7 +197,7 @@ class Attempt:
                     )
                 elif job.current and results.has_leave_to_replace(job):
                     outbox.plan(job.current, self._settings)  # a retry sends what a cancellation held back
-                chosen = inputs.chosen or _chosen_in(analysis)
+                chosen = inputs.chosen or _chosen_in(analysis.result)
                 job.chosen = chosen.model_dump(mode="json") if chosen else None
                 job.review = job.review | {"replaces_result": None}
                 leases.settle(job, *_ending(result, inputs, is_held_back=is_new and not is_published))
@@ -159,7 +205,9 @@ class Attempt:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _write(self, analysis: Analysis, inputs: Inputs) -> None:
-        write_files(analysis, self._folder, inputs.earlier)
+        written = copy(analysis)
+        written.result = with_console_link(analysis.result, self._settings, self._claim.job_id)
+        write_files(written, self._folder, inputs.earlier)
         if analysis.result.source:
             write_segmentation(analysis.segmentation, self._folder)
         if analysis.anatomy and analysis.result.anatomy:
@@ -204,13 +252,32 @@ def _as_issued(result: Result, version: int, doubt: str | None) -> Result:
     return Result(status=Status.NEEDS_REVIEW, reason=doubt, version=version, **known)
 
 
-def _chosen_in(analysis: Analysis) -> ChosenSeries | None:
-    if analysis.result.source is None:
+def _has_same_images(result: Result, report: Result | None) -> bool:
+    ours, theirs = result.source, report.source if report else None
+    return bool(ours and theirs and ours.sop_instance_uids == theirs.sop_instance_uids)
+
+
+def _is_no_better(analysis: Analysis, inputs: Inputs) -> bool:
+    """Whether a new choice of the phases, and no person, has left the reported series for no report."""
+    reported = _chosen_in(inputs.report) if inputs.report else None
+    if reported is None or inputs.chosen or analysis.result.status is Status.DONE:
+        return False
+    named = inputs.request.series or reported.series_instance_uid, inputs.request.part or reported.part
+    chosen = _chosen_in(analysis.result)
+    its_own = reported.series_instance_uid, reported.part
+    return named == its_own and (chosen is None or (chosen.series_instance_uid, chosen.part) != its_own)
+
+
+def _chosen_in(result: Result) -> ChosenSeries | None:
+    arterial = next((each for each in result.series if each.chosen), None)
+    if result.source is None or arterial is None:
         return None
-    arterial, verdicts = analysis.study.arterial, analysis.result.series
-    others = [each.series_instance_uid for each in verdicts if each.phase and not each.chosen]
+    others = [each.series_instance_uid for each in result.series if each.phase and not each.chosen]
     return ChosenSeries(
-        series_instance_uid=arterial.series_uid, part=arterial.part, verdicts=verdicts, other_phases=others
+        series_instance_uid=arterial.series_instance_uid,
+        part=arterial.part,
+        verdicts=result.series,
+        other_phases=others,
     )
 
 

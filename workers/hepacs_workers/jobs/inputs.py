@@ -41,6 +41,8 @@ class Inputs:
     earlier: list[Path]
     """The folders of the reports that a new one follows."""
     is_protected: bool
+    report: Result | None
+    """The current result, if it is a report that has not been retracted."""
     training_case: str | None
     """The name under which a reader's mask is filed for training, if there is or was one."""
 
@@ -86,6 +88,7 @@ def read_inputs(session: Session, job: Job, settings: Settings, cache: StageCach
         if stored
         else None,
         earlier=[settings.data_dir / each.folder for each in reports],
+        report=Result.model_validate(job.report.document) if job.report else None,
         is_protected=results.is_protected(job),
         training_case=_training_case(session, job) if in_role(objects, Role.MASK, Role.DISMISSED) else None,
     )

@@ -21,7 +21,7 @@ def write_files(analysis: Analysis, folder: Path, earlier: Sequence[Path] = ()) 
         return
     if scan and result.is_draft:
         write_draft(result, scan, folder)
-    elif analysis.header is not None and result.status is not Status.SKIPPED:
+    elif analysis.header is not None and (result.status is not Status.SKIPPED or analysis.choice.is_of_liver):
         write_notice(result, analysis.header, folder)
     else:
         write_json(result, folder)

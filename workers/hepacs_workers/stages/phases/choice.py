@@ -1,5 +1,6 @@
 """The choice among a study's stacks, with a reason for each."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,9 @@ from hepacs_workers.stages.phases.enhancement import Appearance
 from hepacs_workers.stages.phases.study import Images, volume_of
 
 _NAME_IT = "Name the arterial series to have it analysed."
+_DESCRIBING = ("StudyDescription", "BodyPartExamined", "ProtocolName")
+_LIVER = re.compile("liver|hepat|hcc|leber|foie|fegato|h[ií]gado", re.IGNORECASE)
+_MOST_KEY_IMAGES = 8
 _TIMED = {Appearance.EARLY_ARTERIAL: Phase.EARLY_ARTERIAL, Appearance.LATE_ARTERIAL: Phase.LATE_ARTERIAL}
 
 
@@ -31,6 +35,8 @@ class PhaseChoice(Value):
     status: Status
     reason: str
     verdicts: list[SeriesVerdict]
+    is_of_liver: bool = False
+    """A liver was seen or, where no series could be looked at, the study is described as one."""
 
 
 class _Decision(NamedTuple):
@@ -82,7 +88,13 @@ def choose_phases(
         for stack in stacks
     ]
     verdicts += _other_objects(images.instances)
-    return PhaseChoice(status=choice.status, reason=choice.reason, verdicts=verdicts)
+    named_in = (
+        header_text(each.middle.instance.header, keyword) for each in stacks for keyword in _DESCRIBING
+    )
+    is_of_liver = (
+        any(each.enhancement for each in candidates) if candidates else any(map(_LIVER.search, named_in))
+    )
+    return PhaseChoice(status=choice.status, reason=choice.reason, verdicts=verdicts, is_of_liver=is_of_liver)
 
 
 def _other_phases(
@@ -99,9 +111,21 @@ def _other_phases(
 
 
 def _exclusions(stacks: Sequence[Stack]) -> dict[Stack, str]:
-    return {
+    excluded = {
         stack: why for stack in stacks if (why := headers.exclusion(stack)) and not headers.is_fragment(stack)
     }
+    # Key images keep their source's headers, and would pass for a series that has lost most of its images.
+    whole = [each for each in stacks if each not in excluded and len(each.frames) > _MOST_KEY_IMAGES]
+    slices = {
+        (frame.position, frame.acquired_at) for each in whole if not each.defect for frame in each.frames
+    }
+    for stack in stacks:
+        is_short = len(stack.frames) <= _MOST_KEY_IMAGES and not stack.damage
+        if is_short and all(
+            each.acquired_at and (each.position, each.acquired_at) in slices for each in stack.frames
+        ):
+            excluded.setdefault(stack, "It only repeats images of another series.")
+    return excluded
 
 
 def _may_be_lost(lost: Sequence[Path]) -> _Decision:
