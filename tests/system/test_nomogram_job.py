@@ -1,6 +1,7 @@
 """From a folder of past studies to a nomogram's figure in a job's reports."""
 
 import datetime as dt
+import shutil
 
 import pydicom
 import pypdfium2
@@ -9,6 +10,7 @@ from sqlalchemy import select
 
 from hepacs.clinical.identity import PatientIdentity
 from hepacs.models.registry import Registry
+from hepacs.store import jobs
 from hepacs.store.clinical import record_typed
 from hepacs.store.tables import Instance
 from hepacs_export.cohorts.table import read_cohort
@@ -21,7 +23,7 @@ from tests.support.site import SMALL, running_site
 FEATURE = "portal-original_glcm_Contrast"
 
 
-def test_a_further_sequence_reaches_the_model_and_outlives_its_images(tmp_path):
+def test_another_sequence_reaches_the_model_and_outlives_its_images(tmp_path):
     day = dt.date.today() - dt.timedelta(500)
     study = {"modality": "MR", "phases": ("arterial", "portal"), "date": day, "tumour_mm": 30}
     files = write_study(tmp_path / "past", **study, **SMALL)
@@ -54,6 +56,12 @@ def test_a_further_sequence_reaches_the_model_and_outlives_its_images(tmp_path):
         site.work()
         assert site.result().radiomics.values[FEATURE] == pytest.approx(features[FEATURE])
         site.delivered()
+        with site.database.write() as session:
+            # As release 0.2.0 stored it, which cleared the other phases early.
+            job = jobs.get(session, 1)
+            verdicts = [each | {"phase": None} for each in job.chosen["verdicts"]]
+            job.chosen = job.chosen | {"verdicts": verdicts, "other_phases": []}
+        shutil.rmtree(site.settings.job_dir(1) / "stages")
         clear_expired(site.settings, site.database)
         with site.database.read() as session:
             assert len(session.scalars(select(Instance).filter_by(path=None)).all()) == SMALL["slices"]
