@@ -18,7 +18,7 @@ from hepacs.store import accounts, audit, jobs
 from hepacs.store.accounts import Credential, CredentialKind, User, UserRole
 from hepacs.store.base import after, now
 from hepacs.store.database import Database
-from hepacs.store.tables import Job
+from hepacs.store.tables import Job, StoredResult
 from hepacs_service.console.rendering import render
 from hepacs_service.console.state import ConsoleState, address_of, console_of
 
@@ -95,6 +95,12 @@ def job_or_404(session: Session, job_id: int, *, lock: bool = False) -> Job:
         return jobs.get(session, job_id, lock=lock)
     except InputError:
         raise HTTPException(404, f"There is no job {job_id}.") from None
+
+
+def result_or_404(job: Job, result_id: int) -> StoredResult:
+    if found := next((each for each in job.results if each.id == result_id), None):
+        return found
+    raise HTTPException(404, f"Job {job.id} has no result {result_id}.")
 
 
 def cookie_name(settings: Settings) -> str:

@@ -12,7 +12,6 @@ import numpy as np
 import psutil
 import pydicom
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
 from hepacs.imaging.files import write_mask, write_volume
@@ -187,33 +186,6 @@ def test_a_surgeon_accepts_reads_corrects_and_signs_a_case(site, page):
     assert (accepted.version, accepted.mask_source) == (2, "person")
     counted = [each["volume_ml"] for each in job["result"]["lesions"] if not each["doubtful"]]
     assert [each.volume_ml for each in accepted.lesions] == pytest.approx(counted)
-
-    at_lesion = accepted.lesions[0].long_axis.slice_index + 1
-
-    def picture(number, **look):
-        image = page.get_by_alt_text(f"Slice {number} of 40")
-        for name, value in look.items():
-            expect(image).to_have_attribute("src", re.compile(f"{name}={value}(&|$)"))
-        return np.asarray(Image.open(io.BytesIO(page.request.get(image.get_attribute("src")).body())), int)
-
-    def orange(pixels):
-        return np.argwhere(pixels[..., 0] - pixels[..., 2] > 100)
-
-    marked = picture(at_lesion)
-    line = accepted.lesions[0].long_axis
-    centre = (np.mean([line.start, line.end], axis=0)[::-1] + 0.5) * len(marked) / SMALL["matrix"]
-    assert np.median(orange(marked), axis=0) == pytest.approx(centre, abs=20)
-    page.locator(".screen").hover()
-    page.mouse.wheel(0, 100)
-    picture(at_lesion + 1)
-    page.locator(".screen").press("Home")
-    assert not len(orange(picture(1)))
-    press(page.locator(".lesions"), "Mass 1")
-    page.locator(".screen").press("o")
-    plain = picture(at_lesion, opacity=0)
-    assert (plain[..., 0] == plain[..., 2]).all()
-    page.get_by_label("Window").select_option("Bone")
-    assert picture(at_lesion, width=1800).std() < plain.std()
 
     result = page.get_by_role("tabpanel")
     expect(result.locator("svg circle")).to_have_count(len(accepted.survival))

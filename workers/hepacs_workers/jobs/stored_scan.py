@@ -1,9 +1,11 @@
 """The images and the mask behind a stored result, for showing them."""
 
+from dataclasses import replace
+
 from sqlalchemy.orm import Session
 
 from hepacs.domain.errors import InputError
-from hepacs.domain.result import Result
+from hepacs.domain.result import Phase, Result
 from hepacs.imaging.dicom.instances import read_instances
 from hepacs.imaging.dicom.pixels import load_volume
 from hepacs.imaging.dicom.stacks import Stack, find_stacks
@@ -11,7 +13,12 @@ from hepacs.imaging.volume import Segmentation
 from hepacs.settings import Settings
 from hepacs.store.received import in_role, paths_of, received
 from hepacs.store.tables import Role, StoredResult
+from hepacs_workers.analysis import Analysis
+from hepacs_workers.jobs.inputs import read_inputs
+from hepacs_workers.jobs.stage_cache import StageCache
+from hepacs_workers.pipeline import IMAGE_STAGES, calls
 from hepacs_workers.scan import Scan, read_segmentation
+from hepacs_workers.stages.register.transforms import Displacement
 
 
 def stored_scan(session: Session, stored: StoredResult, settings: Settings) -> Scan:
@@ -40,3 +47,21 @@ def stored_mask(session: Session, stored: StoredResult, settings: Settings) -> t
     if segmentation is None:
         raise InputError("This result has no mask.")
     return stack, segmentation
+
+
+def stored_registrations(
+    session: Session, stored: StoredResult, settings: Settings
+) -> dict[Phase, tuple[Stack, Displacement]]:
+    """Each phase that is registered to the analysed one. Raises InputError if that would take a segmenter."""
+    cache = StageCache.of_job(settings, stored.job_id, keeps_outlines=True)
+    request = read_inputs(session, stored.job, settings, cache).request
+    verdicts = Result.model_validate(stored.document).series
+    analysis = Analysis(replace(request, verdicts=verdicts, mask=None, reuses_outlines=False))
+    needed = [stage for stage in IMAGE_STAGES if stage.name in ("images", "segment", "register")]
+    for stage, call in calls(analysis, needed):
+        output = cache.get(stage, call)
+        if output is None and stage.queue == "gpu":
+            raise InputError("The registration of the other phases is no longer stored. Retry the job.")
+        setattr(analysis, stage.gives, output or call())
+    moved = ((each.registration.phase, each.displacement) for each in analysis.transforms)
+    return {phase: (analysis.study.stacks[phase], each) for phase, each in moved if each}

@@ -1,9 +1,6 @@
-"""A result's slices as pictures, with its mask laid over them."""
+"""A result's slices as pictures, with its mask laid over them, for lists and for other programs."""
 
 import io
-import zlib
-from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 
 import imagecodecs
@@ -15,21 +12,15 @@ from scipy import ndimage
 
 from hepacs.domain.result import Result
 from hepacs.imaging.boxes import bounding_box, grown
-from hepacs.imaging.dicom.frames import Frame
 from hepacs.imaging.dicom.pixels import load_frames
 from hepacs.store.tables import StoredResult
 from hepacs.system.durable import make_folder, write_durably
+from hepacs_service.console.operations.volume import StoredVolume, Window
 from hepacs_service.console.state import ConsoleState
-from hepacs_workers.jobs.stored_scan import stored_mask, stored_scan
+from hepacs_workers.jobs.stored_scan import stored_scan
 from hepacs_workers.writers import overlay_picture
-from hepacs_workers.writers.pictures import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR, Colour, widest_slice
+from hepacs_workers.writers.pictures import DOUBTFUL_COLOUR, LESION_COLOUR, LIVER_COLOUR, Colour
 from hepacs_workers.writers.views import View
-
-
-class Window(BaseModel):
-    name: str
-    level: float
-    width: float
 
 
 class Slices(BaseModel):
@@ -47,88 +38,44 @@ class Look(BaseModel):
 
 
 _SIDE, _LINE = 640, 2  # in pixels
-_CT_WINDOWS = [
-    Window(name="Liver", level=80, width=300),
-    Window(name="Narrow", level=90, width=150),
-    Window(name="Abdomen", level=50, width=400),
-    Window(name="Bone", level=400, width=1800),
-]
 _LIVER_TINT, _LESION_TINT = 0.12, 0.3
 _FONT = ImageFont.load_default(22)
 
 
-@dataclass(frozen=True)
-class _Opened:
-    """No pixels are held: a slice is read when it is shown. The mask takes a few kB a slice."""
-
-    slices: Slices
-    view: View
-    frames: list[Frame]
-    packed_masks: list[bytes]
-    doubtful: frozenset[int]
+def _view(volume: StoredVolume, index: int) -> View:
+    geometry = volume.stack.geometry
+    shape = np.array(geometry.shape)
+    return View(geometry, 0, index, (shape - 1) / 2, float((shape * geometry.spacing[::-1])[1:].max()), _SIDE)
 
 
-@lru_cache(maxsize=6)
-def _open(console: ConsoleState, result_id: int, folder: str) -> _Opened:
-    """`folder` tells the result from an erased one whose id it has got."""
-    with console.database.read() as session:
-        stack, segmentation = stored_mask(session, session.get_one(StoredResult, result_id), console.settings)
-    geometry, labels = stack.geometry, segmentation.mask.labels
-    shape, start = np.array(geometry.shape), widest_slice(labels)
-    view = View(geometry, 0, start, (shape - 1) / 2, float((shape * geometry.spacing[::-1])[1:].max()), _SIDE)
-    slices = Slices(
-        count=geometry.shape[0],
-        widest=start + 1,
-        left=view.edge_letters[0],
-        top=view.edge_letters[1],
-        windows=_CT_WINDOWS if stack.modality == "CT" else _mr_windows(stack.frames[start]),
-    )
-    planes = zip(labels, segmentation.lesion_map, strict=True)
-    packed = [zlib.compress(np.stack(pair).tobytes(), 1) for pair in planes]
-    return _Opened(slices, view, list(stack.frames), packed, segmentation.doubtful)
+def describe(volume: StoredVolume) -> Slices:
+    known = volume.description
+    left, top = _view(volume, 0).edge_letters
+    return Slices(count=known.shape[0], widest=known.widest + 1, left=left, top=top, windows=known.windows)
 
 
-def _mr_windows(frame: Frame) -> list[Window]:
-    low, high = (float(end) for end in np.percentile(load_frames([frame]), [1, 99.7]))
-    width = max(high - low, 1e-3)
-    return [
-        Window(name="Whole range", level=low + width / 2, width=width),
-        Window(name="Narrow", level=low + width / 2, width=width / 2),
-    ]
-
-
-def describe(console: ConsoleState, result_id: int, folder: str) -> Slices:
-    return _open(console, result_id, folder).slices
-
-
-def picture(console: ConsoleState, result_id: int, folder: str, number: int, look: Look) -> bytes | None:
+def picture(volume: StoredVolume, number: int, look: Look) -> bytes | None:
     """A PNG, or None if there is no such slice."""
-    opened = _open(console, result_id, folder)
-    if not 1 <= number <= opened.slices.count:
+    if not 1 <= number <= volume.description.shape[0]:
         return None
-    view, usual = replace(opened.view, index=number - 1), opened.slices.windows[0]
-    values = load_frames([opened.frames[view.index]])[0]
+    view, usual = _view(volume, number - 1), volume.description.windows[0]
+    values = load_frames([volume.stack.frames[view.index]])[0]
     level, width = usual.level if look.level is None else look.level, look.width or usual.width
     grey = (view.project(values, float(values.min())) - level) / width + 0.5
     plain = Image.fromarray((grey.clip(0, 1) * 255).astype(np.uint8)).convert("RGB")
-    masks = np.frombuffer(zlib.decompress(opened.packed_masks[view.index]), np.uint8)
-    labels, lesions = masks.reshape(2, *values.shape)
-    shown = Image.blend(plain, _marked(plain, view, labels, lesions, opened.doubtful), look.opacity)
+    marked = _marked(plain, view, volume.codes(view.index), volume.outlines.doubtful)
+    shown = Image.blend(plain, marked, look.opacity)
     # Pillow tries every filter on every row, which takes twice as long and saves nothing on a scan.
     return bytes(imagecodecs.png_encode(np.asarray(shown), level=1, filter=imagecodecs.PNG.FILTER.NONE))
 
 
 def _marked(
-    plain: Image.Image,
-    view: View,
-    labels: NDArray[np.uint8],
-    lesions: NDArray[np.uint8],
-    doubtful: frozenset[int],
+    plain: Image.Image, view: View, codes: NDArray[np.uint16], doubtful: frozenset[int]
 ) -> Image.Image:
     image = plain.copy()
-    _paint(image, view.covered_by(labels != 0, 0.5), LIVER_COLOUR, _LIVER_TINT)
-    for number in np.unique(lesions[lesions != 0]).tolist():
-        inside = view.covered_by(lesions == number, 0.4)
+    _paint(image, view.covered_by(codes != 0, 0.5), LIVER_COLOUR, _LIVER_TINT)
+    for number in np.unique(codes[codes > 1] - 1).tolist():
+        inside = view.covered_by(codes == number + 1, 0.4)
         colour = DOUBTFUL_COLOUR if number in doubtful else LESION_COLOUR
         if top := _paint(image, inside, colour, _LESION_TINT):
             name = f"{number}{'?' * (number in doubtful)}"

@@ -3,10 +3,10 @@
 import datetime as dt
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 from sqlalchemy import func, select
@@ -22,7 +22,7 @@ from hepacs.store.accounts import User
 from hepacs.store.audit import AuditedJob, AuditEvent
 from hepacs.store.clinical import patients, record_of_result, stored_follow_up
 from hepacs.store.tables import UPLOADED, Job, Role, StoredResult, Study
-from hepacs_service.console.access import API, Viewer, Visit, job_or_404
+from hepacs_service.console.access import API, Viewer, job_or_404, result_or_404
 from hepacs_service.console.listing import ListedJob, listed
 from hepacs_service.console.operations import slices
 from hepacs_service.console.seen import state_of
@@ -91,12 +91,6 @@ def _retractors(session: Session, job: Job) -> dict[dt.datetime | None, str]:
     )
     rows = session.execute(events) if moments else ()
     return {max((each for each in moments if each <= at), default=dt.datetime.min): name for at, name in rows}
-
-
-def _result_or_404(job: Job, result_id: int) -> StoredResult:
-    if found := next((each for each in job.results if each.id == result_id), None):
-        return found
-    raise HTTPException(404, f"Job {job.id} has no result {result_id}.")
 
 
 def _files(stored: StoredResult, settings: Settings) -> dict[str, Path]:
@@ -170,7 +164,7 @@ def get_case(visit: Viewer, job_id: int, result_id: int | None = None) -> Case:
     settings = visit.settings
     with visit.database.read() as session:
         job = job_or_404(session, job_id)
-        stored = job.current if result_id is None else _result_or_404(job, result_id)
+        stored = job.current if result_id is None else result_or_404(job, result_id)
         result = Result.model_validate(stored.document) if stored else None
         retractors = _retractors(session, job)
         masks = {each.role for each in jobs.instances(session, job, Role.MASK, Role.OFFERED_MASK)}
@@ -198,20 +192,11 @@ def case_page(visit: Viewer, job_id: int, result_id: int | None = None) -> Respo
     return visit.page("case.html", case=case, GROUPS=GROUPS, VARIABLES=VARIABLES, BASELINE=RESECTION_BASELINE)
 
 
-def _with_images_viewed(
-    visit: Visit, job_id: int, result_id: int, action: str = "view images"
-) -> StoredResult:
-    with visit.database.read() as session:
-        stored = _result_or_404(job_or_404(session, job_id), result_id)
-    visit.audit_view(action, [job_id])
-    return stored
-
-
 @router.get(f"{_RESULT}/files/{{name}}", response_class=FileResponse)
 def get_file(visit: Viewer, job_id: int, result_id: int, name: str) -> Response:
     """One of the case's `files`, such as report.pdf or seg.dcm."""
     with visit.database.read() as session:
-        stored = _result_or_404(job_or_404(session, job_id), result_id)
+        stored = result_or_404(job_or_404(session, job_id), result_id)
     if (path := _files(stored, visit.settings).get(name)) is None:
         raise HTTPException(
             404, narrative.RETRACTED if stored.retracted_at else "This result has no such file."
@@ -228,29 +213,12 @@ def get_file(visit: Viewer, job_id: int, result_id: int, name: str) -> Response:
     )
 
 
-@router.get(f"{_RESULT}/slices", dependencies=[one_at_a_time("slices")])
-def describe_slices(visit: Viewer, job_id: int, result_id: int) -> slices.Slices:
-    """How many slices the analysed series has, and the windows that suit it."""
-    stored = _with_images_viewed(visit, job_id, result_id)
-    return slices.describe(visit.console, stored.id, stored.folder)
-
-
-@router.get(f"{_RESULT}/slices/{{number}}", response_class=Response, dependencies=[one_at_a_time("slices")])
-def get_slice(
-    visit: Viewer, job_id: int, result_id: int, number: int, look: Annotated[slices.Look, Query()]
-) -> Response:
-    """One slice with the mask over it, as a PNG."""
-    stored = _with_images_viewed(visit, job_id, result_id)
-    picture = slices.picture(visit.console, stored.id, stored.folder, number, look)
-    if picture is None:
-        raise HTTPException(404, f"There is no slice {number}.")
-    return Response(picture, media_type="image/png")
-
-
 @router.get(f"{_RESULT}/key-slices", response_class=FileResponse, dependencies=[one_at_a_time("thumbnail")])
 def get_key_slices(visit: Viewer, job_id: int, result_id: int) -> Response:
     """The report's three pictures side by side, as a small JPEG."""
-    stored = _with_images_viewed(visit, job_id, result_id, "list key slices")
+    with visit.database.read() as session:
+        stored = result_or_404(job_or_404(session, job_id), result_id)
+    visit.audit_view("list key slices", [job_id])
     cached = visit.settings.job_dir(job_id) / file_names.STAGES_FOLDER / f"key-slices-{stored.id}.jpg"
     if not cached.exists():
         slices.write_key_slices(visit.console, stored.id, cached)

@@ -17,8 +17,13 @@ export function toLogin() {
   location.replace(`/login?next=${encodeURIComponent(location.pathname)}`);
 }
 
-/** `call` is a method and a path, such as "POST /api/v1/users". */
-export async function api(call, body, headers = {}) {
+const jsonOf = (response) => response.json().catch(() => ({ detail: `The service answered ${response.status}.` }));
+
+/** `call` is a method and a path, such as "POST /api/v1/users". Gives the answer's JSON, or throws a Refusal. */
+export const api = (call, body, headers) => request(call, body, headers).then(jsonOf);
+
+/** The same for an answer of any type. Gives the response. */
+export async function request(call, body, headers = {}) {
   const [method, path] = call.split(" ");
   if (csrfToken) headers["X-CSRF-Token"] = csrfToken;
   if (body) {
@@ -29,9 +34,9 @@ export async function api(call, body, headers = {}) {
     throw new Refusal(NO_ANSWER);
   });
   if (response.status === 401 && csrfToken) toLogin();
-  const answer = await response.json().catch(() => ({ detail: `The service answered ${response.status}.` }));
-  if (!response.ok) throw new Refusal(answer.detail, answer.fields, response.status);
-  return answer;
+  if (response.ok) return response;
+  const { detail, fields } = await jsonOf(response);
+  throw new Refusal(detail, fields, response.status);
 }
 
 /** Add a file to an upload. `onProgress` gets the number of bytes sent since its last call, which fetch cannot tell. */
