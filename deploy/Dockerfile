@@ -16,7 +16,7 @@ RUN python -m venv /opt/hepacs \
 
 # The extra brings CUDA and cuDNN as wheels. The driver is the host's.
 FROM build-cpu AS build-cuda
-RUN pip install "/source[postgres,cuda]"
+RUN pip install --constraint /source/deploy/constraints-cuda.txt "/source[postgres,cuda]"
 
 FROM base AS runtime
 # `hepacs backup` needs pg_dump, of the version that compose.yaml runs.

@@ -74,3 +74,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "No worker segments on a GPU any more. Run `hepacs doctor` on its host."
+
+      - alert: HepacsGpuIsUnusable
+        expr: hepacs_gpu_fallbacks > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A worker has a GPU that it cannot use, and segments on the CPU. Run `hepacs check-gpu` on its host."

@@ -24,6 +24,10 @@ class FieldErrors(InputError):
         return "\n".join(f"{name}: {cause}." for name, cause in self.faults.items())
 
 
+class GpuError(HepacsError):
+    """The GPU cannot be used. After a CUDA error that lasts for the life of the process."""
+
+
 class NeedsReview(HepacsError):
     """A result might be wrong, so a person has to look first."""
 

@@ -11,6 +11,8 @@ from sqlalchemy.orm import Mapped, Session, mapped_column
 from hepacs.store.base import Base, after, now
 
 BEAT_SECONDS = 10
+FALLBACK = "cpu (fallback)"
+"""The device of a worker that has a GPU which it cannot use."""
 _SILENT_SECONDS = 3 * BEAT_SECONDS
 _FORGOTTEN_SECONDS = 3600
 

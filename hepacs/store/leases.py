@@ -1,4 +1,4 @@
-"""The queue: workers claim jobs under a lease, and a sweeper frees the leases that lapse."""
+"""The queue: workers claim jobs under a lease, and the scheduler frees the leases that lapse."""
 
 import datetime as dt
 import uuid
@@ -85,6 +85,14 @@ def settle(job: Job, status: JobStatus, reason: str | None, due_at: dt.datetime 
     elif is_fault or (status is JobStatus.NEEDS_REVIEW and not job.current):
         job.review = job.review | {"notice_owed": True}
     job.status, job.reason, job.due_at, job.attempts = status, reason, due_at, 0
+
+
+def give_back(job: Job, worker: Worker, cause: str) -> None:
+    """Queue a released job again after its worker's fault. The attempt counts, as the scan may cause it."""
+    if job.attempts >= worker.max_attempts:
+        settle(job, JobStatus.PARKED, f"{cause} Then run `hepacs jobs retry {job.id}`.")
+    else:
+        job.status, job.reason = JobStatus.QUEUED, f"Will try again. {cause}"
 
 
 def free_lapsed(session: Session, worker: Worker) -> list[Job]:

@@ -4,13 +4,13 @@ import shutil
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, get_args
 
 from sqlalchemy import func, select
 
-from hepacs.domain.errors import HepacsError
+from hepacs.domain.errors import GpuError, HepacsError
 from hepacs.models.registry import Registry
 from hepacs.settings import Peer, Queue, Settings, is_loopback
 from hepacs.store.backup.hold import HOLD_ADVICE, held_up_to
@@ -211,9 +211,14 @@ def _device(settings: Settings) -> str:
     from hepacs_workers.stages.segment.engines import has_nvidia_driver
     from hepacs_workers.stages.segment.segmenter import Segmenters
 
-    segmenter = Segmenters.in_use(Registry(settings.models_dir), settings.worker).for_liver()
-    if settings.worker.device == "auto" and segmenter.device == "cpu" and has_nvidia_driver():
-        raise _Note('There is a GPU, but it is not used. Set worker.device = "cuda" to be told why.')
+    segmenters = Segmenters.in_use(Registry(settings.models_dir), settings.worker)
+    if segmenters.device == "auto" and has_nvidia_driver():
+        try:
+            segmenter = replace(segmenters, device="cuda").for_liver()
+        except GpuError as error:
+            raise _Note(f"There is a GPU, but a worker here segments on the CPU. {error}") from None
+    else:
+        segmenter = segmenters.for_liver()
     return f"A worker here segments on {segmenter.device}, with {segmenter.engine.name}."
 
 

@@ -36,6 +36,14 @@ def test_the_pins_meet_every_requirement(deploy):
             assert pin and pin in wanted.specifier, f"Renew deploy/constraints.txt for {wanted}."
 
 
+def test_pytorch_is_left_to_pin_nvidia_s_libraries(deploy):
+    """Against other pins, pip finds no PyTorch, or an older one with a second cuDNN."""
+    assert "\nnvidia-" not in (deploy / "constraints.txt").read_text()
+    assert re.findall(r"nvidia-cudnn-\w+", (deploy / "constraints-cuda.txt").read_text()) == [
+        "nvidia-cudnn-cu13"
+    ]
+
+
 def test_the_systemd_units(deploy, validate, tmp_path):
     folder = shutil.copytree(deploy / "systemd", tmp_path / "system")
     units = sorted(folder.glob("*.service"))
@@ -73,6 +81,7 @@ CASES = {
     "HepacsResultsRefused": {'hepacs_unsent_files{status="refused"}': ("_", 1)},
     "HepacsDiskIsLow": {"hepacs_disk_free_bytes{}": (50, 9), "hepacs_disk_bytes{}": (100, 100)},
     "HepacsCertificateExpires": {"hepacs_certificate_expiry_seconds{}": (31 * 86400, 29 * 86400)},
+    "HepacsGpuIsUnusable": {"hepacs_gpu_fallbacks{}": (0, 1)},
     "HepacsGpuIsLost": {
         'hepacs_segmenters{device="cuda"}': (1, 0),
         'hepacs_segmenters{device="cpu"}': (0, 1),

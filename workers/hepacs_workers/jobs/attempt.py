@@ -11,7 +11,7 @@ from dataclasses import replace
 from sqlalchemy.orm import Session
 
 from hepacs.clinical.header import identity_of
-from hepacs.domain.errors import HepacsError, InputError, NeedsReview
+from hepacs.domain.errors import GpuError, HepacsError, InputError, NeedsReview
 from hepacs.domain.result import Result, Status
 from hepacs.settings import Queue, Settings
 from hepacs.store import jobs, leases, outbox, results
@@ -56,11 +56,16 @@ class Attempt:
         self._tries = 1
 
     def run(self) -> None:
-        """Leaves the job ended, waiting or queued again. Raises only DatabaseUnavailable."""
+        """Leaves the job ended, waiting or queued again. Raises only DatabaseUnavailable and GpuError."""
         try:
             self._work()
         except DatabaseUnavailable:
             raise  # the lease will lapse, and the scheduler will queue the job again
+        except GpuError as error:
+            with self._released() as (_, job):
+                if job:
+                    leases.give_back(job, self._settings.worker, str(error))
+            raise
         except OSError as error:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._try_again(describe(error))

@@ -5,23 +5,28 @@ import logging
 import multiprocessing
 import os
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from celery import signals
 from celery.exceptions import SecurityWarning
 
+from hepacs.domain.errors import GpuError
 from hepacs.models.registry import Registry
 from hepacs.settings import Settings
 from hepacs.store import heartbeats, leases
 from hepacs.store.base import now
 from hepacs.store.database import Database, DatabaseUnavailable
+from hepacs.system.logs import describe
 from hepacs_workers.jobs.broker import TASK, celery_app, notify_workers
 
 log = logging.getLogger(__name__)
+
+_RESTART_SECONDS = 10
 
 # The analysis is imported inside functions. It is then loaded only in the pool's processes, after the
 # fork, which CUDA and the inference libraries' thread pools would not survive.
@@ -56,9 +61,12 @@ def _renewing(claim: leases.Claim, database: Database, seconds: float) -> Iterat
 
 
 def _segmenter_device(settings: Settings) -> str:
+    from hepacs_workers.stages.segment.engines import has_nvidia_driver
     from hepacs_workers.stages.segment.segmenter import Segmenters
 
-    return Segmenters.in_use(Registry(settings.models_dir), settings.worker).for_liver().device
+    device = Segmenters.in_use(Registry(settings.models_dir), settings.worker).for_liver().device
+    fell_back = device == "cpu" and settings.worker.device == "auto" and has_nvidia_driver()
+    return heartbeats.FALLBACK if fell_back else device
 
 
 def _warm_up(settings: Settings) -> str | None:
@@ -93,6 +101,11 @@ def _keep_beating(settings: Settings, database: Database, device: str | None) ->
         heartbeats.leave(session)
 
 
+def _restart_process() -> NoReturn:
+    """Celery replaces a process that ends. It would catch an exception, and go on giving it jobs."""
+    os._exit(1)
+
+
 def run_worker(settings: Settings) -> int:
     """Work until SIGTERM, which lets the current job finish. Gives the exit status."""
     if settings.worker.device == "cuda" and "gpu" in settings.worker.queues:
@@ -113,9 +126,17 @@ def run_worker(settings: Settings) -> int:
                 notify_workers(app, settings.worker.queues[0])
         except DatabaseUnavailable as error:
             log.warning("%s", error)
+        except GpuError as error:
+            log.error("%s The job was given back, and this process starts again.", error)
+            _restart_process()
 
     def start_process(**_: Any) -> None:
-        device = _warm_up(settings)
+        try:
+            device = _warm_up(settings)
+        except Exception as error:
+            log.exception("The worker cannot start, and will try again: %s", describe(error))
+            time.sleep(_RESTART_SECONDS)
+            _restart_process()
         threading.Thread(target=_keep_beating, args=(settings, database, device), daemon=True).start()
 
     signals.worker_process_init.connect(start_process)

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from hepacs.store.base import after, now
 from hepacs.store.database import DatabaseUnavailable
+from hepacs.store.heartbeats import FALLBACK
 from hepacs.store.tables import Job, JobStatus
 from hepacs_service.console.service_status import Spread, current_status, latencies, stage_times
 from hepacs_service.console.state import ConsoleState, console_of
@@ -85,7 +86,9 @@ def _stored(session: Session, console: ConsoleState) -> Iterator[Metric]:
     serving = {queue.name: sum(each.serves(queue.name) for each in state.workers) for queue in state.queues}
     yield _gauge("workers", "Live worker processes that serve a queue.", serving, "queue")
     devices = [worker.device for worker in state.workers if worker.is_alive]
-    on_each = {device: devices.count(device) for device in ("cpu", "cuda")}
+    fallbacks = devices.count(FALLBACK)
+    yield _gauge("gpu_fallbacks", "Live worker processes that have a GPU and cannot use it.", fallbacks)
+    on_each = {"cpu": devices.count("cpu") + fallbacks, "cuda": devices.count("cuda")}
     yield _gauge(
         "segmenters", "Live worker processes by the device that they really segment on.", on_each, "device"
     )

@@ -49,7 +49,7 @@ def test_a_gpu_that_was_asked_for_is_never_replaced_in_silence(bundle):
 @needs_no_gpu
 def test_a_driver_with_a_broken_cuda_is_noticed(bundle, monkeypatch, caplog):
     monkeypatch.setattr(engines, "has_nvidia_driver", lambda: True)
-    with pytest.raises(HepacsError, match="GPU was asked for"):
+    with pytest.raises(HepacsError, match="GPU cannot be used"):
         Segmenter(bundle, "cuda")
     assert Segmenter(bundle, "auto").device == "cpu"
     assert "on the CPU" in caplog.text

@@ -3,8 +3,10 @@
 import ctypes
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, Literal, Protocol
@@ -12,7 +14,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from hepacs.domain.errors import HepacsError
+from hepacs.domain.errors import GpuError
 
 Device = Literal["auto", "cpu", "cuda"]
 Network = Callable[[NDArray[np.float32]], NDArray[np.float32]]
@@ -21,7 +23,11 @@ Network = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 _log = logging.getLogger(__name__)
 
 _CUDA = "CUDAExecutionProvider"
-_GPU_BATCH_PIXELS = 16 * 512 * 512
+_GPU_BATCH = (16, 3, 512, 512)
+# As ONNX Runtime's allocator, CUDA, cuDNN and cuBLAS each say it.
+_NO_MEMORY = re.compile(
+    "Failed to allocate memory|smaller than requested bytes|out of memory|ALLOC(ATION)?_FAILED"
+)
 _LARGE_MODEL_BYTES = 40_000_000  # SegFormer B2 and up.
 _ANY_SIZE = (-1, -1)
 
@@ -36,52 +42,107 @@ class Engine(Protocol):
 def open_engine(model: bytes, device: Device, takes_patches: bool = False) -> Engine:
     """The fastest engine for `device`. Only "auto" may settle for the CPU.
 
-    A network that `takes_patches` has a fixed size of input, and is given one at a time.
+    A network that `takes_patches` has a fixed size of input, and is given one at a time. The GPU has run
+    a trial batch before it is given out. Raises GpuError if "cuda" cannot be used.
     """
     if device == "cuda" or (device == "auto" and has_nvidia_driver()):
         try:
-            return OnnxRuntime(model, "cuda")
-        except HepacsError as error:
+            return Cuda(model)
+        except GpuError as error:
             if device == "cuda":
                 raise
             _log.warning("There is a GPU, but segmentation runs on the CPU. %s", error)
     if takes_patches and find_spec("openvino"):
         return OpenVinoPatches(model)
-    return OpenVino(model) if OpenVino.is_faster() else OnnxRuntime(model, "cpu")
+    return OpenVino(model) if OpenVino.is_faster() else OnnxRuntime(model)
+
+
+def _session(model: bytes, *providers: Any) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = _threads()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.enable_mem_pattern = False  # It would keep a plan for every size of liver.
+    return onnxruntime.InferenceSession(
+        model, options, [*providers, "CPUExecutionProvider"], enable_fallback=False
+    )
 
 
 class OnnxRuntime:
-    def __init__(self, model: bytes, device: Literal["cpu", "cuda"]) -> None:
-        import onnxruntime
+    """On the CPU in float32: the reference for the other engines."""
 
+    def __init__(self, model: bytes, device: Literal["cpu"] = "cpu") -> None:
         self.name = "ONNX Runtime"
-        self.device = device
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = _threads()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.enable_mem_pattern = False  # It would keep a plan for every size of liver.
-        providers: list[Any] = ["CPUExecutionProvider"]
-        if device == "cuda":
-            if not has_nvidia_driver():
-                raise _no_gpu("no NVIDIA driver is installed")
-            if _CUDA not in onnxruntime.get_available_providers():
-                raise _no_gpu("this build of ONNX Runtime has no CUDA support")
-            onnxruntime.preload_dlls()
-            # The default search times every algorithm anew for each size of input.
-            providers.insert(0, (_CUDA, {"cudnn_conv_algo_search": "HEURISTIC"}))
-        self._session = onnxruntime.InferenceSession(model, options, providers)
-        self._session.disable_fallback()
-        # A broken CUDA install is only logged, and the session then runs on the CPU.
-        if device == "cuda" and _CUDA not in self._session.get_providers():
-            raise _no_gpu(
-                'ONNX Runtime could not start CUDA; `pip install "hepacs[cuda]"` adds its libraries'
-            )
+        self.device: Literal["cpu", "cuda"] = device
+        self._session = _session(model)
 
     def __call__(self, slices: NDArray[np.float32]) -> NDArray[np.float32]:
-        # On a CPU, one slice at a time stays in the cache.
-        batch = max(1, _GPU_BATCH_PIXELS // slices[0, 0].size) if self.device == "cuda" else 1
-        parts = [slices[start : start + batch] for start in range(0, len(slices), batch)]
-        return np.concatenate([self._session.run(None, {"slices": part})[0] for part in parts])
+        # One slice at a time stays in the cache.
+        return np.concatenate([self._session.run(None, {"slices": each[None]})[0] for each in slices])
+
+
+class Cuda:
+    """Runs in batches, which it halves for good when memory runs out. Any other error is a GpuError."""
+
+    def __init__(self, model: bytes) -> None:
+        self.name = "ONNX Runtime"
+        self.device: Literal["cpu", "cuda"] = "cuda"
+        self._session = _cuda_session(model)
+        self._batch_pixels = int(np.prod(_GPU_BATCH)) // _GPU_BATCH[1]
+        # A missing cuDNN, or a card with no kernels, shows only when the network runs.
+        declared = self._session.get_inputs()[0].shape
+        shape = declared if all(isinstance(size, int) for size in declared) else _GPU_BATCH
+        self(np.random.default_rng(0).random(shape, np.float32))
+
+    def __call__(self, slices: NDArray[np.float32]) -> NDArray[np.float32]:
+        pixels, parts, done = slices[0, 0].size, [], 0
+        while done < len(slices):
+            batch = slices[done : done + max(1, self._batch_pixels // pixels)]
+            try:
+                parts.append(self._session.run(None, {"slices": batch})[0])
+                done += len(batch)
+            except Exception as error:  # ONNX Runtime's errors share no class of their own.
+                if len(batch) == 1 or not _NO_MEMORY.search(str(error)):
+                    raise _gpu_error(_explained(error)) from error
+                self._batch_pixels = len(batch) // 2 * pixels
+                _log.warning("The GPU is short of memory. Its batches are now of %d slices.", len(batch) // 2)
+        output = np.concatenate(parts)
+        if not np.isfinite(output).all() and np.isfinite(slices).all():
+            raise _gpu_error("it gave values that are not numbers")
+        return output
+
+
+def _cuda_session(model: bytes) -> Any:
+    import onnxruntime
+
+    if not has_nvidia_driver():
+        raise _gpu_error("no NVIDIA driver is installed")
+    if _CUDA not in onnxruntime.get_available_providers():
+        raise _gpu_error("this build of ONNX Runtime has no CUDA support")
+    try:
+        onnxruntime.preload_dlls()
+        # The default search times every algorithm anew for each size of input.
+        session = _session(model, (_CUDA, {"cudnn_conv_algo_search": "HEURISTIC"}))
+    except Exception as error:
+        raise _gpu_error(_explained(error)) from error
+    if _CUDA not in session.get_providers():  # Missing libraries are only logged, and the CPU is taken.
+        raise _gpu_error('ONNX Runtime could not start CUDA; `pip install ".[cuda]"` adds its libraries')
+    return session
+
+
+def _explained(error: Exception) -> str:
+    said = " ".join(str(error).split())[:400]
+    if _NO_MEMORY.search(str(error)):
+        return f"it has too little free memory ({said})"
+    if "no kernel image" in str(error):
+        return f"ONNX Runtime has no kernels for this card ({said})"
+    if "driver version is insufficient" in str(error):
+        return f"the NVIDIA driver is too old for CUDA 13 ({said})"
+    cudnn = sorted({each.name for each in distributions() if each.name.startswith("nvidia-cudnn-")})
+    if len(cudnn) > 1:
+        return f"{' and '.join(cudnn)} overwrite each other; uninstall both, and install again ({said})"
+    return said
 
 
 class OpenVino:
@@ -170,7 +231,5 @@ def has_nvidia_driver() -> bool:
     return True
 
 
-def _no_gpu(cause: str) -> HepacsError:
-    return HepacsError(
-        f'The GPU was asked for and cannot be used: {cause}. Mend that, or set the device to "cpu".'
-    )
+def _gpu_error(cause: str) -> GpuError:
+    return GpuError(f'The GPU cannot be used: {cause}. Run `hepacs check-gpu`, or set the device to "cpu".')
