@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hepacs.domain.evidence import Evidence
-from hepacs.domain.result import Choice, Finding, Phase, Status
+from hepacs.domain.result import Choice, Criterion, Finding, Phase, Status
 
 SCHEME = "99HEPACS"
 SCHEME_NAME = "hepacs private codes"
@@ -150,6 +150,13 @@ STATUSES = {
         Status.FAILED: "Failed",
     }.items()
 }
+
+
+def of_criterion(criterion: Criterion, *, is_capsule_known: bool) -> Code:
+    """An unclear border meets its criterion by itself, and must then not say that there is no capsule."""
+    code = CRITERIA[criterion.name]
+    is_border_alone = (criterion.name, criterion.answer) == ("unclear_border", "yes") and not is_capsule_known
+    return code._replace(meaning="Unclear border") if is_border_alone else code
 
 
 def of_finding(finding: Finding) -> Code:

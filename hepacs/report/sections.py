@@ -118,7 +118,8 @@ def _recommendation(result: Prediction) -> Section:
     statements += anatomy.referral_statements(result)
     entries, notes = [], []
     if advice := result.recommendation:
-        entries = [_criterion(criterion) for criterion in advice.criteria]
+        is_capsule_known = any(each.name == "capsule" for each in result.inputs)
+        entries = [_criterion(criterion, is_capsule_known) for criterion in advice.criteria]
         contributions = [wording.readable(wording.contribution(each)) for each in advice.contributions]
         statements += [
             Statement(codes.RECOMMENDATION, codes.CHOICES[advice.choice], evidence=advice.evidence),
@@ -135,14 +136,11 @@ def _recommendation(result: Prediction) -> Section:
     return Section("criteria", title, entries, notes, statements=statements, place="half")
 
 
-def _criterion(criterion: Criterion) -> Entry:
-    code, source = codes.CRITERIA[criterion.name], codes.ANSWER_SOURCES[criterion.source]
-    basis = "; ".join(
-        map(
-            wording.within_sentence,
-            filter(None, [source.meaning, wording.readable(criterion.detail).rstrip(".")]),
-        )
-    )
+def _criterion(criterion: Criterion, is_capsule_known: bool) -> Entry:
+    code = codes.of_criterion(criterion, is_capsule_known=is_capsule_known)
+    source = codes.ANSWER_SOURCES[criterion.source]
+    parts = [source.meaning, wording.readable(criterion.detail).rstrip(".")]
+    basis = "; ".join(wording.within_sentence(part) for part in parts if part)
     statements = [
         Statement(code, codes.ANSWERS[criterion.answer], answered_by=source),
         Statement(codes.GROUNDS, f"{code.meaning}: {criterion.answer} ({basis})", code.value),
@@ -183,10 +181,8 @@ def _finding(finding: Finding) -> Entry:
         figure, spread = rounding.percent(value), rounding.interval(*ends)
         statement = _probability(code, value, ends, evidence)
     else:
-        figure, spread = (
-            rounding.number(value) + wording.unit(finding.unit),
-            " to ".join(map(rounding.number, ends)),
-        )
+        figure = rounding.number(value) + wording.unit(finding.unit)
+        spread = " to ".join(map(rounding.number, ends))
         first, *interval = (_quantity(each, finding.unit or "1") for each in (value, *ends))
         statement = Statement(code, first, interval=interval, evidence=evidence)
     return Entry(finding.label, [figure], spread, evidence, [statement])

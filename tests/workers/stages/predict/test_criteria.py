@@ -4,6 +4,8 @@ import pytest
 
 from hepacs.domain.evidence import Evidence
 from hepacs.models.registry import Registry
+from hepacs.report.document import Part
+from hepacs.report.narrative import document_of
 from hepacs_workers.stages.predict import predict
 from tests.support.cases import record, scan
 
@@ -72,6 +74,19 @@ def test_nothing_is_said_of_a_capsule_that_nobody_looked_for():
         == "A reader found: unclear border; satellite foci."
     )
     assert "with no capsule" in advice(unclear_border="yes", capsule="no").grounds
+
+
+@pytest.mark.parametrize("capsule", [{}, {"capsule": "no"}])
+@pytest.mark.parametrize(("reader", "image"), [({"unclear_border": "yes"}, "no"), ({}, "yes")])
+def test_the_report_says_no_capsule_only_where_a_reader_did(reader, image, capsule):
+    document = document_of(predict(record(**reader | capsule), Registry(), scan(border=image)))
+    label = "Unclear border with no capsule" if capsule else "Unclear border"
+    assert f"\n  {label}: yes" in document.text
+    assert ("no capsule" in document.text) == bool(capsule)
+    coded = [
+        each.code for each, _ in document.statements(Part.DECISION) if each.code.value == "unclear_border"
+    ]
+    assert [code.meaning for code in coded] == [label]
 
 
 @pytest.mark.parametrize(("provenance", "count"), [("automatic", 1), ("accepted", 4)])

@@ -19,21 +19,18 @@ def recommend_by_criteria(case: PatientInputs) -> Recommendation:
     unread = [criterion for criterion in criteria if criterion.source != "reader"]
 
     if confirmed:
-        # The criterion's name speaks of a capsule, which the reader may not have.
-        alone = ["unclear border"] if border in confirmed and case.record.flag("capsule") is None else []
-        found = [*alone, _listed(confirmed[len(alone) :])]
-        choice, grounds = Choice.AR, f"A reader found: {'; '.join(filter(None, found))}."
+        choice, grounds = Choice.AR, f"A reader found: {_listed(case, confirmed)}."
     elif not unread:
         choice, grounds = Choice.NAR, "A reader found none of the three criteria for anatomical resection."
     elif met:
-        choice, grounds = Choice.PROVISIONAL_AR, f"The image suggests: {_listed(met)}."
+        choice, grounds = Choice.PROVISIONAL_AR, f"The image suggests: {_listed(case, met)}."
     elif border.answer == satellites.answer == "no":
         choice = Choice.PROVISIONAL_NAR
         grounds = "No unclear border and no satellite foci were seen. A reader has yet to settle all three."
     else:
         unknown = [criterion for criterion in criteria if criterion.answer == "unknown"]
         choice = Choice.INDETERMINATE
-        grounds = f"No criterion is known to be met. Unknown: {_listed(unknown)}."
+        grounds = f"No criterion is known to be met. Unknown: {_listed(case, unknown)}."
 
     if confirmed or not unread:
         return Recommendation(choice=choice, evidence=Evidence.PUBLISHED, grounds=grounds, criteria=criteria)
@@ -87,5 +84,7 @@ def _would_settle(case: PatientInputs, criterion: Criterion) -> list[str]:
     return ["whether there are satellite foci" if criterion.name == "satellites" else "the expected margin"]
 
 
-def _listed(criteria: list[Criterion]) -> str:
-    return "; ".join(codes.CRITERIA[criterion.name].meaning.lower() for criterion in criteria)
+def _listed(case: PatientInputs, criteria: list[Criterion]) -> str:
+    is_capsule_known = "capsule" in case.record.values
+    named = (codes.of_criterion(each, is_capsule_known=is_capsule_known) for each in criteria)
+    return "; ".join(code.meaning.lower() for code in named)
