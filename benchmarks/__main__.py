@@ -7,8 +7,8 @@ from pathlib import Path
 
 def names():
     modules = sorted(Path(__file__).parent.glob("[!_]*.py"))
-    helpers = {"real", "stock_reports", "stock_service"}
-    return [module.stem for module in modules if module.stem not in helpers]
+    not_benchmarks = {"real", "stock_reports", "stock_service"}
+    return [module.stem for module in modules if module.stem not in not_benchmarks]
 
 
 failed = []

@@ -55,7 +55,7 @@ class Hospital:
         self.worker = parts.enter_context(self.site.process("worker")) if urls else None
 
     def kill_service(self):
-        """The listener, the sweeper and delivery."""
+        """The listener, the scheduler and delivery."""
         self.service.kill()
         self.service.start()
 
@@ -71,7 +71,7 @@ class Hospital:
         stalled = self._analysing()
         for process in stalled:
             process.suspend()
-        time.sleep(LEASE_SECONDS + 6)  # until the sweeper has taken the job away
+        time.sleep(LEASE_SECONDS + 6)  # until the scheduler has taken the job away
         for process in stalled:
             process.resume()
 

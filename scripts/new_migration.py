@@ -12,7 +12,7 @@ from alembic.operations.ops import UpgradeOps
 
 import hepacs.store
 from hepacs.settings import Settings
-from hepacs.store.base import Base, Moment
+from hepacs.store.base import Base, UtcDateTime
 from hepacs.store.database import MIGRATIONS, Database, newest_revision
 
 TEMPLATE = '''"""{title}."""
@@ -31,7 +31,7 @@ def upgrade() -> None:
 
 def plain_types(kind: str, item: object, _: object) -> str | bool:
     """A migration names only SQLAlchemy's own types, so that it outlives ours."""
-    return "sa.DateTime(timezone=True)" if kind == "type" and isinstance(item, Moment) else False
+    return "sa.DateTime(timezone=True)" if kind == "type" and isinstance(item, UtcDateTime) else False
 
 
 def missing_migration(database: Database) -> UpgradeOps:

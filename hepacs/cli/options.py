@@ -10,6 +10,7 @@ import typer
 from hepacs.cli.terminal import print_note
 from hepacs.domain.errors import InputError
 from hepacs.settings import DEFAULT_FILE, Settings, load_settings
+from hepacs.system.durable import nearest_existing
 
 ConfigOption = Annotated[
     Path | None,
@@ -37,7 +38,7 @@ def site_settings(config: Path | None) -> Settings:
 def writable(path: Path | None) -> Path | None:
     """The `callback` of an option that names an output, so that it is refused before the long work."""
     if path:
-        nearest = next(filter(os.path.lexists, (path, *path.absolute().parents)))
+        nearest = nearest_existing(path)
         if nearest != path and not nearest.is_dir():
             raise InputError(f"{path} cannot be written, as {nearest} is not a folder.")
         if not os.access(nearest, os.W_OK):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from hepacs.clinical.span import Span
+from hepacs.clinical.variable import Span
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.result import ClinicalInput
 

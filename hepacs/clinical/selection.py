@@ -93,7 +93,7 @@ def select(
     """
     by_variable = _by_variable(observations)
     treatments = [each for name in _TREATMENT_DATES for each in by_variable.get(name, [])]
-    scan = _Scan(study, scan_date, window_days, sorted(treatments, key=lambda each: str(each.value)))
+    scan = _ScanTimeline(study, scan_date, window_days, sorted(treatments, key=lambda each: str(each.value)))
     chosen, unused = {}, {}
     for name, known in by_variable.items():
         if VARIABLES[name].timing is Timing.FOLLOW_UP:
@@ -151,7 +151,7 @@ def _recency(observation: Observation) -> tuple[dt.date, int, dt.datetime]:
 
 
 @dataclass(frozen=True)
-class _Scan:
+class _ScanTimeline:
     study: int
     date: dt.date | None
     window_days: int

@@ -9,8 +9,8 @@ from itertools import chain
 from typing import NamedTuple, cast
 
 from hepacs.clinical.observation import Observation, ResultStatus
-from hepacs.clinical.span import Span
-from hepacs.clinical.variable import Comparator, Kind, Variable, spelling_key, unit_key
+from hepacs.clinical.variable import Comparator, Kind, Span, Variable, spelling_key, unit_key
+from hepacs.domain.couinaud import NUMERALS
 from hepacs.domain.errors import InputError
 from hepacs.tables import dates, numbers
 
@@ -29,7 +29,6 @@ _FIGURES = r"[+-]?[.,]?\d(?:[\d.,']| (?=\d{3}(?!\d)))*(?:[eE][+-]?\d+)?"
 _QUANTITY = re.compile(rf"({_FIGURES}) *((?![\d.,]).*|(?<= )10\D.*)")
 _OTHER_AXES = re.compile(rf"^((?:[x×*] *{_FIGURES} *){{1,2}})([a-z]*)$", re.IGNORECASE)
 _SEGMENT = re.compile(r"(?:s|seg|segments?)?\.?(viii|vii|vi|iv|v|iii|ii|i|[1-8])([ab]?)")
-_ROMAN = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii")
 
 
 class ParsedValue(NamedTuple):
@@ -168,7 +167,7 @@ def _segments(text: str) -> str:
     found = set()
     for part in re.split(r"(?:[\s,;+/&]|and|segments?(?= ))+", text.lower()):
         if match := _SEGMENT.fullmatch(part):
-            segment = match[1] if match[1].isdigit() else str(_ROMAN.index(match[1]) + 1)
+            segment = match[1] if match[1].isdigit() else str(NUMERALS.index(match[1].upper()) + 1)
             found.add(segment + match[2] * (segment == "4"))
         elif part:
             found.clear()

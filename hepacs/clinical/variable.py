@@ -1,5 +1,6 @@
-"""What a clinical variable is: its kind, units, plausible range and spellings."""
+"""What a clinical variable is: its kind, units, spellings, and the range that a value of it may lie in."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -10,6 +11,8 @@ from typing import Literal
 
 Comparator = Literal["", "<", "<=", ">", ">="]
 DEFAULT_WINDOW_DAYS = 30
+# Far finer than any assay, and coarse enough to survive the rounding of a score.
+_STEP = 1e-6
 
 
 class Kind(StrEnum):
@@ -68,6 +71,47 @@ class Variable:
     def needs_unit(self) -> bool:
         """Whether a bare number could be on more than one scale."""
         return len(set(self.factors.values())) > 1
+
+
+@dataclass(frozen=True)
+class Span:
+    """What a value may be, when a laboratory gives only a bound such as "<2". Both ends are included.
+
+    Each question is answered None where the span cannot tell.
+    """
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, variable: Variable, value: float | bool | str, comparator: Comparator = "") -> "Span":
+        """A choice counts as its place among the choices, and yes as 1."""
+        limit = variable.choices.index(str(value)) if variable.kind is Kind.CHOICE else float(value)
+        if not comparator:
+            return cls(limit, limit)
+        lowest, highest = variable.plausible
+        whole, strict = variable.kind is not Kind.NUMBER, "=" not in comparator
+        if comparator.startswith("<"):
+            high = (math.ceil(limit) - 1 if whole else limit - _STEP) if strict else limit
+            return cls(min(lowest, high), high)
+        low = (math.floor(limit) + 1 if whole else limit + _STEP) if strict else limit
+        return cls(low, max(highest, low))
+
+    def below(self, limit: float) -> bool | None:
+        return _agreed(self.low < limit, self.high < limit)
+
+    def at_most(self, limit: float) -> bool | None:
+        return _agreed(self.low <= limit, self.high <= limit)
+
+    def above(self, limit: float) -> bool | None:
+        return _agreed(self.low > limit, self.high > limit)
+
+    def at_least(self, limit: float) -> bool | None:
+        return _agreed(self.low >= limit, self.high >= limit)
+
+
+def _agreed(first: bool, second: bool) -> bool | None:
+    return first if first == second else None
 
 
 @lru_cache(maxsize=4096)

@@ -299,7 +299,7 @@ class Withheld(Value):
 
 
 class Finding(Value):
-    """A further figure or statement, such as a liver score or another model family's output."""
+    """Another figure or statement, such as a liver score or another model family's output."""
 
     family: str
     name: str

@@ -27,6 +27,7 @@ def read_image(path: Path, modality: Modality | None = None) -> Volume:
     """A NIfTI file, or a folder or multi-frame file with one DICOM volume.
 
     NIfTI does not record the modality. If none is given, it is taken from the values.
+    Raises InputError for a file that is damaged, and for DICOM that is not one volume of `modality`.
     """
     if is_nifti(path):
         array, geometry = read_nifti(path)
@@ -152,7 +153,10 @@ def _fit(
 
 
 def read_mask(path: Path, geometry: Geometry, stack: Stack | None = None) -> Mask:
-    """A label map with 1 for liver and 2 for tumour, or a segmentation that names the liver and lesions."""
+    """A label map with 1 for liver and 2 for tumour, or a segmentation that names the liver and lesions.
+
+    Raises InputError for another label, and as `read_labels` does.
+    """
     values = read_labels(path, geometry, stack)
     if (strange := (values != 0) & (values != LIVER) & (values != TUMOUR)).any():
         raise InputError(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
@@ -158,6 +158,18 @@ class Bundle:
             evidence=evidence or manifest.evidence,
             note=note,
         )
+
+
+class BundleSettings(Value):
+    """Base of the `settings` of a manifest."""
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> Self:
+        """Raises InputError if this release cannot use the bundle's."""
+        try:
+            return cls.model_validate(bundle.manifest.settings)
+        except ValidationError as error:
+            raise InputError(f"Bundle {bundle.label} has settings that cannot be used: {error}") from error
 
 
 def in_role(

@@ -70,7 +70,7 @@ class _Scanner:
     generated: bool
 
 
-_Scan = Mapping[str, float | None]
+_ScanInputs = Mapping[str, float | None]
 
 
 def drift_by_scanner(session: Session, registry: Registry) -> list[ScannerDrift]:
@@ -95,7 +95,7 @@ def drift_by_scanner(session: Session, registry: Registry) -> list[ScannerDrift]
     ]
 
 
-def _scans(session: Session, features: Sequence[str]) -> dict[_Scanner, list[_Scan]]:
+def _scans(session: Session, features: Sequence[str]) -> dict[_Scanner, list[_ScanInputs]]:
     """Each scanner's last scan of each patient, oldest first: two of one patient are not independent."""
     standing = (
         StoredResult.is_current,
@@ -125,15 +125,15 @@ def _scans(session: Session, features: Sequence[str]) -> dict[_Scanner, list[_Sc
                 source["scanner"] or "Unnamed scanner", source["modality"], source["generated"]
             )
             dated.append(((date or arrived.date(), study), scanner, (patient_id or study, issuer), scan))
-    last: dict[_Scanner, dict[object, _Scan]] = defaultdict(dict)
+    last: dict[_Scanner, dict[object, _ScanInputs]] = defaultdict(dict)
     for _, scanner, patient, scan in sorted(dated, key=lambda each: each[0], reverse=True):
         last[scanner].setdefault(patient, scan)
     return {scanner: list(scans.values())[::-1] for scanner, scans in last.items()}
 
 
 def _comparisons(
-    scanner: _Scanner, scans: Mapping[_Scanner, list[_Scan]]
-) -> Iterator[tuple[Reference, list[_Scan], list[_Scan]]]:
+    scanner: _Scanner, scans: Mapping[_Scanner, list[_ScanInputs]]
+) -> Iterator[tuple[Reference, list[_ScanInputs], list[_ScanInputs]]]:
     own = scans[scanner]
     split = len(own) - min(RECENT, len(own) // 2)
     # Only the first few are the baseline, or a change that has lasted would become part of it.
@@ -145,7 +145,7 @@ def _comparisons(
     yield "other scanners", own[-RECENT:], others
 
 
-def _values(scans: Sequence[_Scan], name: str) -> list[float]:
+def _values(scans: Sequence[_ScanInputs], name: str) -> list[float]:
     return [value for scan in scans if (value := scan[name]) is not None]
 
 

@@ -74,7 +74,10 @@ class Registry:
         return [Bundle.open(manifest.parent) for manifest in manifests] or [self.find(text)]
 
     def activate(self, bundles: list[Bundle]) -> None:
-        """Copy bundles into the registry and put them in use, all at one moment or none."""
+        """Copy bundles into the registry and put them in use, all at one moment or none.
+
+        Raises InputError for one that fails its checksums, or whose name and version another one has.
+        """
         activation = {bundle.manifest.name: bundle.manifest.version for bundle in bundles}
         if len(activation) < len(bundles):
             raise InputError("Two of these bundles have the same name, so only one of them can be in use.")

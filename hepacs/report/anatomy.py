@@ -53,7 +53,8 @@ def caveats(result: Prediction) -> list[str]:
     if recorded := next((each for each in result.inputs if each.name == "planned_remnant"), None):
         lines.append(f"The recorded remnant of {wording.input_value(recorded)} was used, not this estimate")
     elif low <= LEAST_REMNANT < high:
-        lines.append(f"The remnant's interval, {100 * low:.0f} to {high:.0%}, straddles the limit of 40%")
+        interval = f"{100 * low:.0f} to {high:.0%}"
+        lines.append(f"The remnant's interval, {interval}, straddles the limit of {LEAST_REMNANT:.0%}")
     if proposed.margin_mm < result.anatomy.margin_mm:
         wanted = rounding.length(result.anatomy.margin_mm)
         lines.append(

@@ -57,11 +57,11 @@ def from_file(secret: str) -> Any:
     return model_validator(mode="before")(staticmethod(read))
 
 
-class Section(BaseModel):
+class SettingsModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class WebServer(Section):
+class WebServer(SettingsModel):
     """A web server that hepacs calls."""
 
     url: HttpUrl = Field(

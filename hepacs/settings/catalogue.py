@@ -1,6 +1,7 @@
-"""Every setting by its full name, for the commented file, the manual and the mending of typos."""
+"""Every setting by its full name: for the manual, the mending of typos, and the file of `hepacs init`."""
 
 import json
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args, get_origin
@@ -10,6 +11,14 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from hepacs.settings.site import Settings
+
+_PEERS = ("peers",)
+_INTRODUCTION = """\
+## Settings of hepacs. To change one, remove the single # before it. Then run: hepacs doctor
+## A value is the default unless it is called an example. A relative path starts at this file.
+## An environment variable goes over this file, as HEPACS_LISTENER__PORT over listener.port.
+## Keep secrets out of it: each has a setting that names a file.
+"""
 
 
 @dataclass(frozen=True)
@@ -61,3 +70,30 @@ def as_toml(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{json.dumps(key)} = {as_toml(each)}" for key, each in value.items()) + "}"
     return json.dumps(to_jsonable_python(value))
+
+
+def commented_file() -> str:
+    # Full names hold wherever they are uncommented, which [headers] would not. Only peers need a header,
+    # and so they come last.
+    ordered = sorted(tables(), key=lambda table: table.path[:1] == _PEERS)
+    return _INTRODUCTION + "".join(map(_table, ordered))
+
+
+def _table(table: SettingsSection) -> str:
+    text = f"\n{'#' * 100}\n{_comment(table.meaning)}"
+    if table.path == _PEERS:
+        text += _comment("Begin each peer with this line, and keep all peers at the end of the file.")
+        text += "# [[peers]]\n"
+    return text + "".join(_setting(each) for each in table.settings if not each.is_secret)
+
+
+def _setting(setting: Setting) -> str:
+    name = ".".join(setting.path).removeprefix("peers.")
+    if not setting.field.examples:
+        return f"\n{_comment(setting.meaning)}# {name} = {setting.default}\n"
+    note = "Needed in this section; an example:" if setting.field.is_required() else "An example:"
+    return f"\n{_comment(f'{setting.meaning} {note}')}# {name} = {as_toml(setting.field.examples[0])}\n"
+
+
+def _comment(text: str) -> str:
+    return textwrap.fill(text, 100, initial_indent="## ", subsequent_indent="## ") + "\n"

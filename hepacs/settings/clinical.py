@@ -6,10 +6,10 @@ from pydantic import Field, HttpUrl, IPvAnyNetwork, model_validator
 
 from hepacs.clinical.variable import DEFAULT_WINDOW_DAYS
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.settings.base import Port, Section, WebServer
+from hepacs.settings.base import Port, SettingsModel, WebServer
 
 
-class Clinical(Section):
+class Clinical(SettingsModel):
     """How clinical data is matched to a scan, and the margin that the surgeons want."""
 
     window_days: int = Field(
@@ -31,7 +31,7 @@ class Clinical(Section):
         return self
 
 
-class Hl7Receiver(Section):
+class Hl7Receiver(SettingsModel):
     """Where results go as ORU messages."""
 
     host: str = Field(description="The interface engine.", examples=["engine.hospital.example"])
@@ -42,7 +42,7 @@ class Hl7Receiver(Section):
     after_sign_off: bool = Field(default=False, description="It gets a result only once that is signed.")
 
 
-class Hl7(Section):
+class Hl7(SettingsModel):
     """Laboratory results and merges of patients, by HL7 v2. Off until `port` is set."""
 
     port: Port | None = Field(

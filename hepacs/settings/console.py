@@ -4,10 +4,10 @@ from typing import Literal, Self
 
 from pydantic import Field, HttpUrl, IPvAnyNetwork, SecretStr, model_validator
 
-from hepacs.settings.base import Location, Port, Section, from_file, is_loopback
+from hepacs.settings.base import Location, Port, SettingsModel, from_file, is_loopback
 
 
-class Oidc(Section):
+class Oidc(SettingsModel):
     """Signing in with the hospital's accounts."""
 
     issuer: HttpUrl = Field(
@@ -42,7 +42,7 @@ class Oidc(Section):
         return self
 
 
-class Console(Section):
+class Console(SettingsModel):
     """The web console, its API, and the probes for monitoring."""
 
     host: str = Field(default="127.0.0.1", description="The address to listen on. Others need TLS.")

@@ -4,12 +4,12 @@ from typing import Literal, Self, get_args
 
 from pydantic import Field, IPvAnyNetwork, model_validator
 
-from hepacs.settings.base import AeTitle, Location, Port, Section, WebServer
+from hepacs.settings.base import AeTitle, Location, Port, SettingsModel, WebServer
 
 Output = Literal["seg", "measurements", "decision", "report", "summary", "anatomy"]
 
 
-class Tls(Section):
+class Tls(SettingsModel):
     """TLS for DICOM. Both sides show a certificate."""
 
     certificate: Location = Field(
@@ -22,7 +22,7 @@ class Tls(Section):
     port: Port = Field(default=2762, description="Where the listener takes TLS.")
 
 
-class Listener(Section):
+class Listener(SettingsModel):
     """Where images come in."""
 
     ae_title: AeTitle = Field(default="HEPACS", description="The title that senders call.")
@@ -34,7 +34,7 @@ class Listener(Section):
     min_free_disk_mb: int = Field(default=1024, ge=0, description="Below this, images are refused.")
 
 
-class Peer(Section):
+class Peer(SettingsModel):
     """A system that may send images, gets results, or both. With none, every sender is rejected."""
 
     ae_title: AeTitle = Field(description="Its calling and called title.", examples=["PACS"])

@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from hepacs.settings.base import Section
+from hepacs.settings.base import SettingsModel
 
 Queue = Literal["gpu", "cpu"]
 
 
-class Intake(Section):
+class Intake(SettingsModel):
     """How long a study is waited for."""
 
     quiet_seconds: float = Field(default=10, ge=0, description="The wait for a better phase of a study.")
@@ -18,7 +18,7 @@ class Intake(Section):
     )
 
 
-class Worker(Section):
+class Worker(SettingsModel):
     """The processes that analyse."""
 
     device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="Where the segmenter runs.")
@@ -34,7 +34,7 @@ class Worker(Section):
     max_attempts: int = Field(default=3, ge=1, description="A job that kills this many workers is parked.")
 
 
-class Retention(Section):
+class Retention(SettingsModel):
     """How long images are kept. Results are kept until they are erased."""
 
     other_series_days: float = Field(default=2, ge=0, le=36500, description="For series that are not used.")

@@ -87,7 +87,7 @@ class Settings(BaseSettings):
         return self.data_dir / "serve.lock"
 
     def job_dir(self, job_id: int) -> Path:
-        """Where a job's results and kept stage outputs lie."""
+        """Where a job's results and cached stage outputs lie."""
         return self.data_dir / "jobs" / str(job_id)
 
     @property

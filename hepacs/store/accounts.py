@@ -103,11 +103,8 @@ def add(session: Session, name: str, role: UserRole, full_name: str = "") -> Use
         raise FieldErrors({"name": "use up to 100 letters, digits and . _ @ + -, with no spaces"})
     if find(session, name):
         raise FieldErrors({"name": "there is a user of this name already"})
-    session.add(
-        user := User(
-            name=name, role=role, full_name=_checked_full_name(full_name or name[:LONGEST_FULL_NAME])
-        )
-    )
+    full_name = _checked_full_name(full_name or name[:LONGEST_FULL_NAME])
+    session.add(user := User(name=name, role=role, full_name=full_name))
     session.flush()
     return user
 

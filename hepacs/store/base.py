@@ -27,7 +27,7 @@ def batches(items: Iterable[T]) -> Iterator[list[T]]:
         yield batch
 
 
-class Moment(TypeDecorator[dt.datetime]):
+class UtcDateTime(TypeDecorator[dt.datetime]):
     """A time in UTC that keeps its zone, which SQLite would drop."""
 
     impl = DateTime(timezone=True)
@@ -53,7 +53,7 @@ class Base(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         int: BigInteger().with_variant(Integer, "sqlite"),
         str: Text,
-        dt.datetime: Moment,
+        dt.datetime: UtcDateTime,
         dict[str, Any]: JSON(none_as_null=True),
         StrEnum: Enum(
             StrEnum, native_enum=False, length=32, values_callable=lambda kind: [each.value for each in kind]

@@ -40,7 +40,10 @@ class DatabaseUnavailable(HepacsError):
 
 class Database:
     def __init__(self, settings: Settings, *, as_found: bool = False) -> None:
-        """Open the site's database. Unless `as_found`, also `prepare` it."""
+        """Open the site's database. Unless `as_found`, also `prepare` it, and raise as that does.
+
+        `read` and `write` raise DatabaseUnavailable while it is down, locked or full.
+        """
         self._settings, self.engine = settings, _engine(settings)
         self.file = dumps.sqlite_file(self.engine)
         """SQLite's. None on PostgreSQL."""

@@ -61,7 +61,10 @@ def retry(
     offered_mask: Literal["accept", "dismiss"] | None = None,
     keep_first: bool = False,
 ) -> Job:
-    """A person runs the job again, and may settle what it was waiting for."""
+    """A person runs the job again, and may settle what it was waiting for.
+
+    Gives the job, locked and queued. Raises InputError for a job, series or mask that there is not.
+    """
     job = get(session, job_id, lock=True)
     decisions: dict[str, object] = {}
     if series or BROKEN_OFF in (job.reason or ""):

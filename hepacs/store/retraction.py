@@ -69,10 +69,8 @@ def reject_objects(session: Session, job: Job, objects: list[Instance], reason: 
     """
     roles = {each.role for each in objects} - {Role.REJECTED, Role.DISMISSED}
     images = [each for each in objects if each.role is Role.IMAGE]
-    uids, series = (
-        {each.sop_instance_uid for each in images},
-        {each.series.series_instance_uid for each in images},
-    )
+    uids = {each.sop_instance_uid for each in images}
+    series = {each.series.series_instance_uid for each in images}
     pending_deletions.schedule(session, (each.path for each in objects))
     for each in objects:
         each.role, each.path = Role.REJECTED, None

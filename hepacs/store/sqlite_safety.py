@@ -38,11 +38,9 @@ def sole_writer(file: Path) -> Iterator[None]:
     meets that checkpoint can corrupt the database (the WAL-reset bug). This lock covers both. It is on the
     folder, so a full disk does not prevent it.
     """
-    descriptor, deadline, pause = (
-        os.open(file.parent, os.O_RDONLY),
-        time.monotonic() + LOCK_WAIT_SECONDS,
-        5e-4,
-    )
+    descriptor = os.open(file.parent, os.O_RDONLY)
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    pause = 5e-4
     try:
         while True:
             with suppress(BlockingIOError):

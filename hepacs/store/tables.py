@@ -235,7 +235,7 @@ class Delivery(Base):
     """The outbox: one file of a result, for one destination."""
 
     __tablename__ = "deliveries"
-    # The order in which a courier takes them.
+    # The order in which a sender takes them.
     __table_args__ = (Index(None, "status", "destination", "lane", "due_at", "id"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)

@@ -22,6 +22,11 @@ def sync_tree(folder: Path, parents: int = 1) -> None:
         list(threads.map(sync, (*folder.rglob("*"), folder, *folder.absolute().parents[:parents])))
 
 
+def nearest_existing(path: Path) -> Path:
+    """The path, or the nearest of its parents that is there. A link counts even if it leads nowhere."""
+    return next(filter(os.path.lexists, (path, *path.absolute().parents)))
+
+
 def make_folder(folder: Path) -> None:
     """Create a folder and its missing parents, closed to other users, and flush their entries."""
     if not folder.is_dir():

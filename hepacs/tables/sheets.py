@@ -43,6 +43,7 @@ class Sheet:
 
 
 def read_sheets(path: Path) -> list[Sheet]:
+    """Of a CSV or xlsx file. Raises InputError if it is damaged, not UTF-8, or over a limit of size."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

@@ -7,37 +7,32 @@ from contextlib import suppress
 from pathlib import Path
 
 from hepacs.settings import Settings
+from hepacs.system.durable import nearest_existing
 from hepacs.system.logs import describe
 
 _LISTENER_FILE = "listener-problems"
 
 
 def short_of_disk(settings: Settings, more_bytes: int = 0) -> bool:
-    return shutil.disk_usage(_nearest(settings.data_dir)).free - more_bytes < (
-        settings.listener.min_free_disk_mb * 2**20
-    )
+    free = shutil.disk_usage(nearest_existing(settings.data_dir)).free
+    return free - more_bytes < settings.listener.min_free_disk_mb * 2**20
 
 
 def storage_problems(settings: Settings) -> list[str]:
     """Found by doing as the listener does: writing a file, and linking it into the spool."""
     if short_of_disk(settings):
         return [f"The disk has under {settings.listener.min_free_disk_mb} MB free, so images are refused."]
+    incoming, spool = map(nearest_existing, (settings.data_dir / "incoming", settings.spool_dir))
     try:
         with (
-            tempfile.NamedTemporaryFile(
-                prefix=".probe-", dir=_nearest(settings.data_dir / "incoming")
-            ) as file,
-            tempfile.TemporaryDirectory(prefix=".probe-", dir=_nearest(settings.spool_dir)) as folder,
+            tempfile.NamedTemporaryFile(prefix=".probe-", dir=incoming) as file,
+            tempfile.TemporaryDirectory(prefix=".probe-", dir=spool) as folder,
         ):
             os.write(file.fileno(), b".")
             os.link(file.name, Path(folder, "link"))
     except OSError as error:
         return [f"Files and hard links cannot be made in data_dir, so images are refused: {describe(error)}."]
     return []
-
-
-def _nearest(folder: Path) -> Path:
-    return next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
 
 
 def listener_problems(settings: Settings) -> list[str]:

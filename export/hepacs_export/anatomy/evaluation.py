@@ -164,10 +164,8 @@ def _score_veins(bundle: Bundle, case: AnatomyCase, reference: Reference, device
     assert reference.veins is not None
     organ, inside = Organ.of(reference.mask), reference.mask.labels >= LIVER
     veins = find_veins(bundle, organ, AlignedPhase(Phase.PORTAL, reference.image, None), device)
-    found, wanted = (
-        nearest(veins, organ.grid, reference.mask.geometry)[inside] > 0,
-        reference.veins[inside] > 0,
-    )
+    found = nearest(veins, organ.grid, reference.mask.geometry)[inside] > 0
+    wanted = reference.veins[inside] > 0
     parts = ndimage.label(veins, np.ones((3, 3, 3)))[0]
     sizes = np.sort(np.bincount(parts[parts > 0]))
     figures = {

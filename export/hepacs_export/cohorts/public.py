@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
-from hepacs.clinical.span import Span
 from hepacs.clinical.values import read_value
+from hepacs.clinical.variable import Span
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.errors import InputError
 from hepacs.models.bundle import TrainingData

@@ -18,9 +18,8 @@ from pydantic import Field, ValidationError
 from hepacs.clinical.headings import meaning_of
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import follow_up_of, record_of_row
-from hepacs.clinical.span import Span
 from hepacs.clinical.table import names_of, read_contents, summary_of
-from hepacs.clinical.variable import Kind, spelling_key
+from hepacs.clinical.variable import Kind, Span, spelling_key
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import ClinicalInput, ContrastKind, Modality, Value

@@ -67,6 +67,7 @@ class LiveEvaluation:
 
 
 def evaluate_live(archive: StoredArchive, within_days: int) -> LiveEvaluation:
+    """Compare each resected patient's last result, of a scan `within_days` before, with what followed."""
     patients, omissions = issued_results(archive, within_days)
     return LiveEvaluation(
         patients=len(patients),

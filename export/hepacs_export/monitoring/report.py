@@ -5,6 +5,7 @@ from itertools import groupby
 
 from hepacs.models.drift import ScannerDrift
 from hepacs.report.rounding import number
+from hepacs.report.wording import capitalised
 from hepacs_export.evaluation.report import Report
 from hepacs_export.monitoring.evaluation import LEAST_PATIENTS, LiveEvaluation, SurgeonAgreement
 from hepacs_export.monitoring.probabilities import LEAST_OF_EACH, Assessed, Assessment, Measures
@@ -68,7 +69,7 @@ def _probabilities(
         report.warning("There are too few outcomes to judge these estimates yet.")
     if found:
         report.table(
-            ("Output", "Model", "Patients", "No follow-up", *map(_capitalised, classes), "Enough"),
+            ("Output", "Model", "Patients", "No follow-up", *map(capitalised, classes), "Enough"),
             [_counts(each.assessment) for each in found],
             f"A figure needs {LEAST_OF_EACH} patients {classes[0]} and {LEAST_OF_EACH} {classes[1]}.",
         )
@@ -76,10 +77,6 @@ def _probabilities(
 
 def _brier_scores(measures: Measures) -> tuple[str, str]:
     return f"{measures.brier_score:.3f}", f"{measures.brier_score_of_a_constant:.3f}"
-
-
-def _capitalised(text: str) -> str:
-    return text[0].upper() + text[1:]
 
 
 def _counts(each: Assessment) -> tuple[object, ...]:

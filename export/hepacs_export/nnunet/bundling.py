@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydicom.sr.codedict import codes
 
+from hepacs.domain.couinaud import NUMERALS
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
 from hepacs.domain.result import Modality
@@ -35,10 +37,6 @@ from hepacs_workers.stages.segment.nnunet.settings import Interpolation, NnUnetS
 from hepacs_workers.stages.segment.nnunet.sliding_window import starts
 
 ROLES = (SegmenterRole.LESIONS, SegmenterRole.SEGMENTS, SegmenterRole.VEINS)
-_COUINAUD = {
-    **{"I": "71133005", "II": "277956007", "III": "277957003", "IV": "277958008"},
-    **{"V": "277959000", "VI": "277960005", "VII": "277961009", "VIII": "277962002"},
-}
 _SEGMENT = re.compile(r"(?:liver )?(?:couinaud |segment |seg |s)+ ?(?:([1-8])|(i{1,3}|iv|vi{0,3})) ?[ab]?")
 _VEIN = re.compile(r"\b(veins?|vena|vessels?|portal|ivc)\b")
 _USUAL_BOX_MM = (220, 220, 260)
@@ -184,7 +182,7 @@ def _structures(
             fills_it = known[TUMOUR] in structures
         elif each is SegmenterRole.SEGMENTS:
             structures = [_segment(name) for name in words]
-            fills_it = len({structure.label for structure in structures if structure}) == len(_COUINAUD)
+            fills_it = len({structure.label for structure in structures if structure}) == len(NUMERALS)
         else:
             structures = [
                 Structure(label=label, name=name) if _VEIN.search(name) else None
@@ -200,9 +198,9 @@ def _structures(
 def _segment(name: str) -> Structure | None:
     if not (match := _SEGMENT.fullmatch(name)):
         return None
-    numerals = list(_COUINAUD)
-    numeral = numerals[int(match[1]) - 1] if match[1] else match[2].upper()
-    return Structure(label=numerals.index(numeral) + 1, name=numeral, snomed=_COUINAUD[numeral])
+    numeral = NUMERALS[int(match[1]) - 1] if match[1] else match[2].upper()
+    code = getattr(codes.SCT, f"CouinaudHepaticSegment{numeral}")
+    return Structure(label=NUMERALS.index(numeral) + 1, name=numeral, snomed=code.value)
 
 
 def seconds_for_a_liver(bundle: Bundle, device: Device) -> float:

@@ -48,10 +48,8 @@ class Checkpoint:
     def read(cls, path: Path) -> "Checkpoint":
         try:
             state = torch.load(path, map_location="cpu", weights_only=True)
-            recipe, lineage = (
-                TrainingConfig.model_validate(state["recipe"]),
-                Lineage.model_validate(state["lineage"]),
-            )
+            recipe = TrainingConfig.model_validate(state["recipe"])
+            lineage = Lineage.model_validate(state["lineage"])
             return cls(recipe, lineage, state["learner"])
         except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"{path} is not a checkpoint of `hepacs train segmenter`.") from error

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from hepacs.clinical.span import Span
+from hepacs.clinical.variable import Span
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.result import Operation
 from hepacs_export.cohorts.table import Participant

@@ -8,7 +8,7 @@ import typer
 from hepacs.cli.options import writable
 from hepacs.domain.errors import InputError
 from hepacs.settings import DEFAULT_FILE
-from hepacs.settings.template import commented_file
+from hepacs.settings.catalogue import commented_file
 
 app = typer.Typer()
 

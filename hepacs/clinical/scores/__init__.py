@@ -6,8 +6,7 @@ from dataclasses import replace
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.scores.formulas import FORMULAS, Formula
-from hepacs.clinical.span import Span
-from hepacs.clinical.variable import Comparator, Kind
+from hepacs.clinical.variable import Comparator, Kind, Span
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.result import ClinicalInput
 

@@ -68,9 +68,8 @@ def geometry_of(frames: Sequence[Frame]) -> Geometry:
     strays = positions - positions[0] - np.outer(np.arange(len(frames)), step)
     if np.abs(strays @ normal_of(first)).max() > _STRAY_SHARE * gaps.mean() or gaps.max() > 1.5 * gaps.min():
         raise InputError(_describe_gaps(gaps))
-    if (shift := np.linalg.norm(strays, axis=1).max()) > max(
-        _STRAY_SHARE * gaps.mean(), *first.pixel_spacing
-    ):
+    shift = np.linalg.norm(strays, axis=1).max()
+    if shift > max(_STRAY_SHARE * gaps.mean(), *first.pixel_spacing):
         raise InputError(f"its slices are shifted against each other by up to {shift:.1f} mm")
     check_voxels(len(frames) * first.shape[0] * first.shape[1])
     return grid_from(first, step, len(frames))

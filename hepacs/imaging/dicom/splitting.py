@@ -16,14 +16,14 @@ Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
 
-class Part(NamedTuple):
+class SeriesPart(NamedTuple):
     name: str
     frames: list[Frame]
     phase_number: int = 0
     """Its place in time among the phases of its series, from 1; 0 if there are no others."""
 
 
-Parts = list[Part]
+Parts = list[SeriesPart]
 
 # What kind of image a frame is. Each kind may still hold several phases.
 _KINDS: dict[str, Callable[[Frame], str]] = {
@@ -67,9 +67,9 @@ def split(frames: list[Frame]) -> Parts:
     places = levels(frames)
     depth = int(np.bincount(places).max())
     if places.max() == 0:
-        return [Part("", frames)]
+        return [SeriesPart("", frames)]
     if depth == 1:
-        return _interleaved_phases(frames) or [Part("", frames)]
+        return _interleaved_phases(frames) or [SeriesPart("", frames)]
     for name, kind in _KINDS.items():
         groups = grouped(frames, kind)
         if 1 < len(groups) <= depth:
@@ -81,7 +81,7 @@ def split(frames: list[Frame]) -> Parts:
     for parts in _ways_to_split(frames, depth):
         if len(parts) > 1 and all(levels(part.frames).max() + 1 == len(part.frames) for part in parts):
             return parts
-    return [Part("", frames)]
+    return [SeriesPart("", frames)]
 
 
 def _ways_to_split(frames: list[Frame], depth: int) -> Iterator[Parts]:
@@ -99,7 +99,7 @@ def _by_counters(frames: list[Frame]) -> Iterator[Parts]:
         numbers = sorted(number for number in groups if number is not None)
         if 1 < len(numbers) == len(groups):
             yield [
-                Part(f"{name} {number:g}", groups[number], phase_number)
+                SeriesPart(f"{name} {number:g}", groups[number], phase_number)
                 for phase_number, number in enumerate(numbers, 1)
             ]
     if parts := _by_start_times(frames):
@@ -156,18 +156,19 @@ def _by_storage_order(frames: list[Frame], depth: int) -> list[list[Frame]]:
     places = levels(frames)
     if len(frames) % depth == 0 and not np.ptp(places.reshape(-1, depth), axis=1).any():
         return [frames[phase::depth] for phase in range(depth)]
-    sweeps, direction = [[frames[0]]], 0
+    passes, direction = [[frames[0]]], 0
     for frame, (before, here) in zip(frames[1:], pairwise(places.tolist()), strict=True):
         if here == before or (here - before) * direction < 0:
-            sweeps.append([frame])
+            passes.append([frame])
             direction = 0
         else:
-            sweeps[-1].append(frame)
+            passes[-1].append(frame)
             direction = here - before
-    return sweeps if len(sweeps) == depth else []
+    return passes if len(passes) == depth else []
 
 
 def _numbered(phases: list[list[Frame]]) -> Parts:
     return [
-        Part(f"phase {phase_number}", phase, phase_number) for phase_number, phase in enumerate(phases, 1)
+        SeriesPart(f"phase {phase_number}", phase, phase_number)
+        for phase_number, phase in enumerate(phases, 1)
     ]

@@ -46,6 +46,11 @@ class _Named(NamedTuple):
 
 
 def back_up(settings: Settings, target: Path) -> BackupManifest:
+    """Copy the database and its files into the new folder `target`, and give the list of what it holds.
+
+    Raises InputError if there is no database, or if `target` exists or lies in data_dir. A backup that fails
+    leaves nothing behind.
+    """
     database = Database(settings, as_found=True)
     if not (revision := database.revision()):
         raise InputError("These settings lead to no hepacs database, so there is nothing to back up.")

@@ -79,7 +79,7 @@ def unlink_patients(
     """Make sure that two identifiers name two patients."""
     for name, partner in ((other, one), (one, other)):
         own = _records(session, name, local_issuer)
-        partners = {each.merged_into or each.id for each in _records(session, partner, local_issuer)}
+        partners = {each.survivor_id for each in _records(session, partner, local_issuer)}
         if any(each.merged_into in partners for each in own):
             unmerge_patient(session, name, local_issuer)
 

@@ -60,7 +60,7 @@ def same_person(session: Session, identity: PatientIdentity, local_issuer: str) 
         name = wanted.pop()
         for patient in with_identifier(session, name.patient_id):
             if patient.id not in found and name.matches(identity_of(session, patient), local_issuer):
-                group = joined(session, [patient.merged_into or patient.id])
+                group = joined(session, [patient.survivor_id])
                 found |= {each.id: each for each in group}
                 wanted += [identity_of(session, each) for each in group if each is not patient]
     return list(found.values())

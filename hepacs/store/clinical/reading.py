@@ -96,7 +96,7 @@ def pin_findings(session: Session, study: Study, settings: Clinical) -> None:
     """
     patient = patients.of_study(study)
     own = patients.same_person(session, patient, settings.local_issuer)
-    rows = current_versions(session, {each.merged_into or each.id for each in own})
+    rows = current_versions(session, {each.survivor_id for each in own})
     if not (findings := {row_id: each for row_id, _, each in rows if is_finding(each)}):
         return
     patients.lock(session)
@@ -142,7 +142,7 @@ def current_versions(
 def _observations(
     session: Session, owners: list[Patient], *conditions: ColumnElement[bool]
 ) -> list[Observation]:
-    survivors = {each.merged_into or each.id for each in owners}
+    survivors = {each.survivor_id for each in owners}
     return [observation for _, _, observation in current_versions(session, survivors, *conditions)]
 
 

@@ -22,6 +22,10 @@ class Patient(Base):
     merged_into: Mapped[int | None] = mapped_column(ForeignKey("patients.id", ondelete="CASCADE"), index=True)
     merged_via: Mapped[int | None]  # the survivor that its merge named, who may have been merged since
 
+    @property
+    def survivor_id(self) -> int:
+        return self.merged_into or self.id
+
 
 class StoredObservation(Base):
     """One version of a value. A replaced one stays, to show what an earlier report rested on."""

@@ -82,7 +82,7 @@ def store_rows(
     return stored
 
 
-class _Arrival(NamedTuple):
+class _NewValue(NamedTuple):
     observation: Observation
     owner: int
     sent_for: int
@@ -95,14 +95,14 @@ def _with_related_records(
     local_issuer: str,
     *,
     doubtful_too: bool,
-) -> dict[frozenset[int], list[_Arrival]]:
+) -> dict[frozenset[int], list[_NewValue]]:
     """What arrives, by the records in which its earlier versions may lie: an issuer has several spellings."""
     spellings = Counter(patient_id for patient_id, _ in known)
     merged = set(session.scalars(select(Patient.merged_into).where(Patient.merged_into.is_not(None))))
-    batch = defaultdict[frozenset[int], list[_Arrival]](list)
+    batch = defaultdict[frozenset[int], list[_NewValue]](list)
     for owner, rows in arriving.items():
         arrivals = [
-            _Arrival(each, owner.id, known[row.patient.key].id) for row in rows for each in row.observations
+            _NewValue(each, owner.id, known[row.patient.key].id) for row in rows for each in row.observations
         ]
         related = []
         if spellings[owner.patient_id] > 1 or owner.id in merged:
@@ -125,11 +125,11 @@ def related_records(
             found += [
                 each for each in doubtful if not name.conflict_with(patients.identity_of(session, each))
             ]
-    return [each.merged_into or each.id for each in found]
+    return [each.survivor_id for each in found]
 
 
 def _store_versions(
-    session: Session, batch: Mapping[frozenset[int], list[_Arrival]], whole_of_source: str | None
+    session: Session, batch: Mapping[frozenset[int], list[_NewValue]], whole_of_source: str | None
 ) -> tuple[dict[int, int], list[Observation]]:
     """Put observations in place of their earlier versions.
 
@@ -137,10 +137,8 @@ def _store_versions(
     """
     observations, owners = [each.observation for each in chain(*batch.values())], set(chain(*batch))
     wanted = true() if whole_of_source else _may_be_versions(observations)
-    before, corrections = (
-        defaultdict[int, list[tuple[Observation, int]]](list),
-        defaultdict[int, list[Observation]](list),
-    )
+    before = defaultdict[int, list[tuple[Observation, int]]](list)
+    corrections = defaultdict[int, list[Observation]](list)
     for row_id, owner, observation in current_versions(session, owners, wanted):
         before[owner].append((observation, row_id))
     if not whole_of_source and any(each.status is ResultStatus.CORRECTED for each in observations):
@@ -218,10 +216,8 @@ def _check_dates(observations: list[Observation], latest: dt.date) -> None:
 
 
 def _has_values(session: Session, patient: Patient) -> bool:
-    return (
-        session.scalar(select(StoredObservation.id).filter_by(patient=patient.id, replaced_at=None).limit(1))
-        is not None
-    )
+    values = select(StoredObservation.id).filter_by(patient=patient.id, replaced_at=None)
+    return session.scalar(values.limit(1)) is not None
 
 
 def _facts(observations: Iterable[Observation]) -> dict[tuple[object, ...], Observation]:
@@ -239,7 +235,7 @@ def _facts(observations: Iterable[Observation]) -> dict[tuple[object, ...], Obse
     }
 
 
-def _as_row(arrival: _Arrival) -> dict[str, object]:
+def _as_row(arrival: _NewValue) -> dict[str, object]:
     observation, value = arrival.observation, arrival.observation.value
     return {
         "patient": arrival.owner,

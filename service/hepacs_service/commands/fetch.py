@@ -108,9 +108,8 @@ def _bring(fetcher: Fetcher, match: Match, row: dict[str, Any], *, again: bool, 
             row["outcome"] = "fetched"
         except HepacsError as error:
             row["outcome"], row["error"] = "failed", str(error)
-            if isinstance(error, NoRoom | Unreachable | DatabaseUnavailable) and not isinstance(
-                error, BrokenOff
-            ):
+            is_general = isinstance(error, NoRoom | Unreachable | DatabaseUnavailable)
+            if is_general and not isinstance(error, BrokenOff):
                 raise  # every other study would meet the same
     row["job"] = fetcher.job_of(uid)
 

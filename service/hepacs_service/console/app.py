@@ -40,6 +40,7 @@ class Problem(BaseModel):
 
 
 def create_app(settings: Settings, database: Database) -> FastAPI:
+    """The console and its API for one site. Raises InputError if console.oidc.ca_file cannot be read."""
     app = FastAPI(
         title="hepacs",
         version=software_version(),

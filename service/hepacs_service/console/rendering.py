@@ -43,8 +43,7 @@ def _person(name: str) -> str:
 
 
 def _words(name: str) -> str:
-    text = str(name).replace("_", " ")
-    return text[:1].upper() + text[1:]
+    return wording.capitalised(str(name).replace("_", " "))
 
 
 def _reason(text: str | None) -> str:

@@ -137,10 +137,8 @@ class StorageProvider:
             self._store(path, event)
             response.Status = STORED
         except Exception as error:
-            self.first_error, is_foreseen = (
-                self.first_error or error,
-                isinstance(error, HepacsError | OSError),
-            )
+            self.first_error = self.first_error or error
+            is_foreseen = isinstance(error, HepacsError | OSError)
             sender, cause = event.assoc.remote["ae_title"], describe(error)
             log.warning("Refused an object from %s: %s", sender, cause, exc_info=not is_foreseen)
             response.Status = _status_of(error) if is_foreseen else CANNOT_UNDERSTAND

@@ -67,9 +67,8 @@ def find_patient(client: Client, patient: PatientIdentity, local_issuer: str) ->
         born, sex = str(resource.get("birthDate", "")), str(resource.get("gender", ""))[:1]
         identity = identity_from_text(*patient.key, born, sex)
         is_same = patient.matches(replace(identity, issuer=""), local_issuer)
-        if (is_same or patient.conflict_with(identity)) and re.fullmatch(
-            r"[A-Za-z0-9.-]{1,128}", resource_id
-        ):
+        is_valid_id = re.fullmatch(r"[A-Za-z0-9.-]{1,128}", resource_id)
+        if is_valid_id and (is_same or patient.conflict_with(identity)):
             return ServerPatient(f"Patient/{resource_id}", identity)
     return None
 

@@ -54,9 +54,8 @@ class Hl7Segment:
         with suppress(ValueError):
             if _TIME_STAMP.fullmatch(text):
                 moment: dt.datetime = hl7.parse_datetime(text).replace(microsecond=0)
-                return (moment.astimezone() if moment.tzinfo and text[8].isdigit() else moment).replace(
-                    tzinfo=None
-                )
+                is_zoned = moment.tzinfo and text[8].isdigit()  # A day alone has no time to convert.
+                return (moment.astimezone() if is_zoned else moment).replace(tzinfo=None)
         raise InputError(f"{self.name}-{field} is not a time stamp with at least a year, a month and a day")
 
     def _unescaped(self, sequence: re.Match[str]) -> str:

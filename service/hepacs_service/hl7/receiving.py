@@ -152,7 +152,6 @@ def _register(session: Session, event: str, segments: list[Hl7Segment], local_is
         merging.unlink_patients(session, named[0], named[1], local_issuer)
     elif not pairs:
         raise InputError("a merge or a change of ID needs a PID segment and, after it, an MRG segment")
+    follow = merging.merge_patients if event in _MERGES else merging.change_identifier
     for new, old in pairs:
-        (merging.merge_patients if event in _MERGES else merging.change_identifier)(
-            session, new, old, local_issuer
-        )
+        follow(session, new, old, local_issuer)

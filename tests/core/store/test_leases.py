@@ -27,7 +27,7 @@ def claim(database, seconds=60, queues=("gpu", "cpu")):
         return leases.claim(session, queues, seconds)
 
 
-def sweep(database):
+def free_lapsed(database):
     with database.write() as session:
         return [job.status for job in leases.free_lapsed(session, Worker())]
 
@@ -50,17 +50,17 @@ def test_a_worker_claims_only_from_its_queues(database):
     assert claim(database, queues=["cpu"]).job_id == job
 
 
-def test_workers_that_are_rung_at_once_never_share_a_job(database):
+def test_workers_that_are_notified_at_once_never_share_a_job(database):
     added = [add(database, str(number)) for number in range(10)]
     with ThreadPoolExecutor(6) as workers:
         claims = list(workers.map(lambda _: claim(database), range(24)))
     assert sorted(each.job_id for each in claims if each) == added
 
 
-def test_a_worker_that_wakes_up_late_cannot_commit(database):
+def test_a_worker_that_resumes_late_cannot_commit(database):
     add(database, "a")
     stalled = claim(database, seconds=-1)
-    assert sweep(database) == [JobStatus.QUEUED]
+    assert free_lapsed(database) == [JobStatus.QUEUED]
     second = claim(database)
     assert not may_commit(database, stalled)
     assert may_commit(database, second)
@@ -71,7 +71,7 @@ def test_a_renewed_lease_does_not_lapse(database):
     held = claim(database, seconds=-1)
     with database.write() as session:
         leases.renew(session, held, 60)
-    assert sweep(database) == [] and may_commit(database, held)
+    assert free_lapsed(database) == [] and may_commit(database, held)
 
 
 def test_work_on_inputs_that_have_since_changed_is_dropped_and_done_again(database):
@@ -86,7 +86,7 @@ def test_work_on_inputs_that_have_since_changed_is_dropped_and_done_again(databa
 
 def test_a_job_that_keeps_killing_its_worker_is_parked_until_retried(database):
     job = add(database, "a")
-    fates = [claim(database, seconds=-1) and sweep(database) for _ in range(3)]
+    fates = [claim(database, seconds=-1) and free_lapsed(database) for _ in range(3)]
     assert fates == [[JobStatus.QUEUED], [JobStatus.QUEUED], [JobStatus.PARKED]]
     assert claim(database) is None
     with database.write() as session:

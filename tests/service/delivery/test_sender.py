@@ -29,8 +29,8 @@ def sender_of(site):
 
 
 def drain(site):
-    courier = sender_of(site)
-    while courier.deliver_next():
+    sender = sender_of(site)
+    while sender.deliver_next():
         pass
 
 
@@ -157,15 +157,15 @@ def test_an_outage_backs_off_uses_up_no_tries_and_ends_for_all_at_once(quiet_sit
     port = free_port()
     site = quiet_site(pacs_port=port)
     site.publish()
-    courier = sender_of(site)
+    sender = sender_of(site)
     for _ in range(USUAL_TRIES + 1):
         site.skip_waits()
-        assert courier.deliver_next()
-    assert not courier.deliver_next()
+        assert sender.deliver_next()
+    assert not sender.deliver_next()
     answers = iter([0, 0, 0, 0, 0, 0xC000])
     pacs = new_peer(port=port, answer=lambda _: next(answers, 0))
     site.publish(2, site.admit(versions.images[:1], StudyInstanceUID="1.2.3"))
-    assert courier.deliver_next() and courier.deliver_next()
+    assert sender.deliver_next() and sender.deliver_next()
     assert len(pacs.received) == 9
     assert [each["file"] for each in site.deliveries(status="pending")] == ["seg.dcm"]
 
@@ -239,7 +239,7 @@ def test_live_results_go_before_fetched_ones(quiet_site, new_peer, versions, is_
 @pytest.mark.parametrize("delay", [-60, 60], ids=["due", "put off"])
 def test_finding_the_next_result_takes_no_longer_behind_a_backlog(quiet_site, delay):
     site, steps = quiet_site(), []
-    ledger = Outbox(dicom_peer(site.settings, site.settings.peers[0]), site.settings.data_dir)
+    rows = Outbox(dicom_peer(site.settings, site.settings.peers[0]), site.settings.data_dir)
     result = {"version": 1, "status": "done", "is_current": True, "fingerprint": "", "document": {}}
     delivery = {"destination": "PACS", "status": "pending", "lane": Lane.BACKFILL, "due_at": after(delay)}
     for numbers in (range(10), range(10, 300)):
@@ -254,7 +254,7 @@ def test_finding_the_next_result_takes_no_longer_behind_a_backlog(quiet_site, de
             steps.append(counted := [])
             driver = session.connection().connection.driver_connection
             driver.set_progress_handler(partial(counted.append, 1), 1)
-            assert len(ledger.next_items(session)) == (5 if delay < 0 else 0)
+            assert len(rows.next_items(session)) == (5 if delay < 0 else 0)
             assert next_due(session, Work.OUTBOX, now()) == (None if delay < 0 else delivery["due_at"])
             driver.set_progress_handler(None, 1)
     assert len(steps[1]) <= len(steps[0])

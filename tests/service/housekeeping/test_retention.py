@@ -19,7 +19,7 @@ from tests.support.spool import stored
 
 @pytest.fixture
 def two_series(quiet_site):
-    """A done job with two chosen images, one other, a person's mask and a kept stage."""
+    """A done job with two chosen images, one other, a person's mask and a cached stage."""
 
     def make(**settings):
         site = quiet_site(**settings)
@@ -116,13 +116,13 @@ def test_what_crashes_leave_is_removed_and_what_is_in_use_is_not(two_series):
         aged(settings.job_dir(1) / lease / "seg.dcm", 5),
     ]
     in_use += [aged(settings.data_dir / "incoming" / "slow.dcm", 5)]
-    debris = [
+    orphans = [
         aged(settings.spool_dir / "h" / "orphan.dcm", 5),
         aged(settings.data_dir / "incoming" / "x", 30),
     ]
-    debris += [aged(settings.job_dir(1) / uuid.uuid4().hex / "seg.dcm", 0)]
+    orphans += [aged(settings.job_dir(1) / uuid.uuid4().hex / "seg.dcm", 0)]
     clean_up(settings, site.database)
-    assert all(path.exists() for path in in_use) and not any(path.exists() for path in debris)
+    assert all(path.exists() for path in in_use) and not any(path.exists() for path in orphans)
     with site.database.read() as session:
         assert {each.state for each in session.scalars(select(Transfer))} == {"released"}
 

@@ -1,1 +1,1 @@
-"""Running the analysis as jobs: Celery, leases, completeness and kept stage outputs."""
+"""Running the analysis as jobs: Celery, leases, completeness and the stage cache."""

@@ -21,7 +21,7 @@ from hepacs_workers.pipeline import STAGES, run_stages
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Reproduction:
     version: int
     made_by: str
     """The release of hepacs."""
@@ -57,8 +57,11 @@ class _Earlier(Registry):
         return [bundle for bundle in self._bundles if family in (None, bundle.manifest.family)]
 
 
-def reproduce(settings: Settings, database: Database, job_id: int, version: int | None) -> Comparison:
-    """Every stage runs anew, with no cache, and nothing is written."""
+def reproduce(settings: Settings, database: Database, job_id: int, version: int | None) -> Reproduction:
+    """Every stage runs anew, with no cache, and nothing is written. No `version` means the latest report.
+
+    Raises InputError if there is no such report, or its images, mask or models are no longer here.
+    """
     with database.read() as session:
         stored = _report(jobs.get(session, job_id), version)
         result = Result.model_validate(stored.document)
@@ -84,7 +87,7 @@ def reproduce(settings: Settings, database: Database, job_id: int, version: int 
     run_stages(again, STAGES, shows_progress=True)
     voxels = int(np.count_nonzero(segmentation.mask.labels != again.segmentation.mask.labels))
     values = len(list(leaves(document | {"series": []})))
-    return Comparison(
+    return Reproduction(
         result.version, result.software_version, values, voxels, differences(document, again.result)
     )
 

@@ -32,10 +32,8 @@ def has_same_inputs(analysis: Analysis, issued: Result, folder: Path, settings: 
     """Whether the report in `folder` rests on the same images, reader's decisions and clinical values."""
     if not (analysis.result.source and issued.source and (folder / RUN_RECORD).exists()):
         return False
-    earlier, now = (
-        RunRecord.model_validate_json((folder / RUN_RECORD).read_bytes()),
-        _record_of(analysis, settings),
-    )
+    earlier = RunRecord.model_validate_json((folder / RUN_RECORD).read_bytes())
+    now = _record_of(analysis, settings)
     return (
         (earlier.mask, earlier.index_point) == (now.mask, now.index_point)
         and dict(earlier.clinical.values) == dict(now.clinical.values)

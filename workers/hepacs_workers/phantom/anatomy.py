@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hepacs.imaging.volume import Geometry
-from hepacs_workers.phantom.canvas import Canvas, oval
+from hepacs_workers.phantom.canvas import LabelCanvas, oval
 from hepacs_workers.phantom.tissues import Tissue
 
 # fmt: off
@@ -54,7 +54,7 @@ _HEPATIC_VEINS = (
 def draw_abdomen(geometry: Geometry, rng: np.random.Generator) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     """Each voxel's tissue, and which voxels are liver, its vessels included."""
     warp = rng.uniform(-1, 1, (2, 2)) * [[np.pi], [1]]
-    body, vessels = Canvas(geometry, warp), Canvas(geometry, warp)
+    body, vessels = LabelCanvas(geometry, warp), LabelCanvas(geometry, warp)
     _body_wall(body, fat=rng.uniform(10, 18))
     _chest(body)
     _gut(body, rng)
@@ -76,7 +76,7 @@ def draw_abdomen(geometry: Geometry, rng: np.random.Generator) -> tuple[NDArray[
     return tissues, liver
 
 
-def _body_wall(body: Canvas, fat: float) -> None:
+def _body_wall(body: LabelCanvas, fat: float) -> None:
     for index, _ in body.between(-np.inf, np.inf):
         body.polygon(Tissue.MUSCLE, index, oval(0, 2, 152 + fat, 112 + fat, 72, 2.5))
         body.polygon(Tissue.FAT, index, oval(0, 2, 150.5 + fat, 110.5 + fat, 72, 2.5))
@@ -87,7 +87,7 @@ def _body_wall(body: Canvas, fat: float) -> None:
             body.ellipse(Tissue.MUSCLE, index, (side * 32, 88), (29, 19), side * -8)
 
 
-def _chest(body: Canvas) -> None:
+def _chest(body: LabelCanvas) -> None:
     for side in (-1, 1):
         recess, base = oval(side * 72, 74, 22, 3, 12), oval(side * 78, 36, 52, 42, 12)
         whole = oval(side * 72, -4, 62, 80, 12, 2.4)
@@ -99,7 +99,7 @@ def _chest(body: Canvas) -> None:
     body.ellipsoid(Tissue.VEIN, (-4, -48, 102), (30, 16, 30), -50)
 
 
-def _gut(body: Canvas, rng: np.random.Generator) -> None:
+def _gut(body: LabelCanvas, rng: np.random.Generator) -> None:
     stomach = ((66, 4, 26, 30), (70, -22, 0, 28), (52, -54, -32, 21), (4, -62, -50, 14))
     body.tube(Tissue.GUT_WALL, *stomach)
     body.tube(Tissue.FLUID, *((x, y, z, radius - 6) for x, y, z, radius in stomach))
@@ -115,7 +115,7 @@ def _gut(body: Canvas, rng: np.random.Generator) -> None:
         body.ellipsoid(content, centre, (length - 5, radius - 4, 11), degrees)
 
 
-def _kidneys(body: Canvas) -> None:
+def _kidneys(body: LabelCanvas) -> None:
     for side, z in ((-1, -72), (1, -60)):
         x, y, degrees = side * 66, 44, side * 40
         body.ellipsoid(Tissue.RENAL_CORTEX, (x, y, z), (28, 23, 52), degrees)
@@ -128,7 +128,7 @@ def _kidneys(body: Canvas) -> None:
         body.tube(Tissue.ARTERY, (12, 14, z + 4, 2.6), (side * 36, 24, z + 2, 2.4), (x, y, z, 2))
 
 
-def _great_vessels(body: Canvas) -> None:
+def _great_vessels(body: LabelCanvas) -> None:
     for index, z in body.between(-np.inf, np.inf):
         aorta = (np.interp(z, (-100, 20, 110), (8, 15, 25)), np.interp(z, (-100, 20, 110), (11, 17, 36)))
         radius = 11 + z / 70
@@ -142,7 +142,7 @@ def _great_vessels(body: Canvas) -> None:
     body.tube(Tissue.ARTERY, (10, 2, -40, 3.5), (8, -14, -56, 3.2), (6, -18, -125, 2.5))
 
 
-def _skeleton(body: Canvas) -> None:
+def _skeleton(body: LabelCanvas) -> None:
     for index, z in body.between(-np.inf, np.inf):
         size = np.array([19, 16]) * (1 - z / 900)
         for side in (-1, 1):
@@ -161,7 +161,7 @@ def _skeleton(body: Canvas) -> None:
         body.ellipse(Tissue.MUSCLE, index, (0, 70), (4.5, 4))
 
 
-def _ribs(body: Canvas, index: int, z: float, side: int) -> None:
+def _ribs(body: LabelCanvas, index: int, z: float, side: int) -> None:
     """Ribs slope down towards the front, so a slice cuts several, each further forward as it descends."""
     wall = oval(0, -4, 144.5, 96, 360, 2.5)
     for root in range(-30, 230, 31):

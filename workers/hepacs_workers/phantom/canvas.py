@@ -14,7 +14,7 @@ _TURN = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 CIRCLE = np.stack([np.cos(_TURN), np.sin(_TURN)], axis=1)
 
 
-class Canvas:
+class LabelCanvas:
     """Later solids cover earlier ones. All are bent by one smooth warp, which makes each body its own."""
 
     def __init__(self, geometry: Geometry, warp: NDArray[np.float64]) -> None:

@@ -36,16 +36,10 @@ LISTED_SERIES = 8
 def report(document: Document, result: Result, scan: Scan) -> dict[str, Any]:
     """Of a finished result, or of a draft."""
     legend = {"Doubtful lesion" if each.doubtful else "Lesion": colour_of(each) for each in result.lesions}
-    tables = [
-        _table(section)
-        | {
-            "pictures": drawn(phase_pictures(scan, result), scan.stack)
-            if section.name == "enhancement"
-            else []
-        }
-        for section in document.shown
-        if section.place != "foot"
-    ]
+    tables = [_table(section) for section in document.shown if section.place != "foot"]
+    for table in tables:
+        if table["name"] == "enhancement":
+            table["pictures"] = drawn(phase_pictures(scan, result), scan.stack)
     # The summary picture is of the first page alone, so what is withheld or unchecked stays there.
     foot = [section for section in document.shown if section.place == "foot"]
     has_second_page = any(section.place == "anatomy" for section in document.shown)
@@ -97,9 +91,9 @@ def _table(section: Section) -> dict[str, Any]:
         "title": section.title,
         "place": section.place,
         "columns": section.columns,
-    } | {
         "rows": rows,
         "notes": [*more, *section.notes],
+        "pictures": [],
     }
 
 

@@ -204,9 +204,8 @@ def _items(statement: Statement, children: Sequence[sr.ContentItem] = ()) -> Ite
             unit = UNITS.get(value.unit) or Code(value.unit, "UCUM", value.unit)
             item = sr.NumContentItem(concept(code), float(value.exact), unit, relationship_type=CONTAINS)
             # Viewers print Numeric Value. Floating Point Value is never rounded.
-            item.MeasuredValueSequence[
-                0
-            ].NumericValue = f"{value.rounded if value.unit == '%' else value.exact:.7g}"
+            shown = value.rounded if value.unit == "%" else value.exact
+            item.MeasuredValueSequence[0].NumericValue = f"{shown:.7g}"
         elif isinstance(value, str):
             item = sr.TextContentItem(concept(code), header.plain(value).strip() or "-", CONTAINS)
         else:

@@ -66,18 +66,15 @@ def write_verified_copies(folder: Path, *, person: str, organization: str, at: d
 
 
 def _reissue(copy: Dataset, signature: str, at: dt.datetime, new_uids: dict[str, str]) -> None:
-    copy.SOPInstanceUID, copy.SeriesInstanceUID = (
-        new_uids[copy.SOPInstanceUID],
-        new_uids[copy.SeriesInstanceUID],
-    )
+    copy.SOPInstanceUID = new_uids[copy.SOPInstanceUID]
+    copy.SeriesInstanceUID = new_uids[copy.SeriesInstanceUID]
     copy.SeriesDate = copy.ContentDate = copy.InstanceCreationDate = f"{at:%Y%m%d}"
     copy.SeriesTime = copy.ContentTime = copy.InstanceCreationTime = f"{at:%H%M%S}"
     for keyword in {"SeriesDescription", "ContentDescription"} & set(copy.dir()):
         copy[keyword].value = copy[keyword].value.replace(header.UNVERIFIED, "verified")
     for keyword in {"ImageComments", "DocumentTitle"} & set(copy.dir()):
-        copy[
-            keyword
-        ].value = f"{copy[keyword].value.removesuffix(DISCLAIMER)}{signature} {narrative.VERIFIED_DISCLAIMER}"
+        text = copy[keyword].value.removesuffix(DISCLAIMER)
+        copy[keyword].value = f"{text}{signature} {narrative.VERIFIED_DISCLAIMER}"
 
 
 def _verify_report(

@@ -24,7 +24,7 @@ _DEPTHS = {
 }
 
 
-class _Normalisation(BaseModel):
+class _PreprocessorConfig(BaseModel):
     """From a checkpoint's preprocessor_config.json. The defaults are ImageNet's."""
 
     do_normalize: bool = True
@@ -37,7 +37,7 @@ def _widths(size: Architecture) -> list[int]:
 
 
 class SegFormer(nn.Module):
-    def __init__(self, model: SegformerForSemanticSegmentation, normalisation: _Normalisation) -> None:
+    def __init__(self, model: SegformerForSemanticSegmentation, normalisation: _PreprocessorConfig) -> None:
         super().__init__()
         self.model = model
         mean, deviation = normalisation.image_mean, normalisation.image_std
@@ -54,7 +54,7 @@ class SegFormer(nn.Module):
             decoder_hidden_size=decoder_width,
             num_labels=CLASSES,
         )
-        return cls(SegformerForSemanticSegmentation(config), _Normalisation())
+        return cls(SegformerForSemanticSegmentation(config), _PreprocessorConfig())
 
     @classmethod
     def of_checkpoint(cls, folder: Path) -> "SegFormer":
@@ -62,7 +62,7 @@ class SegFormer(nn.Module):
         try:
             model, report = SegformerForSemanticSegmentation.from_pretrained(folder, output_loading_info=True)
             processor = folder / "preprocessor_config.json"
-            normalisation = _Normalisation.model_validate_json(
+            normalisation = _PreprocessorConfig.model_validate_json(
                 processor.read_bytes() if processor.exists() else "{}"
             )
         except (OSError, RuntimeError, ValidationError, ValueError, SafetensorError) as error:

@@ -43,14 +43,15 @@ class Contents:
         head = _head(path)
         try:
             inner = self._inflated_head(path) if head.startswith(_GZIP) else head
-            if kind := next((kind for mark, kind in _OTHER_ARCHIVES.items() if head.startswith(mark)), None):
+            if kind := next(
+                (kind for magic, kind in _OTHER_ARCHIVES.items() if head.startswith(magic)), None
+            ):
                 self.unread.append(f"“{name}” is a {kind} archive; {_INSTEAD}")
             elif not (head.startswith(_ZIP) or _has(inner, _TAR)):
                 self.files[_as_readable(path, head, inner)] = name
             elif opens:
-                for member, member_name in (self._unzipped if head.startswith(_ZIP) else self._untarred)(
-                    path
-                ):
+                members = self._unzipped(path) if head.startswith(_ZIP) else self._untarred(path)
+                for member, member_name in members:
                     self.add(member, member_name, opens=False)
             elif _may_hold_images(path):
                 self.unread.append(f"the archive holds another, “{name}”; upload the inner one")
@@ -156,8 +157,8 @@ def _head(path: Path) -> bytes:
         return file.read(_HEAD)
 
 
-def _has(head: bytes, marks: tuple[tuple[int, bytes], ...]) -> bool:
-    return any(head.startswith(mark, at) for at, mark in marks)
+def _has(head: bytes, signatures: tuple[tuple[int, bytes], ...]) -> bool:
+    return any(head.startswith(signature, at) for at, signature in signatures)
 
 
 def _as_readable(path: Path, head: bytes, inner: bytes) -> Path:

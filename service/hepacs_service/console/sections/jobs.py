@@ -110,9 +110,8 @@ def get_job(visit: Viewer, job_id: int) -> dict[str, Any]:
         }
         images = {each.series_instance_uid: each for each in in_role(received(session, job), Role.IMAGE)}
         for series in details["series"]:
-            files = paths_of(
-                [images[uid]] if (uid := series["series_instance_uid"]) in images else [], visit.settings
-            )
+            image = images.get(series["series_instance_uid"])
+            files = paths_of([image] if image else [], visit.settings)
             series["number"] = series_number(files[0]) if files else None
         details["first_verdicts"] = job.results[0].document["series"] if job.results else []
     visit.audit_opening("job", job_id, state_of(job.current))

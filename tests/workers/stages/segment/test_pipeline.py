@@ -73,7 +73,7 @@ def test_a_small_lesion_that_is_the_very_top_of_the_liver_is_doubtful(exact_segm
 
 
 @pytest.mark.parametrize(("radius", "expected"), [(20, ["low_confidence"]), (4.5, [])])
-def test_a_tumour_that_a_second_look_does_not_find_needs_review_if_it_counts(
+def test_a_tumour_that_perturbation_removes_needs_review_if_it_counts(
     exact_segmenter, monkeypatch, radius, expected
 ):
     def fickle(slices):

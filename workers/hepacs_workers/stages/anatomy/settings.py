@@ -4,13 +4,13 @@ from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
 from hepacs.domain.result import Modality, Value
-from hepacs.models.bundle import Bundle
+from hepacs.models.bundle import Bundle, BundleSettings
 
+RECORDED = "recorded"
 _NINETY_PER_CENT = 1.645
 
 
@@ -37,20 +37,13 @@ class UsualLivers(Value):
     )
 
 
-class AnatomySettings(Value):
+class AnatomySettings(BundleSettings):
     """The `settings` of the manifest."""
 
     architecture: Literal["unet3d"] = "unet3d"
     uses_veins: bool = Field(default=False, description="For segments: veins that were found guide it.")
     usual: UsualLivers | None = None
     trained_on: list[str] = Field(default=[], description="Fingerprints of the training scans.")
-
-    @classmethod
-    def of(cls, bundle: Bundle) -> "AnatomySettings":
-        try:
-            return cls.model_validate(bundle.manifest.settings)
-        except ValidationError as error:
-            raise InputError(f"Bundle {bundle.label} has settings that cannot be used: {error}") from error
 
 
 class RecordedEvaluation(Value):
@@ -63,6 +56,3 @@ class RecordedEvaluation(Value):
     @classmethod
     def of(cls, bundle: Bundle) -> "RecordedEvaluation":
         return cls.model_validate(bundle.manifest.performance.get(RECORDED, {}))
-
-
-RECORDED = "recorded"

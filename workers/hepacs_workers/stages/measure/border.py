@@ -6,8 +6,7 @@ from scipy import ndimage, spatial
 
 from hepacs.domain.result import Answer, Criterion
 from hepacs_workers.stages.measure.edge import Edge
-from hepacs_workers.stages.measure.region import Region
-from hepacs_workers.stages.measure.resolution import too_coarse
+from hepacs_workers.stages.measure.region import Region, too_coarse
 
 MIN_DIAMETER_MM = 15.0
 SHARP_WIDTH_MM, BLURRED_WIDTH_MM = 5.0, 8.0

@@ -1,4 +1,4 @@
-"""A lesion cut out of its scan, and its outline."""
+"""A lesion cut out of its scan, its outline, and whether the scan is fine enough to show it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from hepacs.imaging.boxes import Box, bounding_box, corner
+from hepacs.imaging.boxes import Box, bounding_box
+from hepacs.imaging.resampling import within
 from hepacs.imaging.volume import Geometry
+
+MAX_SLICE_STEP_MM = 5.0
+MAX_PIXEL_MM = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +46,7 @@ def lesion_regions(lesion_map: NDArray[np.uint8], geometry: Geometry) -> dict[in
     regions = {}
     for number, found in enumerate(ndimage.find_objects(lesion_map[around_all]), start=1):
         if found is not None:
-            box = tuple(
-                slice(side.start + start, side.stop + start)
-                for side, start in zip(found, corner(around_all).tolist(), strict=True)
-            )
+            box = within(around_all, found)
             regions[number] = Region(lesion_map[box] == number, box, geometry)
     return regions
 
@@ -67,3 +68,13 @@ def outline(inside: NDArray[np.bool_]) -> NDArray[np.float64]:
         depth = np.clip((within - 0.5) / np.maximum(within - without, 1e-3), 0.15, 0.85)
         points.append(before - 1 + np.where(leaving, depth, 1 - depth)[:, None] * step)
     return np.concatenate(points)
+
+
+def too_coarse(geometry: Geometry) -> str | None:
+    """What is too coarse to show a lesion's border or to rule out satellites, if anything."""
+    column, row, step = geometry.spacing.round(1).tolist()
+    if step > MAX_SLICE_STEP_MM:
+        return f"the slices are {step:g} mm apart, over {MAX_SLICE_STEP_MM:g} mm"
+    if max(column, row) > MAX_PIXEL_MM:
+        return f"the pixels are {max(column, row):g} mm wide, over {MAX_PIXEL_MM:g} mm"
+    return None

@@ -7,8 +7,7 @@ from scipy import spatial
 from hepacs.domain.result import Answer, Criterion, Lesion
 from hepacs.imaging.boxes import Box, corner, grown
 from hepacs_workers.stages.measure.edge import Edge
-from hepacs_workers.stages.measure.region import Region, outline
-from hepacs_workers.stages.measure.resolution import too_coarse
+from hepacs_workers.stages.measure.region import Region, outline, too_coarse
 
 MAX_SIZE_MM = 20.0
 MAX_GAP_MM = 20.0

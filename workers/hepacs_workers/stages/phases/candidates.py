@@ -8,11 +8,12 @@ import numpy as np
 from hepacs.domain.errors import InputError
 from hepacs.imaging.dicom.splitting import grouped
 from hepacs.imaging.dicom.stacks import Stack
+from hepacs.imaging.resampling import corners
 from hepacs.imaging.volume import Geometry, Mask, Segmentation, Volume
 from hepacs_workers.stages.phases import headers
 from hepacs_workers.stages.phases.aorta import Aorta, find_aorta
 from hepacs_workers.stages.phases.enhancement import Appearance, Enhancement, measure
-from hepacs_workers.stages.phases.overview import corners_of, is_axial, mask_on, survey
+from hepacs_workers.stages.phases.overview import is_axial, mask_on, survey
 from hepacs_workers.stages.phases.timing import Moment, moments
 
 LiverFinder = Callable[[Volume], Segmentation]
@@ -130,7 +131,7 @@ def _first_guess(candidate: Candidate) -> tuple[float, ...]:
 
 
 def _span(geometry: Geometry) -> tuple[float, float]:
-    heights = corners_of(geometry)[:, 2]
+    heights = corners(geometry)[2]
     return heights.min(), heights.max()
 
 

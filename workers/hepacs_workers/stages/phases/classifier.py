@@ -43,9 +43,8 @@ def name_phases(
     """The best stack for each other phase. `appearances` are of those that were measured."""
     others, found = taken_with(arterial, stacks), {}
     if t2 := [stack for stack in others if _is_t2(stack)]:
-        found[max(t2, key=lambda each: (is_axial(each), _is_fat_suppressed(each), len(each.frames)))] = (
-            Phase.T2
-        )
+        best = max(t2, key=lambda each: (is_axial(each), _is_fat_suppressed(each), len(each.frames)))
+        found[best] = Phase.T2
     t1 = [stack for stack in others if not headers.exclusion(stack)]
     times = moments([arterial, *t1])
     venous = [times[stack] for stack in t1 if appearances.get(stack) is Appearance.VENOUS]

@@ -8,6 +8,7 @@ from hepacs.domain.errors import InputError
 from hepacs.imaging.dicom.geometry import SAME_POSITION_MM, grid_from, heights, missing_geometry, normal_of
 from hepacs.imaging.dicom.pixels import load_frames
 from hepacs.imaging.dicom.stacks import Stack
+from hepacs.imaging.resampling import corners
 from hepacs.imaging.volume import Geometry, Mask, Volume
 
 PIXEL_MM = 1.5
@@ -44,18 +45,12 @@ def mask_on(mask: Mask, grid: Geometry) -> NDArray[np.uint8]:
     return _resample(mask.geometry.image(mask.labels), grid, sitk.sitkNearestNeighbor, 0)
 
 
-def corners_of(geometry: Geometry) -> NDArray[np.float64]:
-    """The eight outermost voxel centres, in patient coordinates."""
-    indices = np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(geometry.shape[::-1]) - 1)
-    return indices @ geometry.affine[:3, :3].T + geometry.affine[:3, 3]
-
-
 def _axial_grid(geometry: Geometry, slice_mm: float) -> Geometry:
-    corners = corners_of(geometry)
+    points = corners(geometry)[:3]
     spacing = np.array([PIXEL_MM, PIXEL_MM, slice_mm])
-    size = np.minimum(np.ptp(corners, axis=0) / spacing + 1.01, _MAX_SHAPE[::-1]).astype(int)
+    size = np.minimum(np.ptp(points, axis=1) / spacing + 1.01, _MAX_SHAPE[::-1]).astype(int)
     affine = np.diag([*spacing, 1])
-    affine[:3, 3] = corners.mean(axis=0) - (size - 1) * spacing / 2
+    affine[:3, 3] = points.mean(axis=1) - (size - 1) * spacing / 2
     return Geometry((int(size[2]), int(size[1]), int(size[0])), affine)
 
 

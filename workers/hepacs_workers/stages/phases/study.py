@@ -59,13 +59,12 @@ class MultiphaseStudy:
         for verdict, stack in found:
             if stack and verdict.chosen:
                 seconds = stack.middle.acquired_at
+                time = (dt.datetime.min + dt.timedelta(seconds=int(seconds))).time() if seconds else None
                 known = {
                     "phase": verdict.phase or Phase.ARTERIAL,
                     "phase_checked": verdict.phase_checked,
                     "acquisition": stack.label,
-                    "time": (dt.datetime.min + dt.timedelta(seconds=int(seconds))).time()
-                    if seconds
-                    else None,
+                    "time": time,
                 }
                 return cls(stack.source().model_copy(update=known), {Phase.ARTERIAL: stack} | others)
         raise InputError("The series that was chosen is no longer among the images.")

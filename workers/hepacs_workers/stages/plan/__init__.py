@@ -44,12 +44,11 @@ class Plan:
 def plan_resections(anatomy: Anatomy, *, margin_mm: float) -> Plan:
     """With no resections if no lesion counts, and with no segments either if those are in doubt."""
     facts, geometry = anatomy.facts, ResectionGeometry(anatomy)
+    veins_ml = round(np.count_nonzero(anatomy.veins) * anatomy.grid.voxel_ml, 1)
     summary = AnatomySummary(
         evidence=facts.evidence,
         margin_mm=margin_mm,
-        veins_ml=None
-        if facts.vein_problem
-        else round(np.count_nonzero(anatomy.veins) * anatomy.grid.voxel_ml, 1),
+        veins_ml=None if facts.vein_problem else veins_ml,
         problem=facts.problem,
         vein_problem=facts.vein_problem,
     )

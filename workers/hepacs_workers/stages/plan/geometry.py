@@ -117,10 +117,8 @@ class ResectionGeometry:
         removed, intervals = self.volumes_ml(chosen)[0], {}
         if errors := self._facts.errors:
             spread, free = errors.in_share_of(chosen), self._facts.tumour_free_ml
-            low, high = (
-                max(resection.remnant_fraction - spread, 0),
-                min(resection.remnant_fraction + spread, 1),
-            )
+            low = max(resection.remnant_fraction - spread, 0)
+            high = min(resection.remnant_fraction + spread, 1)
             intervals = {
                 "remnant_fraction": (round(low, 3), round(high, 3)),
                 "remnant_ml": (round(low * free), round(high * free)),

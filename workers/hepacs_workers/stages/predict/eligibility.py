@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hepacs.clinical.span import Span
+from hepacs.clinical.variable import Span
 from hepacs_workers.stages.predict.patient_inputs import PatientInputs
 
 _TUMOUR_BOARD = "widespread disease ({}): refer to the tumour board"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from hepacs.clinical import scores
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.record import ClinicalRecord
-from hepacs.clinical.span import Span
+from hepacs.clinical.variable import Span
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.evidence import Evidence, weakest
 from hepacs.domain.result import (

@@ -1,11 +1,13 @@
 """What a segmenter's bundle says about how to use it."""
 
-from pydantic import Field, ValidationError
+from typing import Self
+
+from pydantic import Field
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
 from hepacs.domain.result import Modality, Value
-from hepacs.models.bundle import SEGMENTER, Bundle
+from hepacs.models.bundle import SEGMENTER, Bundle, BundleSettings
 from hepacs_workers.stages.segment.preprocessing import Preprocessing
 
 FAMILY = SEGMENTER
@@ -20,7 +22,7 @@ class Postprocessing(Value):
     counted_confidence: float = Field(default=0.83, description="Anything less certain is doubtful.")
 
 
-class SegmenterSettings(Value):
+class SegmenterSettings(BundleSettings):
     """The `settings` of a segmenter's manifest."""
 
     architecture: str
@@ -33,10 +35,7 @@ class SegmenterSettings(Value):
     trained_on: list[str] = Field(default=[], description="Fingerprints of the training scans.")
 
     @classmethod
-    def of(cls, bundle: Bundle) -> "SegmenterSettings":
+    def of(cls, bundle: Bundle) -> Self:
         if bundle.manifest.family != FAMILY:
             raise InputError(f"Bundle {bundle.label} is a {bundle.manifest.family} model, not a segmenter.")
-        try:
-            return cls.model_validate(bundle.manifest.settings)
-        except ValidationError as error:
-            raise InputError(f"Bundle {bundle.label} has settings that cannot be used: {error}") from error
+        return super().of(bundle)

@@ -1,7 +1,7 @@
 """Published scores and stages, and what the mask adds to them."""
 
 from hepacs.clinical.scores import COMPUTED
-from hepacs.clinical.span import Span
+from hepacs.clinical.variable import Span
 from hepacs.clinical.vocabulary import SCORES, VARIABLES
 from hepacs.domain.evidence import Evidence, weakest
 from hepacs.domain.result import ClinicalInput, Finding, Prediction, Provenance

@@ -2,11 +2,10 @@
 
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from hepacs.domain.errors import InputError
 from hepacs.domain.result import Value
-from hepacs.models.bundle import Bundle
+from hepacs.models.bundle import Bundle, BundleSettings
 
 
 class Normalisation(Value):
@@ -24,7 +23,7 @@ class Interpolation(Value):
     separate_z_anisotropy_threshold: float = 3
 
 
-class NnUnetSettings(Value):
+class NnUnetSettings(BundleSettings):
     """The `settings` of the manifest. Axes are in the network's order."""
 
     architecture: Literal["nnunet"] = "nnunet"
@@ -40,13 +39,6 @@ class NnUnetSettings(Value):
     crop_margin_mm: float | None = Field(default=None, description="If it was trained on the liver's box.")
     has_regions: bool = Field(description="Each output is a region's logit; else its lead over background.")
     labels: tuple[int, ...] = Field(description="For each output its structure's label, or 0 if unused.")
-
-    @classmethod
-    def of(cls, bundle: Bundle) -> "NnUnetSettings":
-        try:
-            return cls.model_validate(bundle.manifest.settings)
-        except ValidationError as error:
-            raise InputError(f"Bundle {bundle.label} has settings that cannot be used: {error}") from error
 
     @property
     def window(self) -> tuple[int, ...]:

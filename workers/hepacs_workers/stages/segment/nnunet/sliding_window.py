@@ -20,7 +20,7 @@ _LEAST_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class _Span:
+class _AxisWindow:
     """A window along one axis."""
 
     start: int
@@ -32,7 +32,7 @@ class _Span:
     """Its weight along that stretch, over the sum of all windows' weights."""
 
 
-Window = tuple[_Span, ...]
+Window = tuple[_AxisWindow, ...]
 
 
 def starts(size: int, side: int) -> list[int]:
@@ -55,7 +55,7 @@ def windows(
     ]
 
 
-def _spans(size: int, side: int, region: slice) -> Iterator[_Span]:
+def _spans(size: int, side: int, region: slice) -> Iterator[_AxisWindow]:
     weight = np.exp(-0.5 * ((np.arange(side) - side // 2) / (_SIGMA * side)) ** 2)
     firsts = starts(size, side)
     total = np.zeros(max(size, side))
@@ -66,7 +66,7 @@ def _spans(size: int, side: int, region: slice) -> Iterator[_Span]:
         if low < high:
             inside = slice(low - start, high - start)
             share = (weight / total[start - firsts[0] :][:side])[inside].astype(np.float32)
-            yield _Span(start, inside, slice(low - region.start, high - region.start), share)
+            yield _AxisWindow(start, inside, slice(low - region.start, high - region.start), share)
 
 
 def _share(window: Window) -> NDArray[np.float32]:
