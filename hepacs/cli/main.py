@@ -83,6 +83,7 @@ def command_tree() -> TyperGroup:
 
 
 def main() -> None:
+    """Run the command in `sys.argv`. A HepacsError ends it with its message and its `exit_status`."""
     if sys.argv[1:] == ["--version"]:
         print(f"hepacs {version('hepacs')}")
         return

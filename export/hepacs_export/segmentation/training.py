@@ -24,7 +24,7 @@ from hepacs_export.segmentation.sampling import Batches
 from hepacs_export.segmentation.shapes import TumourShape, read_shapes
 from hepacs_export.segmentation.starting import first_weights, require_same_network
 from hepacs_workers.stages.segment.engines import Device
-from hepacs_workers.stages.segment.postprocessing import draw
+from hepacs_workers.stages.segment.postprocessing import postprocess
 from hepacs_workers.stages.segment.search import find_liver
 
 CHECKPOINT_SECONDS = 60
@@ -163,7 +163,7 @@ def _validate(learner: Learner, cases: list[PreparedCase]) -> dict[str, float]:
     scores: dict[str, list[float]] = {}
     for case in cases:
         found = find_liver(case.image, learner.predict, settings)
-        labels: NDArray[np.uint8] = draw(found, case.grid, settings.postprocessing).labels
+        labels: NDArray[np.uint8] = postprocess(found, case.grid, settings.postprocessing).labels
         for name, label in (("liver", LIVER), ("tumour", TUMOUR)):
             if (truth := case.labels >= label).any() and (label == TUMOUR or case.liver_drawn):
                 scores.setdefault(f"{case.image.modality} {name}", []).append(dice(labels >= label, truth))

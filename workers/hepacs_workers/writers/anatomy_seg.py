@@ -17,7 +17,7 @@ from hepacs_workers.stages.anatomy import Anatomy
 from hepacs_workers.stages.anatomy.grids import nearest
 from hepacs_workers.writers import header
 from hepacs_workers.writers.seg import build_seg
-from hepacs_workers.writers.structures import Structure
+from hepacs_workers.writers.structures import SegStructure
 from hepacs_workers.writers.surfaces import REMOVED_COLOUR, SEGMENT_COLOURS, VEIN_COLOUR
 
 # Where an imported model tells the veins apart.
@@ -76,9 +76,9 @@ def anatomy_seg(
     return seg
 
 
-def _segments(result: Result, anatomy: Anatomy) -> Iterator[tuple[Structure, int]]:
+def _segments(result: Result, anatomy: Anatomy) -> Iterator[tuple[SegStructure, int]]:
     for label, part in enumerate(result.segments, 1):
-        structure = Structure(
+        structure = SegStructure(
             label=f"Segment {part.name}",
             description=f"Couinaud segment {part.name}, lesions included",
             category=codes.SCT.AnatomicalStructure,
@@ -90,10 +90,10 @@ def _segments(result: Result, anatomy: Anatomy) -> Iterator[tuple[Structure, int
         yield structure, label
 
 
-def _veins(anatomy: Anatomy) -> Iterator[tuple[Structure, int]]:
+def _veins(anatomy: Anatomy) -> Iterator[tuple[SegStructure, int]]:
     for label, name in anatomy.facts.vein_names.items():
         named = [code for word, code in _VEIN_CODES.items() if word in name]
-        structure = Structure(
+        structure = SegStructure(
             label=header.long_string(wording.capitalised(name)),
             description="Not examined for tumour",
             category=codes.SCT.AnatomicalStructure,
@@ -106,8 +106,8 @@ def _veins(anatomy: Anatomy) -> Iterator[tuple[Structure, int]]:
         yield structure, label
 
 
-def _resection(name: str, anatomy: Anatomy) -> Structure:
-    return Structure(
+def _resection(name: str, anatomy: Anatomy) -> SegStructure:
+    return SegStructure(
         label="Proposed resection",
         description=f"{wording.capitalised(name)}, an estimate for discussion",
         category=codes.SCT.SpatialAndRelationalConcept,

@@ -35,7 +35,7 @@ def encapsulated_pdf(pdf: bytes, document: Document, result: Result, source: Dat
 
 
 def secondary_capture(
-    kind: header.Kind, pdf: bytes, document: Document, result: Result, source: Dataset
+    kind: header.OutputKind, pdf: bytes, document: Document, result: Result, source: Dataset
 ) -> Dataset:
     picture, series = rendered(pdf), header.new_series(kind, result)
     output = highdicom.sc.SCImage(

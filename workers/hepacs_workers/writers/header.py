@@ -36,7 +36,7 @@ _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"
 _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Kind(NamedTuple):
+class OutputKind(NamedTuple):
     """A kind of DICOM object that hepacs writes."""
 
     name: str
@@ -50,18 +50,18 @@ class Kind(NamedTuple):
         return dicom_file(self.name)
 
 
-SEG = Kind("seg", uid.SegmentationStorage, "SEG", "segmentation")
-MEASUREMENTS = Kind("measurements", uid.ComprehensiveSRStorage, "SR", "measurements")
-DECISION = Kind("decision", uid.ComprehensiveSRStorage, "SR", "decision")
-REPORT = Kind("report", uid.EncapsulatedPDFStorage, "DOC", "report")
-SUMMARY = Kind("summary", uid.SecondaryCaptureImageStorage, "OT", "summary")
-NOTICE = Kind("notice", uid.SecondaryCaptureImageStorage, "OT", "notice")
-REJECTION = Kind("rejection", uid.KeyObjectSelectionDocumentStorage, "KO", "rejection note")
-ANATOMY = Kind("anatomy", uid.SegmentationStorage, "SEG", "anatomy")
+SEG = OutputKind("seg", uid.SegmentationStorage, "SEG", "segmentation")
+MEASUREMENTS = OutputKind("measurements", uid.ComprehensiveSRStorage, "SR", "measurements")
+DECISION = OutputKind("decision", uid.ComprehensiveSRStorage, "SR", "decision")
+REPORT = OutputKind("report", uid.EncapsulatedPDFStorage, "DOC", "report")
+SUMMARY = OutputKind("summary", uid.SecondaryCaptureImageStorage, "OT", "summary")
+NOTICE = OutputKind("notice", uid.SecondaryCaptureImageStorage, "OT", "notice")
+REJECTION = OutputKind("rejection", uid.KeyObjectSelectionDocumentStorage, "KO", "rejection note")
+ANATOMY = OutputKind("anatomy", uid.SegmentationStorage, "SEG", "anatomy")
 KINDS = (SEG, MEASUREMENTS, DECISION, REPORT, SUMMARY, NOTICE, REJECTION, ANATOMY)
 
 
-def new_series(kind: Kind, result: Result | None) -> dict[str, Any]:
+def new_series(kind: OutputKind, result: Result | None) -> dict[str, Any]:
     """The arguments that all of highdicom's objects take. A rejection note belongs to no `result`."""
     made_at = result.created_at if result else dt.datetime.now().astimezone()
     made = f"v{result.version} {made_at:%Y-%m-%d}, {UNVERIFIED}, research use" if result else made_at.date()

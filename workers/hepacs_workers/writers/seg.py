@@ -18,7 +18,7 @@ from hepacs.imaging.dicom.stacks import Stack
 from hepacs.imaging.volume import Segmentation
 from hepacs.report import wording
 from hepacs_workers.writers import header
-from hepacs_workers.writers.structures import Structure
+from hepacs_workers.writers.structures import SegStructure
 
 FULL_GRID_BYTES = 64 * 2**20
 """Some viewers misplace the frames of a sparse Segmentation, so empty ones are written up to this size."""
@@ -27,10 +27,10 @@ _ALGORITHM_TYPES = {Provenance.AUTOMATIC: "AUTOMATIC", Provenance.DRAWN: "MANUAL
 
 
 def build_seg(
-    kind: header.Kind,
+    kind: header.OutputKind,
     result: Result,
     stack: Stack,
-    structures: Sequence[Structure],
+    structures: Sequence[SegStructure],
     masks: NDArray[np.uint8],
     *,
     sparse: bool = False,
@@ -54,15 +54,14 @@ def build_seg(
     groups = seg.PerFrameFunctionalGroupsSequence
     slices = [slice_at[tuple(group.PlanePositionSequence[0].ImagePositionPatient)] for group in groups]
     _refer_to_originals(seg, stack, slices)
-    seg.ImageComments = header.plain(f"{wording.source(result.source or stack.source())}. {DISCLAIMER}")[
-        :10240
-    ]
+    comments = f"{wording.source(result.source or stack.source())}. {DISCLAIMER}"
+    seg.ImageComments = header.plain(comments)[:10240]
     seg.DerivationDescription = identity.mask_stamp(seg.PixelData)
     return seg, slices
 
 
 def liver_seg(
-    result: Result, stack: Stack, structures: Sequence[Structure], segmentation: Segmentation
+    result: Result, stack: Stack, structures: Sequence[SegStructure], segmentation: Segmentation
 ) -> Dataset:
     """seg.dcm, in which the first segment is the whole liver and each lesion overlaps it.
 
@@ -87,7 +86,7 @@ def liver_seg(
     return seg
 
 
-def _description(number: int, structure: Structure) -> highdicom.seg.SegmentDescription:
+def _description(number: int, structure: SegStructure) -> highdicom.seg.SegmentDescription:
     model, algorithm = structure.model, None
     if structure.provenance is not Provenance.DRAWN:
         name, version = (

@@ -21,7 +21,7 @@ from hepacs.report.document import Document, Part, Quantity, Statement
 from hepacs.report.narrative import UNVERIFIED_IN_BRIEF
 from hepacs.store import file_names
 from hepacs_workers.writers import header
-from hepacs_workers.writers.structures import Structure
+from hepacs_workers.writers.structures import SegStructure
 
 CONTAINS, MODIFIER = "CONTAINS", "HAS CONCEPT MOD"
 QUALITATIVE_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
@@ -51,7 +51,7 @@ class StructuredReports:
     document: Document
     result: Result
     stack: Stack
-    structures: Sequence[Structure]
+    structures: Sequence[SegStructure]
     seg: Dataset
     liver_point: Diameter
     earlier: Sequence[Path]
@@ -84,13 +84,13 @@ class StructuredReports:
         summary = Statement(codes.SUMMARY, self.document.opening)
         return self._report(header.DECISION, [subject], [group], [summary, *evaluations])
 
-    def _about(self, structure: Structure) -> list[Statement]:
+    def _about(self, structure: SegStructure) -> list[Statement]:
         about = [
             each for each, lesion in self.document.statements(Part.MEASUREMENTS) if lesion == structure.lesion
         ]
         return about if structure.lesion else list(filter(_is_about_liver, about))
 
-    def _segment_group(self, structure: Structure) -> _SegmentGroup:
+    def _segment_group(self, structure: SegStructure) -> _SegmentGroup:
         series = sr.SourceSeriesForSegmentation(self.stack.series_uid)
         number = self.structures.index(structure) + 1
         group = _SegmentGroup(
@@ -107,7 +107,7 @@ class StructuredReports:
     def _fill(
         self,
         group: sr.ContentSequence,
-        structure: Structure,
+        structure: SegStructure,
         statements: Iterable[Statement],
         comments: list[str],
     ) -> None:
@@ -119,7 +119,7 @@ class StructuredReports:
             content.extend(list(_items(statement, drawing)))
         content.extend([sr.TextContentItem(standard.DCM.Comment, text, CONTAINS) for text in comments])
 
-    def _line(self, structure: Structure) -> Diameter:
+    def _line(self, structure: SegStructure) -> Diameter:
         return structure.lesion.long_axis if structure.lesion else self.liver_point
 
     def _image(self, slice_index: int) -> sr.SourceImageForRegion:
@@ -129,7 +129,7 @@ class StructuredReports:
             sop_class(frame.instance.header), frame.string("SOPInstanceUID"), frames
         )
 
-    def _coordinates(self, structure: Structure) -> sr.CoordinatesForMeasurement:
+    def _coordinates(self, structure: SegStructure) -> sr.CoordinatesForMeasurement:
         """Where a measurement was taken. A line that is not itself the measurement shrinks to its middle."""
         line = self._line(structure)
         # DICOM counts from the first pixel's corner, and we from its centre.
@@ -141,8 +141,8 @@ class StructuredReports:
 
     def _report(
         self,
-        kind: header.Kind,
-        drawn: Sequence[Structure],
+        kind: header.OutputKind,
+        drawn: Sequence[SegStructure],
         groups: Sequence[sr.MeasurementsAndQualitativeEvaluations | _SegmentGroup],
         evaluations: Sequence[Statement],
     ) -> Dataset:
@@ -173,7 +173,7 @@ class StructuredReports:
             **header.new_series(kind, self.result),
         )
 
-    def _predecessors(self, kind: header.Kind) -> list[Dataset]:
+    def _predecessors(self, kind: header.OutputKind) -> list[Dataset]:
         """Of every earlier version, as a destination may have missed some, and with their signed copies."""
         names = (kind.file_name, file_names.verified(kind.file_name))
         paths = [folder / name for folder in self.earlier for name in names]

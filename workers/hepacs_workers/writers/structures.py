@@ -17,7 +17,7 @@ from hepacs_workers.writers.pictures import LIVER_COLOUR, Colour, colour_of, wid
 
 
 @dataclass(frozen=True, eq=False)
-class Structure:
+class SegStructure:
     """One segment of a DICOM Segmentation. Its number is its place in the list, from 1."""
 
     label: str
@@ -34,9 +34,9 @@ class Structure:
     lesion: Lesion | None = None
 
 
-def liver_and_lesions(result: Result, segmentation: Segmentation) -> list[Structure]:
+def liver_and_lesions(result: Result, segmentation: Segmentation) -> list[SegStructure]:
     """The whole liver, then the lesions in the result's order."""
-    liver = Structure(
+    liver = SegStructure(
         label="Liver",
         description="Liver, lesions included",
         category=codes.SCT.AnatomicalStructure,
@@ -48,9 +48,9 @@ def liver_and_lesions(result: Result, segmentation: Segmentation) -> list[Struct
     return [liver, *(_of_lesion(lesion, result, segmentation.model) for lesion in result.lesions)]
 
 
-def _of_lesion(lesion: Lesion, result: Result, model: ModelUse | None) -> Structure:
+def _of_lesion(lesion: Lesion, result: Result, model: ModelUse | None) -> SegStructure:
     label = wording.lesion_name(lesion, result.hcc_recorded)
-    return Structure(
+    return SegStructure(
         label=label,
         description=f"{label}, not counted" if lesion.doubtful else label,
         category=codes.SCT.MorphologicallyAbnormalStructure,

@@ -15,7 +15,7 @@ _SLICES = 10
 _SHIFT_PIXELS = 5
 
 
-def disturbed(network: Network) -> Network:
+def perturbed(network: Network) -> Network:
     """`network`, shown its slices shifted, with more contrast, and with the neighbours changed over."""
 
     def run(slices: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -25,19 +25,19 @@ def disturbed(network: Network) -> Network:
     return run
 
 
-def steadiness(
+def stability(
     tumour: NDArray[np.float32],
-    look_again: Callable[[NDArray[np.intp]], NDArray[np.float32]],
+    perturbed_tumour: Callable[[NDArray[np.intp]], NDArray[np.float32]],
     organ: NDArray[np.bool_],
     threshold: float,
 ) -> float:
-    """The Dice of two looks at the tumour, on a few slices that are drawn by how much of it they hold."""
+    """Its Dice with the tumour found on a few perturbed slices, sampled by how much of it they hold."""
     first = (tumour > threshold) & organ
     running_area = np.count_nonzero(first, axis=(1, 2)).cumsum()
     if not running_area[-1]:
         return 1.0
     drawn = np.searchsorted(running_area, (np.arange(_SLICES) + 0.5) / _SLICES * running_area[-1])
     slices, times = np.unique(drawn, return_counts=True)
-    first, second = first[slices], (look_again(slices) > threshold) & organ[slices]
+    first, second = first[slices], (perturbed_tumour(slices) > threshold) & organ[slices]
     dice = 2 * (first & second).sum(axis=(1, 2)) / (first.sum(axis=(1, 2)) + second.sum(axis=(1, 2)))
     return float(np.average(dice, weights=times))

@@ -18,7 +18,7 @@ _POLE_MM = 20.0
 
 
 @dataclass
-class Drawing:
+class Postprocessed:
     labels: NDArray[np.uint8]
     lesion_map: NDArray[np.uint8]
     lesion_confidence: list[float] = field(default_factory=list)
@@ -26,21 +26,21 @@ class Drawing:
     confidence: float = 0.0
 
 
-def draw(found: Probabilities | None, geometry: Geometry, settings: Postprocessing) -> Drawing:
-    drawing = Drawing(np.zeros(geometry.shape, np.uint8), np.zeros(geometry.shape, np.uint8))
+def postprocess(found: Probabilities | None, geometry: Geometry, settings: Postprocessing) -> Postprocessed:
+    output = Postprocessed(np.zeros(geometry.shape, np.uint8), np.zeros(geometry.shape, np.uint8))
     if found is None:
-        return drawing
+        return output
     # Whatever lies apart from the liver is some other organ, however much it looks like a tumour.
     stray = (found.liver > 0.5) & ~found.organ
     if liver := _onto(geometry, np.where(stray, 0, found.liver), found.grid, 0.5):
         box, probability = liver
-        drawing.labels[box] = (probability > 0.5) * np.uint8(LIVER)
+        output.labels[box] = (probability > 0.5) * np.uint8(LIVER)
     if tumour := _onto(geometry, np.where(stray, 0, found.tumour), found.grid, settings.tumour_threshold):
-        _add_lesions(drawing, *tumour, geometry, settings)
-    drawing.confidence = _expected_dice(found, settings)
-    if len(drawing.lesion_confidence) > len(drawing.doubtful):  # Doubtful lesions decide nothing.
-        drawing.confidence = min(drawing.confidence, found.steadiness)
-    return drawing
+        _add_lesions(output, *tumour, geometry, settings)
+    output.confidence = _expected_dice(found, settings)
+    if len(output.lesion_confidence) > len(output.doubtful):  # Doubtful lesions decide nothing.
+        output.confidence = min(output.confidence, found.stability)
+    return output
 
 
 def _onto(
@@ -62,9 +62,13 @@ def _onto(
 
 
 def _add_lesions(
-    drawing: Drawing, box: Box, probability: NDArray[np.float32], geometry: Geometry, settings: Postprocessing
+    output: Postprocessed,
+    box: Box,
+    probability: NDArray[np.float32],
+    geometry: Geometry,
+    settings: Postprocessing,
 ) -> None:
-    labels, lesion_map = drawing.labels[box], drawing.lesion_map[box]
+    labels, lesion_map = output.labels[box], output.lesion_map[box]
     numbers, sizes = number_lesions((probability > settings.tumour_threshold) & (labels > 0))
     diameters = sphere_diameter_mm(sizes * geometry.voxel_ml)
     count = min(MAX_LESIONS, int((diameters >= settings.smallest_lesion_mm).sum()))
@@ -73,22 +77,22 @@ def _add_lesions(
         labels[around][lesion] = TUMOUR
         lesion_map[around][lesion] = number
         confidence = float(probability[around][lesion].mean())
-        drawing.lesion_confidence.append(min(confidence, 1.0))
+        output.lesion_confidence.append(min(confidence, 1.0))
         diameter = diameters[number - 1]
         if (
             confidence < settings.counted_confidence
             or diameter < settings.counted_lesion_mm
-            or (diameter < _POLE_MM and _is_pole(drawing, number, within(box, around), geometry))
+            or (diameter < _POLE_MM and _is_pole(output, number, within(box, around), geometry))
         ):
-            drawing.doubtful.add(number)
+            output.doubtful.add(number)
 
 
-def _is_pole(drawing: Drawing, number: int, box: Box, geometry: Geometry) -> bool:
+def _is_pole(output: Postprocessed, number: int, box: Box, geometry: Geometry) -> bool:
     """Whether a lesion is most of the liver at its level. Cut across, the dome or tip looks like a nodule."""
     axis = 2 - long_axis(geometry)
     levels = tuple(side if each == axis else slice(None) for each, side in enumerate(box))
-    lesion = areas_along(drawing.lesion_map[box] == number, axis)
-    liver = areas_along(drawing.labels[levels], axis)
+    lesion = areas_along(output.lesion_map[box] == number, axis)
+    liver = areas_along(output.labels[levels], axis)
     return bool((lesion > liver / 2).any())
 
 
@@ -100,7 +104,7 @@ def _expected_dice(found: Probabilities, settings: Postprocessing) -> float:
         return (overlap + slack) / (float(probability.sum()) + np.count_nonzero(region) + slack)
 
     tumour = found.tumour * found.organ
-    # The slack keeps a speck in a healthy liver from condemning the scan.
+    # The slack keeps a speck in a healthy liver from sending the scan to review.
     slack = 2 * _NEGLIGIBLE_TUMOUR_ML / found.grid.voxel_ml
     liver_dice = dice(found.liver, found.organ, 0)
     return min(1.0, liver_dice * dice(tumour, tumour > settings.tumour_threshold, slack))

@@ -12,7 +12,7 @@ from hepacs.imaging.resampling import gaussian_weights, within
 from hepacs.imaging.volume import Geometry, Volume
 from hepacs_workers.stages.segment.engines import Network
 from hepacs_workers.stages.segment.levelling import Correction, measure_correction
-from hepacs_workers.stages.segment.perturbation import disturbed, steadiness
+from hepacs_workers.stages.segment.perturbation import perturbed, stability
 from hepacs_workers.stages.segment.preprocessing import channel_slices
 from hepacs_workers.stages.segment.settings import SegmenterSettings
 
@@ -32,8 +32,8 @@ class Probabilities:
     organ: NDArray[np.bool_]
     """The largest connected part of what is probably liver."""
     grid: Geometry
-    steadiness: float
-    """How much of the tumour a second look finds again, as Dice."""
+    stability: float
+    """The Dice between the tumour and that found on perturbed slices."""
 
 
 def find_liver(prepared: Volume, network: Network, settings: SegmenterSettings) -> Probabilities | None:
@@ -66,12 +66,12 @@ def find_liver(prepared: Volume, network: Network, settings: SegmenterSettings) 
         if wider == window:
             break
 
-    def look_again(slices: NDArray[np.intp]) -> NDArray[np.float32]:
-        other = _corrected(disturbed(network), correction)
+    def perturbed_tumour(slices: NDArray[np.intp]) -> NDArray[np.float32]:
+        other = _corrected(perturbed(network), correction)
         return _run(prepared, other, settings, levels.start + slices, window)[:, 1]
 
-    steady = steadiness(raw[:, 1], look_again, organ, settings.postprocessing.tumour_threshold)
-    return Probabilities(liver, tumour, organ, grid.cut((levels, *window)), steady)
+    dice = stability(raw[:, 1], perturbed_tumour, organ, settings.postprocessing.tumour_threshold)
+    return Probabilities(liver, tumour, organ, grid.cut((levels, *window)), dice)
 
 
 def largest_part(region: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -14,7 +14,7 @@ from hepacs.models.registry import Registry
 from hepacs.settings.jobs import Worker
 from hepacs_workers.stages.segment.engines import Device, open_engine
 from hepacs_workers.stages.segment.nnunet import NnUnet, is_nnunet
-from hepacs_workers.stages.segment.postprocessing import draw
+from hepacs_workers.stages.segment.postprocessing import postprocess
 from hepacs_workers.stages.segment.preprocessing import prepare
 from hepacs_workers.stages.segment.search import find_liver
 from hepacs_workers.stages.segment.settings import MODEL_FILE, SegmenterSettings
@@ -42,7 +42,7 @@ class Segmenter:
         prepared = prepare(volume, settings.preprocessing)
         with self._busy:
             found = find_liver(prepared, lambda slices: self.engine(slices)[:, self._channels], settings)
-        drawing = draw(found, volume.geometry, settings.postprocessing)
+        output = postprocess(found, volume.geometry, settings.postprocessing)
         evidence = weakest(
             self.bundle.manifest.evidence, settings.evidence.get(volume.modality, Evidence.UNVALIDATED)
         )
@@ -50,11 +50,11 @@ class Segmenter:
             volume.modality, f"Its tumours have not been measured on {volume.modality}."
         )
         return Segmentation(
-            mask=Mask(drawing.labels, volume.geometry),
-            lesion_map=drawing.lesion_map,
-            lesion_confidence=tuple(drawing.lesion_confidence),
-            doubtful=frozenset(drawing.doubtful),
-            confidence=drawing.confidence,
+            mask=Mask(output.labels, volume.geometry),
+            lesion_map=output.lesion_map,
+            lesion_confidence=tuple(output.lesion_confidence),
+            doubtful=frozenset(output.doubtful),
+            confidence=output.confidence,
             evidence=evidence,
             model=self.bundle.use(evidence, note),
         )
