@@ -111,20 +111,17 @@ def _pairs(
 
 def _margin_criterion(resections: Sequence[Resection], to_vein_mm: float | None) -> Criterion:
     """A large vein limits the margin. Where none is seen, the segments answer only the clear cases."""
-    wide = [
-        each
-        for each in resections
-        if each.margin_mm >= _CRITERION_MM and each.remnant_fraction > couinaud.LEAST_REMNANT
+    enough = [
+        each for each in resections if each.kind == "AR" and each.remnant_fraction > couinaud.LEAST_REMNANT
     ]
-    anatomical = [each for each in wide if each.kind == "AR"]
     answer: Answer
     if to_vein_mm is not None:
         answer = "yes" if to_vein_mm < _CRITERION_MM else "no"
         detail = f"The nearest large vein is {to_vein_mm:.0f} mm away."
-    elif any(len(each.segments) <= 2 for each in anatomical):
+    elif any(len(each.segments) <= 2 and each.margin_mm >= _CRITERION_MM for each in enough):
         answer, detail = "no", "One or two segments hold the margin."
-    elif not anatomical:
-        answer, detail = "yes", "No anatomical resection keeps it and leaves enough liver."
+    elif not enough:
+        answer, detail = "yes", "No anatomical resection that removes it leaves enough liver."
     else:
         answer, detail = "unknown", "It depends on the veins between the sections."
     return Criterion(name="narrow_margin", answer=answer, source="image", detail=detail)
