@@ -24,7 +24,7 @@ from hepacs_service.demo.pacs import StandInPacs
 from tests.support.servers import Server, free_port, is_listening
 from tests.support.site import Site, as_new_study
 
-OUTPUTS = 5
+OUTPUTS = 6
 CASES = ("mr", "ct", "ct300", "study")
 
 

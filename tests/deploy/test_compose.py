@@ -141,7 +141,7 @@ def test_the_evaluation_profile_s_processes_take_a_study_from_orthanc_and_back(
         orthanc.http.auth = ("admin", own["RegisteredUsers"]["admin"])
         orthanc.upload([tmp_path / "knee.dcm"])
         study = orthanc.upload(files)
-        wait_for(lambda: len(orthanc.series(study)) == 6, "the five outputs")
+        wait_for(lambda: len(orthanc.series(study)) == 7, "the six outputs")
         wait_for(lambda: orthanc.http.get(f"/studies/{study}").json()["IsStable"], "the study to settle")
         subprocess.run(
             [sys.executable, *map(here, services["service"]["healthcheck"]["test"][2:])], check=True

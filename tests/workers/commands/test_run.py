@@ -23,6 +23,9 @@ REPORTS = {
     "report.pdf",
     "summary.dcm",
     "result.json",
+    "anatomy.dcm",
+    "surfaces.glb",
+    "surfaces-stl.zip",
 }
 
 
@@ -59,6 +62,12 @@ def test_it_writes_every_report_and_the_public_keys(run, study, tmp_path):
     assert result["lesions"][0]["long_axis_mm"] == pytest.approx(45, abs=10)
     assert result["recommendation"]["choice"] in ("provisional_AR", "provisional_NAR", "indeterminate")
     assert result["recommendation"]["evidence"] == "unvalidated"
+    assert sum(each["volume_ml"] for each in result["segments"]) == pytest.approx(
+        result["liver_volume_ml"], abs=0.1
+    )
+    (proposed,) = (each for each in result["resections"] if each["is_proposed"])
+    assert {"VII", "VIII"} & set(result["lesions"][0]["segments"]) & set(proposed["segments"])
+    assert result["anatomy"]["vein_problem"] == "there is no portal phase"
     horizons = {(each["endpoint"], each["months"]) for each in result["survival"]}
     assert horizons == {("OS", 36), ("RFS", 12), ("RFS", 24), ("RFS", 36)}
 

@@ -84,9 +84,9 @@ def with_half_the_lesion(site):
 def test_each_stage_is_timed_and_the_features_are_stored_with_their_settings(done):
     job, result = done.job(), done.result()
     names = [stage["name"] for stage in job["stages"]]
-    assert set(names) == {stage.name for stage in pipeline.STAGES} - {"mask"} | {"write"}
+    assert set(names) == {stage.name for stage in pipeline.STAGES} - {"mask", "register"} | {"write"}
     assert len(result.radiomics.values) == 980 and result.radiomics.settings
-    assert sorted(each.Modality for each in received(done)) == ["DOC", "OT", "SEG", "SR", "SR"]
+    assert sorted(each.Modality for each in received(done)) == ["DOC", "OT", "SEG", "SEG", "SR", "SR"]
 
 
 def test_our_own_output_is_never_analysed_when_pacs_routes_it_back(done):
@@ -99,7 +99,7 @@ def test_a_rerun_that_changes_nothing_issues_nothing(done, study, monkeypatch):
     forbid(monkeypatch, "segment", "features")
     done.send(study)
     job = retry(done)
-    assert (job["status"], len(job["versions"]), len(job["versions"][0]["deliveries"])) == ("done", 1, 5)
+    assert (job["status"], len(job["versions"]), len(job["versions"][0]["deliveries"])) == ("done", 1, 6)
     assert len(list(done.settings.job_dir(1).glob("*/result.json"))) == 1
 
 
@@ -111,7 +111,7 @@ def test_new_lab_values_rerun_prediction_alone_and_give_one_new_version(done, tm
     done.work()
     assert [each["is_current"] for each in done.delivered()["versions"]] == [False, True]
     assert (done.result().version, done.result().recommendation.choice) == (2, "AR")
-    assert len({each.SeriesDescription for each in received(done) if each.Modality != "KO"}) == 10
+    assert len({each.SeriesDescription for each in received(done) if each.Modality != "KO"}) == 12
 
 
 @pytest.mark.parametrize("change", ["pixels", "patient"])
