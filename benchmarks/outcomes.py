@@ -36,7 +36,7 @@ from tests.support.cases import RADIOMICS_SETTINGS, record, scan
 from tests.support.cohorts import generated_patients
 
 FEATURES = [f"original_firstorder_Feature{number}" for number in range(980)]
-HEAD = "RFS-24-NAR"
+HEAD = "RFS-24-any"
 
 
 def seconds(work, repeats=1):
@@ -49,10 +49,10 @@ def seconds(work, repeats=1):
 
 
 def usual_search(data, members):
-    """The same members, grid and inner folds in a calibrated pipeline, which ignores censoring."""
+    """The same classifiers, grid and inner folds in a calibrated pipeline, without Cox or censoring."""
     labels = data.labels(HEAD)
     columns, yes = data.low[labels.known], labels.yes[labels.known]
-    network, logistic, tree = members.values()
+    network, logistic, tree, _ = members.values()
     vote = VotingClassifier([("network", network), ("logistic", logistic), ("tree", tree)], voting="soft")
     lasso = LassoCV(alphas=len(PENALTIES), eps=PENALTIES[-1], cv=INNER_FOLDS, tol=1e-3)
     grid = {
@@ -73,7 +73,7 @@ def compare_one_head(patients, registry):
     data = Dataset.of(patients, FEATURES)
 
     def fit():
-        return Fitter(data[data.operation != ""], [HEAD]).fit(HEAD, RADIOMICS, architecture_of(HEAD))
+        return Fitter(data[data.operation != ""], [HEAD]).fit("RFS", RADIOMICS, architecture_of("RFS"))
 
     members = fit().members
     with threadpool_limits(1):
@@ -85,7 +85,7 @@ def compare_one_head(patients, registry):
 
     model, pipeline = TableModel.of(registry.find("deeprplr-radiomics")), usual_search(data, members)
     row = data.with_columns(model.inputs).low[:1]
-    ours = seconds(lambda: model.run(HEAD, model.scaling.apply(row, row)), 200)
+    ours = seconds(lambda: model.run("RFS-24-NAR", model.scaling.apply(row, row)), 200)
     usual = seconds(lambda: pipeline.predict_proba(data.low[:1]), 200)
     print(f"Running one: {ours * 1e3:.2f} ms; scikit-learn {usual * 1e3:.2f} ms; ratio {usual / ours:.1f}")
 

@@ -22,7 +22,7 @@ def _report_file(path: Path | None) -> Path | None:
 
 
 CohortArgument = Annotated[
-    Path, typer.Argument(exists=True, help="A cohort table, with its JSON file beside it.")
+    Path, typer.Argument(exists=True, help="A CSV or xlsx table with a row for each patient.")
 ]
 OutOption = Annotated[
     Path, typer.Option(file_okay=False, metavar="DIR", callback=writable, help="A new or empty folder.")

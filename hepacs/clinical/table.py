@@ -52,6 +52,8 @@ class TableContents:
     """The columns and tests that the vocabulary does not know, and the sheets with no patients."""
     unread: Counter[UnreadTest] = field(default_factory=Counter)
     """Those tests again, with their codes."""
+    cells: dict[tuple[str, int, int], str] = field(default_factory=dict)
+    """The cause of each fault, by the table's name, the row's number and the column."""
 
 
 def read_clinical_table(path: Path) -> list[ClinicalRow]:
@@ -68,7 +70,17 @@ def read_contents(
     path: Path, date_order: dates.DateOrder | None = None, blood_specimens: Iterable[str] = ()
 ) -> TableContents:
     """The rows that can be read, and the faults of the others. That of a whole column raises InputError."""
-    tables, contents = read_tables(path, meaning_of), TableContents()
+    return contents_of(path, read_tables(path, meaning_of), date_order, blood_specimens)
+
+
+def contents_of(
+    path: Path,
+    tables: list[Table],
+    date_order: dates.DateOrder | None = None,
+    blood_specimens: Iterable[str] = (),
+) -> TableContents:
+    """The same for a file whose sheets have been read."""
+    contents = TableContents()
     wanted = [each for each in tables if _has_patients(each)] or [only_table(tables, meaning_of)]
     for table in tables:
         if table in wanted:
@@ -226,6 +238,7 @@ class _TableReader:
         return row.cells[self.roles[role]] if role in self.roles else ""
 
     def _fault(self, row: Row, column: int, cause: object) -> _CellError:
+        self.contents.cells[self.table.name, row.number, column] = str(cause)
         return _CellError(f"{self.table.place(row, column)}: {cause}.")
 
     def _row(self, row: Row) -> ClinicalRow | None:

@@ -75,9 +75,7 @@ def assert_that_training_found_what_was_planted(folder):
     decision, survival = heads.pop("AR"), list(heads.values())
     assert "tumour_size" in decision and decision & size
     assert len(survival) == 8 and len(brightness) < 0.05 * len(names)
-    # Each of the eight learns from half of a small cohort, so one or two may miss.
-    assert sum(bool(inputs & brightness) for inputs in survival) >= 6
-    assert sum("afp" in inputs for inputs in survival) >= 6
+    assert all(inputs & brightness and "afp" in inputs for inputs in survival)
 
 
 def assert_that_a_real_scan_is_refused(folder):
@@ -103,5 +101,6 @@ def test_the_tutorial_leads_from_past_scans_to_a_report_with_all_nine_outputs(tm
     assert probabilities(reports["NEW-1"]) == dict.fromkeys(SURVIVAL, "public-data")
     assert probabilities(reports["NEW-2"]) == dict.fromkeys(NINE, "simulated")
     assert (tmp_path / "serve.log").read_text().count("Worker ready") == 1
+    assert "Wrote deeprplr-afp-recalibrated" in printed and "cannot tell the operations apart" in printed
     assert_that_training_found_what_was_planted(tmp_path)
     assert_that_a_real_scan_is_refused(tmp_path)

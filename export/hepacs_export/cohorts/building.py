@@ -1,16 +1,28 @@
 """One row for each patient, from their last usable scan before the operation."""
 
+import datetime as dt
 import hashlib
+from bisect import bisect_left
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from hepacs.cli.terminal import progress
 from hepacs.clinical.record import ClinicalRecord
+from hepacs.clinical.selection import READING_DAYS, select, traits_of
+from hepacs.clinical.table import SOURCE
 from hepacs.domain.errors import InputError, NeedsReview
-from hepacs.domain.result import ContrastKind, Modality, Result
-from hepacs_export.cohorts.history import Content, History, LeftOut, Omissions, PastScan, commonest_first
-from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome, Participant
+from hepacs.domain.result import ClinicalInput, ContrastKind, Modality, Result
+from hepacs_export.cohorts.history import (
+    Content,
+    History,
+    LeftOut,
+    Omissions,
+    PastResection,
+    PastScan,
+    commonest_first,
+)
+from hepacs_export.cohorts.table import Cohort, CohortInfo, Participant
 from hepacs_workers.radiomics import default_settings
 from hepacs_workers.stages.predict.eligibility import check_eligibility
 from hepacs_workers.stages.predict.patient_inputs import PatientInputs, ScanEvidence
@@ -28,7 +40,7 @@ class Archive(Protocol[Content]):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class CohortOptions:
     within_days: int
     modality: Modality | None = None
     contrast: ContrastKind | None = None
@@ -36,7 +48,7 @@ class Wanted:
     """Also those that the resection models leave out, or of unknown kind: a nomogram learns from them."""
 
 
-class Kind(NamedTuple):
+class ScanKind(NamedTuple):
     """Features are comparable only among scans of one kind."""
 
     generated: bool
@@ -58,30 +70,43 @@ class Built:
     """For each variable, the patients in the cohort whose recorded value does not hold for their scan."""
 
 
-class _Row(NamedTuple):
+class _Ineligible(LeftOut):
+    """No model would be used for the patient, so their absence does not bias the cohort."""
+
+
+class _CohortRow(NamedTuple):
     patient: Participant
     mask: str
 
 
-def build_cohort(archive: Archive[Content], wanted: Wanted) -> Built:
-    """Of the kinds of scan that `wanted` allows, the cohort takes the one that most patients had."""
+def build_cohort(archive: Archive[Content], options: CohortOptions) -> Built:
+    """Of the kinds of scan that `options` allows, the cohort takes the one that most patients had."""
     omissions = Omissions()
-    offers: list[tuple[str, dict[Kind, _Row | LeftOut]]] = []
+    offers: list[tuple[History[Content], dict[ScanKind, _CohortRow | LeftOut]]] = []
+    omitted: list[Participant] = []
+
+    def leave_out(history: History[Content], why: LeftOut) -> None:
+        omissions.add(history.whereabouts, why)
+        if not isinstance(why, _Ineligible) and (patient := _without_scan(history)):
+            omitted.append(patient)
+
     for history in progress("Reading patients", archive.histories(omissions)):
         try:
-            offers.append((history.whereabouts, _last_of_each_kind(history, archive, wanted)))
+            offers.append((history, _last_of_each_kind(history, archive, options)))
         except LeftOut as why:
-            omissions.add(history.whereabouts, why)
-    usable = Counter(kind for _, offer in offers for kind, row in offer.items() if isinstance(row, _Row))
+            leave_out(history, why)
+    usable = Counter(
+        kind for _, offer in offers for kind, row in offer.items() if isinstance(row, _CohortRow)
+    )
     kind = max(sorted(usable), key=lambda each: (not each.generated, usable[each]), default=None)
     rows = []
-    for whereabouts, offer in offers:
+    for history, offer in offers:
         last_kind, row = (kind, offer[kind]) if kind in offer else next(iter(offer.items()))
-        if isinstance(row, _Row) and last_kind == kind:
+        if isinstance(row, _CohortRow) and last_kind == kind:
             rows.append(row)
         else:
             other = LeftOut(f"the scan is {last_kind}, and the cohort is {kind}")
-            omissions.add(whereabouts, row if isinstance(row, LeftOut) else other)
+            leave_out(history, row if isinstance(row, LeftOut) else other)
     if kind is None:
         return Built(None, omissions, {}, {})
     info = CohortInfo(
@@ -90,24 +115,31 @@ def build_cohort(archive: Archive[Content], wanted: Wanted) -> Built:
         left_out=omissions.counts,
     )
     # In an order that tells nothing of IDs or dates, and is the same every time.
-    patients = sorted((row.patient for row in rows), key=_digest)
+    days = sorted(row.patient.period or 0 for row in rows)
+    thirds = (
+        replace(row.patient, period=1 + 3 * bisect_left(days, row.patient.period or 0) // len(days))
+        for row in rows
+    )
+    patients, omitted = sorted(thirds, key=_digest), sorted(omitted, key=_digest)
     unused = commonest_first(name for patient in patients for name in patient.record.unused)
-    return Built(Cohort(patients, info), omissions, commonest_first(row.mask for row in rows), unused)
+    return Built(
+        Cohort(patients, info, omitted=omitted), omissions, commonest_first(row.mask for row in rows), unused
+    )
 
 
 def _last_of_each_kind(
-    history: History[Content], archive: Archive[Content], wanted: Wanted
-) -> dict[Kind, _Row | LeftOut]:
+    history: History[Content], archive: Archive[Content], options: CohortOptions
+) -> dict[ScanKind, _CohortRow | LeftOut]:
     """A scan that gave no report is passed over. One that rules the patient out is the last word."""
     resection = history.resection()
-    if not (resection.outcome.operation or wanted.every_resection):
+    if not (resection.outcome.operation or options.every_resection):
         raise LeftOut("the kind of operation is not recorded")
-    found: dict[Kind, _Row | LeftOut] = {}
+    found: dict[ScanKind, _CohortRow | LeftOut] = {}
     unusable = []
-    for scan in history.scans_before(resection.date, wanted.within_days):
+    for scan in history.scans_before(resection.date, options.within_days):
         try:
             result, record = archive.read(scan)
-            kind = _kind(result, wanted)
+            kind = _kind(result, options)
         except LeftOut as why:
             unusable.append(why)
         except (InputError, NeedsReview) as error:
@@ -115,7 +147,7 @@ def _last_of_each_kind(
         else:
             if kind not in found:
                 try:
-                    found[kind] = _row(result, record, resection.outcome, wanted)
+                    found[kind] = _row(result, record, resection, options)
                 except LeftOut as why:
                     found[kind] = why
     if not found:
@@ -123,22 +155,24 @@ def _last_of_each_kind(
     return found
 
 
-def _kind(result: Result, wanted: Wanted) -> Kind:
+def _kind(result: Result, options: CohortOptions) -> ScanKind:
     source = result.source
     assert source
-    kind = Kind(source.generated, source.modality, contrast_kind(source.modality, source.contrast))
-    if wanted.modality not in (None, kind.modality) or wanted.contrast not in (None, kind.contrast):
+    kind = ScanKind(source.generated, source.modality, contrast_kind(source.modality, source.contrast))
+    if options.modality not in (None, kind.modality) or options.contrast not in (None, kind.contrast):
         raise LeftOut(f"the scan is {kind}, which was not asked for")
     if kind.contrast == "unknown":
         raise LeftOut("the MR header names no contrast agent")
     return kind
 
 
-def _row(result: Result, record: ClinicalRecord, outcome: Outcome, wanted: Wanted) -> _Row:
+def _row(
+    result: Result, record: ClinicalRecord, resection: PastResection, options: CohortOptions
+) -> _CohortRow:
     scan = ScanEvidence.of(result)
     case = PatientInputs(record, scan)
-    if (exclusions := check_eligibility(case).exclusions) and not wanted.every_resection:
-        raise LeftOut(exclusions[0])
+    if (exclusions := check_eligibility(case).exclusions) and not options.every_resection:
+        raise _Ineligible(exclusions[0])
     if not scan.lesions:
         raise LeftOut("no lesion was found")
     if result.radiomics is None:
@@ -146,12 +180,35 @@ def _row(result: Result, record: ClinicalRecord, outcome: Outcome, wanted: Wante
     if result.radiomics.settings != default_settings(scan.source.modality).model_dump():
         raise LeftOut("the radiomics were computed with other settings than today's; retry the job")
     # Without the scores, which training computes again, so that they follow any value mended in the table.
-    values = dict(record.filled_with(scan.findings()).values)
-    if (record.number("age") or 0) >= OLDEST:
-        values["age"] = values["age"].model_copy(update={"value": float(OLDEST), "comparator": ">="})
+    values = _exported(record.filled_with(scan.findings()))
     unused = {name: reason for name, reason in record.unused.items() if name not in values}
     mask = "a person" if result.mask_source == "person" else f"the segmenter ({result.mask_evidence})"
-    return _Row(Participant(ClinicalRecord(None, values, unused), outcome, case.features), mask)
+    known, day = ClinicalRecord(None, values, unused), resection.date.toordinal()
+    return _CohortRow(Participant(known, resection.outcome, case.features, period=day), mask)
+
+
+def _without_scan(history: History[Content]) -> Participant | None:
+    """By the clinical data alone, as it stood before the operation. None unless a model would be used."""
+    try:
+        resection = history.resection()
+    except LeftOut:
+        return None
+    who, day = (
+        [*history.on_record, *(scan.patient for scan in history.scans)],
+        resection.date - dt.timedelta(1),
+    )
+    traits = [each for identity in who for each in traits_of(identity, day, SOURCE)]
+    record = select(history.observations, who[0], day, READING_DAYS, traits)
+    if check_eligibility(PatientInputs(record)).exclusions or not resection.outcome.operation:
+        return None
+    return Participant(ClinicalRecord(None, _exported(record)), resection.outcome)
+
+
+def _exported(record: ClinicalRecord) -> dict[str, ClinicalInput]:
+    values = dict(record.values)
+    if (record.number("age") or 0) >= OLDEST:
+        values["age"] = values["age"].model_copy(update={"value": float(OLDEST), "comparator": ">="})
+    return values
 
 
 def _digest(patient: Participant) -> bytes:

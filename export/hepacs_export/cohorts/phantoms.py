@@ -18,7 +18,7 @@ from hepacs.cli.terminal import progress
 from hepacs.imaging.files import write_mask
 from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Volume
 from hepacs.tables import write_csv
-from hepacs_export.cohorts.table import DAYS_A_MONTH, Outcome
+from hepacs_export.cohorts.table import DAYS_A_MONTH, CohortInfo, Outcome
 from hepacs_export.evaluation.bootstrap import Floats
 from hepacs_workers.phantom import liver_phantom
 from hepacs_workers.phantom.study import series_images, study_elements
@@ -71,6 +71,7 @@ def write_past(folder: Path, count: int, seed: int) -> None:
     for name, headings, rows in (("past.csv", _BASELINE + _FOLLOW_UP, past), ("new.csv", _BASELINE, new)):
         with (folder / name).open("w", encoding="utf-8", newline="") as file:
             write_csv(file, headings, rows)
+    (folder / "past.json").write_text(CohortInfo(generated=True).model_dump_json(), encoding="utf-8")
 
 
 def generated_outcomes(preference: Floats, risk: Floats, seed: int) -> list[Outcome]:

@@ -7,31 +7,35 @@ from typing import Any
 from hepacs.cli.options import operator
 from hepacs.cli.terminal import print_table, progress
 from hepacs.clinical import selection
-from hepacs.clinical.table import read_clinical_table
 from hepacs.imaging.dicom.instances import files_in
 from hepacs.settings import Settings
 from hepacs.store import audit
-from hepacs_export.cohorts.building import Built, Kind, Wanted, build_cohort
+from hepacs_export.cohorts.building import Built, CohortOptions, ScanKind, build_cohort
 from hepacs_export.cohorts.folder import FolderArchive, find_studies
+from hepacs_export.cohorts.spreadsheet import MAPPING, read_mapped_rows
 from hepacs_export.cohorts.stored import StoredArchive, existing_database
 
 
 def from_folder(
-    folder: Path, table: Path, masks: bool, arterial_only: bool, wanted: Wanted, settings: Settings
+    folder: Path, table: Path, masks: bool, arterial_only: bool, options: CohortOptions, settings: Settings
 ) -> Built:
     # It would warn of each patient's unused values, which the summary counts.
     selection.logger.setLevel(logging.ERROR)
-    rows = read_clinical_table(table)
-    files = [path for path in files_in(folder) if not (path.name == table.name and path.samefile(table))]
+    rows = read_mapped_rows(table)
+    files = [
+        path
+        for path in files_in(folder)
+        if not (path.name == MAPPING or (path.name == table.name and path.samefile(table)))
+    ]
     studies = find_studies(progress("Reading headers", files), masks)
-    archive = FolderArchive(studies, rows, settings, arterial_only, wanted.every_resection)
-    return build_cohort(archive, wanted)
+    archive = FolderArchive(studies, rows, settings, arterial_only, options.every_resection)
+    return build_cohort(archive, options)
 
 
-def from_database(wanted: Wanted, settings: Settings) -> Built:
+def from_database(options: CohortOptions, settings: Settings) -> Built:
     database = existing_database(settings)
     with database.read() as session:
-        built = build_cohort(StoredArchive(session, settings), wanted)
+        built = build_cohort(StoredArchive(session, settings), options)
     with database.write() as session:
         count = len(built.cohort.patients) if built.cohort else 0
         audit.record(session, operator(), "build cohort", detail=f"{count} patients")
@@ -42,7 +46,7 @@ def summary_of(built: Built, who: bool) -> dict[str, Any]:
     outcomes = [patient.outcome for patient in built.cohort.patients] if built.cohort else []
     summary: dict[str, Any] = {"patients": len(outcomes)}
     if built.cohort:
-        summary |= built.cohort.info.model_dump(include=set(Kind._fields))
+        summary |= built.cohort.info.model_dump(include=set(ScanKind._fields))
         summary["operations"] = {
             name: sum(each.operation == name for each in outcomes) for name in ("AR", "NAR")
         }
@@ -71,7 +75,7 @@ def print_summary(summary: dict[str, Any]) -> None:
         return ", ".join(f"{what} {count}" for what, count in summary[name].items())
 
     if summary["patients"]:
-        kind = Kind(*(summary[name] for name in Kind._fields))
+        kind = ScanKind(*(summary[name] for name in ScanKind._fields))
         print(f"Patients: {summary['patients']}, on {kind}")
         print(f"Operations: {counted('operations')}")
         for name, known in summary["follow_up"].items():

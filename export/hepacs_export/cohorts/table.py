@@ -1,35 +1,36 @@
 """The cohort table that training reads, and the JSON file beside it that says where its features came from.
 
 The table has a row for each patient: variables of the clinical vocabulary, follow-up among them, features
-under their PyRadiomics names, and optionally a `centre`.
+under their PyRadiomics names, and optionally a `centre` and a `period`.
 """
 
 import datetime as dt
 import logging
 import re
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from hepacs.clinical.headings import meaning_of
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.clinical.selection import follow_up_of, record_of_row
-from hepacs.clinical.table import names_of, read_contents, summary_of
+from hepacs.clinical.table import names_of
 from hepacs.clinical.variable import Kind, Span, spelling_key
 from hepacs.clinical.vocabulary import VARIABLES
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import ClinicalInput, ContrastKind, Modality, Value
 from hepacs.models.bundle import TrainingData
-from hepacs.tables import Table, read_table, write_csv
+from hepacs.tables import Table, write_csv
+from hepacs_export.cohorts.spreadsheet import FEATURE, Spreadsheet, warn_of_unread
 from hepacs_workers.stages.predict.table_model import contrast_kind
 
 DAYS_A_MONTH = 30.4375
-_FEATURE = re.compile(r"[\w.-]+_(shape|shape2D|firstorder|glcm|glrlm|glszm|gldm|ngtdm)_\d*[A-Z]\w*")
-_CENTRE = ("centre", "center")
+_CENTRE, _PERIOD = ("centre", "center"), "period"
+_DATED = ("date", "operation_date", "treatment_date")
+_OMITTED = ".left-out.csv"
 _FOLLOW_UP_COLUMNS = ("operation", "os_time [mo]", "death", "rfs_time [mo]", "recurrence")
 # How many features, or clinical measurements beside an ID or beside the follow-up, no two people share.
 _TELLING_FEATURES, _TELLING_WITH_ID, _TELLING_WITH_FOLLOW_UP = 10, 3, 5
@@ -107,6 +108,10 @@ class Participant:
     """Values that a source gives only as lying between two limits."""
     treatment: str | None = None
     """The first, where a cohort is of more than resections."""
+    period: float | None = None
+    """Any number that orders the patients by the time of their treatment."""
+    row: int | None = None
+    """In the table that the patient was read from."""
 
     @property
     def fingerprints(self) -> list[Hashable]:
@@ -129,6 +134,8 @@ class Cohort:
     info: CohortInfo
     published: Sequence[TrainingData] = ()
     """The source of each centre, if the patients are those of public cohorts."""
+    omitted: Sequence[Participant] = ()
+    """Those who had the operation, but for whom `hepacs cohort build` found no scan that it could use."""
 
     @property
     def feature_names(self) -> list[str]:
@@ -136,7 +143,16 @@ class Cohort:
 
 
 def write_cohort(cohort: Cohort, path: Path) -> None:
-    """Write the table and the file beside it. Neither holds an identifier or a date."""
+    """Write the table and the files beside it. None holds an identifier or a date."""
+    _write_table(cohort, path)
+    if cohort.omitted:
+        _write_table(Cohort(list(cohort.omitted), cohort.info), path.with_suffix(_OMITTED))
+    else:
+        path.with_suffix(_OMITTED).unlink(missing_ok=True)
+    path.with_suffix(".json").write_text(cohort.info.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def _write_table(cohort: Cohort, path: Path) -> None:
     variables = [
         variable
         for variable in VARIABLES.values()
@@ -147,6 +163,7 @@ def write_cohort(cohort: Cohort, path: Path) -> None:
     rows = (
         [
             patient.centre,
+            _plain(patient.period),
             *(_cell(patient.record.values.get(variable.name)) for variable in variables),
             *(_plain(value) for value in vars(patient.outcome).values()),
             *(patient.features.get(name) for name in features),
@@ -154,60 +171,110 @@ def write_cohort(cohort: Cohort, path: Path) -> None:
         for patient in cohort.patients
     )
     with path.open("w", encoding="utf-8", newline="") as file:
-        write_csv(file, [_CENTRE[0], *headings, *_FOLLOW_UP_COLUMNS, *features], rows)
-    path.with_suffix(".json").write_text(cohort.info.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        write_csv(file, [_CENTRE[0], _PERIOD, *headings, *_FOLLOW_UP_COLUMNS, *features], rows)
 
 
 def read_cohort(path: Path) -> Cohort:
-    """Raises InputError, naming the rows, if any cannot be read or repeats a patient."""
-    info = _read_info(path.with_suffix(".json"))
-    contents, table = read_contents(path), read_table(path, meaning_of)
-    features, centres = _features(table, info), _centres(table)
-    known = {*features, *(name for name in table.headings if name.lower() in _CENTRE)}
-    if unknown := Counter(name for name in contents.ignored if name not in known):
-        if info.radiomics_settings and not features:
-            raise InputError(
-                f"{path.name} has no radiomic feature. Features keep their exact names, such as "
-                f"original_shape_Sphericity, and these are unknown: {names_of(unknown)}."
-            )
-        logger.warning("%s: not read, as the names are unknown: %s", path.name, names_of(unknown))
-    positions = {table.place(row): position for position, row in enumerate(table.rows)}
-    patients, faults, first_places = [], contents.faults, dict[Hashable, str]()
-    for row in (row for row in contents.rows if row.observations or row.patient.patient_id):
+    """The patients of a table, through its folder's mapping. Raises InputError with all its problems."""
+    sheet, cohort = inspect_cohort(path, thorough=False)
+    if sheet.problems or sheet.unconfirmed:
+        raise inspect_cohort(path)[0].refusal()
+    warn_of_unread(path, sheet.contents.ignored)
+    for note in sheet.notes:
+        logger.warning("%s", note)
+    omitted = path.with_suffix(_OMITTED)
+    return replace(cohort, omitted=read_cohort(omitted).patients) if omitted.exists() else cohort
+
+
+def inspect_cohort(path: Path, thorough: bool = True) -> tuple[Spreadsheet, Cohort]:
+    """The table with its problems, and the patients that it would give if its proposals were confirmed."""
+    info, sheet = _read_info(path.with_suffix(".json")), Spreadsheet.read(path, thorough)
+    table, unknown = sheet.table, sheet.contents.ignored
+    features, centres, periods = _features(sheet, info), _centres(table), _periods(table)
+    for name in table.headings:
+        if FEATURE.fullmatch(name) or name.lower() in _CENTRE or (periods and name.lower() == _PERIOD):
+            del unknown[name]
+    if unknown and info.radiomics_settings and not features:
+        sheet.problems.append(
+            f"{path.name} has no radiomic feature. Features keep their exact names, such as "
+            f"original_shape_Sphericity, and these are unknown: {names_of(unknown)}."
+        )
+    positions = {place: position for position, place in enumerate(sheet.rows)}
+    patients, first_places, late = [], dict[Hashable, str](), []
+    for row in (row for row in sheet.contents.rows if row.observations or row.patient.patient_id):
+        if row.place not in positions:
+            sheet.problems.append(f"{row.place}: a cohort is one sheet, and this is another.")
+            continue
+        position, follow_up = positions[row.place], follow_up_of(row.observations)
         try:
-            if row.place not in positions:
-                raise InputError("a cohort is one sheet, and this is another")
-            position, follow_up = positions[row.place], follow_up_of(row.observations)
-            patient = Participant(
-                record_of_row(row),
-                Outcome.of(follow_up),
-                {name: values[position] for name, values in features.items()},
-                centres[position],
-                treatment=follow_up.text("treatment"),
-            )
-            # A model would be tested on what it was trained on.
-            for key in filter(None, [row.patient.patient_id, *patient.fingerprints]):
-                if (first := first_places.setdefault(key, row.place)) != row.place:
-                    raise InputError(f"the patient of {first} again; a cohort has one row for each patient")
-            patients.append(patient)
+            outcome = Outcome.of(follow_up)
         except InputError as error:
-            faults.append(f"{row.place}: {error}.")
-    if faults:
-        raise InputError(summary_of(faults))
-    return Cohort(patients, info)
+            named = [name for name in follow_up.values if re.search(rf"\b{name}\b", str(error))]
+            cells = sheet.cells(row.place, named if "_" in str(error) else list(follow_up.values))
+            sheet.problems.append(f"{row.place}: {error}: {cells}.")
+            continue
+        treated = follow_up.text("operation_date") or follow_up.text("treatment_date")
+        day = dt.date.fromisoformat(treated) if treated else None
+        if day and row.date and row.date > day:
+            late.append(row.place)
+            continue
+        patient = Participant(
+            record_of_row(row),
+            outcome,
+            {name: values[position] for name, values in features.items()},
+            centres[position],
+            treatment=follow_up.text("treatment"),
+            period=day.toordinal() if day else periods[position] if periods else None,
+            row=table.rows[position].number,
+        )
+        # A model would be tested on what it was trained on.
+        keys = filter(None, [row.patient.patient_id, *patient.fingerprints])
+        if firsts := {first_places.setdefault(key, row.place) for key in keys} - {row.place}:
+            sheet.problems.append(
+                f"{row.place}: the patient of {min(firsts)} again; a cohort has one row for each patient."
+            )
+        patients.append(patient)
+    if late:
+        rows, example = (
+            ", ".join(str(sheet.rows[each].number) for each in late[:30]),
+            sheet.cells(late[0], _DATED),
+        )
+        sheet.notes.append(
+            f"{path.name}: {len(late)} patients are left out, "
+            "as their values are dated after the operation and "
+            f"may show its outcome: rows {rows}{' and more' * (len(late) > 30)}. "
+            f"For one: {example}. Give the "
+            "values from before it, with their date."
+        )
+        info = info.model_copy(
+            update={"left_out": info.left_out | {"the values are dated after the operation": len(late)}}
+        )
+    return sheet, Cohort(patients, info)
 
 
-def _features(table: Table, info: CohortInfo) -> dict[str, list[float | None]]:
-    features = {
-        name: table.numbers(column) for column, name in enumerate(table.headings) if _FEATURE.fullmatch(name)
-    }
-    if twice := [name for name, count in Counter(table.headings).items() if count > 1 and name in features]:
-        raise InputError(f"{table.name} has more than one column called {twice[0]!r}. Rename one.")
+def _features(sheet: Spreadsheet, info: CohortInfo) -> dict[str, list[float | None]]:
+    table, features = sheet.table, dict[str, list[float | None]]()
+    for column, name in enumerate(table.headings):
+        if name in features:
+            sheet.problems.append(f"{table.name} has more than one column called {name!r}. Rename one.")
+        elif FEATURE.fullmatch(name):
+            try:
+                features[name] = table.numbers(column)
+            except InputError as error:
+                sheet.problems.append(str(error))
     if features and (info.modality is None or info.radiomics_settings is None):
-        raise InputError(
-            f"{table.name} has radiomic features, so its JSON file needs modality and radiomics_settings."
+        sheet.problems.append(
+            f"{table.name} has radiomic features, so the JSON file beside it needs modality and "
+            "radiomics_settings. `hepacs cohort build` writes that file."
         )
     return features
+
+
+def _periods(table: Table) -> list[float | None]:
+    """None at all if the column is missing, or is somebody's own and holds words."""
+    with suppress(InputError, ValueError):
+        return table.numbers([name.lower() for name in table.headings].index(_PERIOD))
+    return []
 
 
 def _centres(table: Table) -> list[str]:
@@ -221,10 +288,8 @@ def _read_info(path: Path) -> CohortInfo:
     try:
         return CohortInfo.model_validate_json(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
-        raise InputError(
-            f"{path.name} is missing beside the table. `hepacs cohort build` writes it. For clinical data of "
-            'real patients with no radiomics, it need only hold {"generated": false}.'
-        ) from None
+        # A generated cohort has features, so it is refused without the file.
+        return CohortInfo(generated=False)
     except ValidationError as error:
         problems = "; ".join(" ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors())
         raise InputError(f"{path.name}: {problems}.") from None

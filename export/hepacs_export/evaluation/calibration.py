@@ -1,9 +1,11 @@
 """Whether probabilities can be taken at their word, and whether acting on them would help."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
+from scipy.special import logit
 from sklearn.metrics import brier_score_loss
 
 from hepacs_export.evaluation.bootstrap import Floats, Interval
@@ -54,6 +56,28 @@ def hosmer_lemeshow(labels: Labels, probability: Floats) -> float:
 def brier_score(labels: Labels, probability: Floats) -> float:
     known = labels[labels.known]
     return float(brier_score_loss(known.yes, probability[labels.known], sample_weight=known.weight))
+
+
+def calibration_line(labels: Labels, probability: Floats) -> tuple[Interval, Interval]:
+    """The intercept with the slope held at 1, which should be 0, and the slope, which should be 1.
+
+    Both are on the log-odds scale. An intercept above 0 says that there were more yeses than predicted, and
+    a slope under 1 that the probabilities are too extreme.
+    """
+    from statsmodels.genmod import families, generalized_linear_model  # It is in the `train` extra.
+
+    known, log_odds = labels[labels.known], logit(probability[labels.known].clip(1e-4, 1 - 1e-4))
+    ones = np.ones((len(log_odds), 1))
+
+    def last_coefficient(design: Floats, offset: Floats | None) -> Interval:
+        model = generalized_linear_model.GLM(
+            known.yes, design, families.Binomial(), offset, var_weights=known.weight
+        )
+        with warnings.catch_warnings(action="ignore"):  # A small group may be told apart perfectly.
+            fit = model.fit(cov_type="HC0")
+        return Interval(float(fit.params[-1]), *fit.conf_int()[-1].tolist())
+
+    return last_coefficient(ones, log_odds), last_coefficient(np.c_[ones, log_odds], None)
 
 
 def net_benefit(labels: Labels, probability: Floats, thresholds: Floats) -> Floats:

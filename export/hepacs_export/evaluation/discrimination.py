@@ -13,7 +13,7 @@ from hepacs_export.evaluation.survival import FollowUp, Labels
 
 
 @dataclass(frozen=True)
-class Comparison:
+class AucDifference:
     """One score's AUC less another's, on the same patients."""
 
     difference: Interval
@@ -35,14 +35,14 @@ def auc(labels: Labels, score: Floats) -> Interval:
     return Interval(area, max(area - reach, 0), min(area + reach, 1))
 
 
-def delong_test(labels: Labels, first: Floats, second: Floats) -> Comparison:
+def delong_test(labels: Labels, first: Floats, second: Floats) -> AucDifference:
     first_area, first_influence = _placements(labels, first)
     second_area, second_influence = _placements(labels, second)
     difference = first_area - second_area
     error = float(np.linalg.norm(first_influence - second_influence))
     p_value = 2 * stats.norm.sf(abs(difference) / error) if error else difference == 0
     interval = Interval(difference, difference - 1.96 * error, difference + 1.96 * error)
-    return Comparison(interval, float(p_value))
+    return AucDifference(interval, float(p_value))
 
 
 def youden_threshold(labels: Labels, score: Floats) -> float:

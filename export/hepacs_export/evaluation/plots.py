@@ -49,13 +49,13 @@ def draw_roc(panel: Axes, labels: Labels, scores: Mapping[str, Floats]) -> None:
     panel.legend(loc="lower right", fontsize=7, handlelength=1)
 
 
-def draw_calibration(panel: Axes, labels: Labels, probability: Floats) -> None:
+def draw_calibration(panel: Axes, labels: Labels, probability: Floats, what: str = "") -> None:
     groups = calibration_curve(labels, probability)
     predicted = [group.predicted for group in groups]
     panel.plot([0, 1], [0, 1], **GUIDE)
     panel.vlines(predicted, [g.observed.lower for g in groups], [g.observed.upper for g in groups], lw=1)
     panel.plot(predicted, [group.observed.value for group in groups], "o-", markersize=4)
-    name_axes(panel, "Predicted", "Observed")
+    name_axes(panel, f"Predicted {what}", f"Observed {what}")
 
 
 def draw_decision_curve(
@@ -72,13 +72,22 @@ def draw_decision_curve(
     panel.legend(loc="upper right", fontsize=7)
 
 
-def draw_survival(panel: Axes, groups: Mapping[str, FollowUp]) -> None:
+def draw_survival(
+    panel: Axes, groups: Mapping[str, FollowUp], weights: Mapping[str, Floats] | None = None
+) -> None:
     for name, follow_up in groups.items():
-        curve = kaplan_meier(follow_up)
+        if weights:
+            from statsmodels.duration.survfunc import SurvfuncRight
+
+            known = follow_up[follow_up.known]
+            weighted = SurvfuncRight(known.months, known.event, freq_weights=weights[name][follow_up.known])
+            months, free = np.r_[weighted.surv_times, known.months.max()], np.r_[1, weighted.surv_prob]
+            free = np.r_[free, free[-1]]
+        else:
+            curve = kaplan_meier(follow_up)
+            months, free = curve.quantiles, np.r_[1, curve.probabilities]
         label = plain(f"{name}, {follow_up.known.sum()} patients")
-        panel.step(
-            np.r_[0, curve.quantiles], np.r_[1, curve.probabilities], where="post", linewidth=1.3, label=label
-        )
+        panel.step(np.r_[0, months], free, where="post", linewidth=1.3, label=label)
     panel.set_ylim(0, 1.02)
     name_axes(panel, "Months", "Free of the event")
     panel.legend(loc="lower left", fontsize=7)

@@ -34,6 +34,13 @@ class Report:
     def warning(self, text: str) -> None:
         self.blocks.append({"kind": "warning", "text": text})
 
+    def add_to_summary(self, text: str, is_warning: bool = False) -> None:
+        """A paragraph that goes before the first heading."""
+        first = next(
+            (at for at, each in enumerate(self.blocks) if each["kind"] == "heading"), len(self.blocks)
+        )
+        self.blocks.insert(first, {"kind": "warning" if is_warning else "paragraph", "text": text})
+
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], caption: str = "") -> None:
         """Floats and Intervals are shown to two decimals; None as a dash."""
         cells = [[_cell(value) for value in row] for row in rows]

@@ -31,6 +31,14 @@ class FollowUp:
     def known(self) -> Flags:
         return ~np.isnan(self.months)
 
+    def until(self, months: float) -> "FollowUp":
+        """As if nobody had been followed for longer."""
+        return FollowUp(np.minimum(self.months, months), self.event & (self.months <= months))
+
+    def in_steps(self, months: float) -> "FollowUp":
+        """With the times rounded up, which makes a Cox model many times quicker to fit."""
+        return FollowUp(np.ceil(self.months / months) * months, self.event)
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -91,6 +99,12 @@ def survival_at(follow_up: FollowUp, months: float) -> Interval:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         ends = curve.confidence_interval(method="log-log")
     return Interval(survival, float(ends.low.evaluate(months)), float(ends.high.evaluate(months)))
+
+
+def median_follow_up(follow_up: FollowUp) -> float | None:
+    """By reverse Kaplan-Meier: how long half would have been followed, had none had the event."""
+    curve = kaplan_meier(FollowUp(follow_up.months, ~follow_up.event))
+    return next(iter(curve.quantiles[curve.probabilities <= 0.5].tolist()), None)
 
 
 def event_by(follow_up: FollowUp, months: float) -> Labels:

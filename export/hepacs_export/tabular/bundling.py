@@ -19,8 +19,8 @@ from hepacs_export.evaluation.bootstrap import Interval
 from hepacs_workers.stages.predict.scaling import ColumnScale, Scaling
 from hepacs_workers.stages.predict.table_model import Head, TableSettings, label_of, unit_of
 
-_LIBRARIES = ("hepacs", "numpy", "scikit-learn", "imbalanced-learn", "skl2onnx", "onnx")
-_PUBLIC_VERSION = "1"
+_LIBRARIES = ("hepacs", "numpy", "scikit-learn", "statsmodels", "imbalanced-learn", "skl2onnx", "onnx")
+_PUBLIC_VERSION = "2"
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class Figures:
     baseline: str = ""
     gain: Interval | None = None
     """Over the baseline. None if the cohort cannot give one."""
+    set_aside: str = ""
+    """Why the bundle must not come into use unless somebody asks for it by name."""
 
     @property
     def gain_sentence(self) -> str:
@@ -130,7 +132,7 @@ class BundleDraft:
             markdown_table(("Input", "Unit", "Range in training"), inputs),
             *self.structure,
             "## Measured",
-            f"{method} {figures.gain_sentence}".strip(),
+            f"{method} {figures.gain_sentence} {figures.set_aside}".strip(),
             markdown_table(figures.header, figures.rows),
             "## Training data",
             markdown_table(("Cohort", "Patients used", "Source", "Licence"), sources),

@@ -18,7 +18,7 @@ from hepacs_export.evaluation.bootstrap import Flags
 from hepacs_export.evaluation.report import Report
 from hepacs_export.evaluation.survival import Labels
 from hepacs_export.tabular.bundling import BundleDraft, Figures, Origin
-from hepacs_export.tabular.checks import LEAKAGE_AUC, leaks_outcome
+from hepacs_export.tabular.checks import IMPLAUSIBLE, leaks_outcome, strength
 from hepacs_export.tabular.dataset import LEAST_EVENTS, LEAST_RECORDED, Dataset, informative, stratified_folds
 from hepacs_export.tabular.training import GENERATED, Model, Predictions, Recipe
 from hepacs_workers.stages.predict.patient_inputs import PatientInputs
@@ -34,29 +34,20 @@ class CohortRecipe(Recipe[Model]):
     """Kinds of patient that are left out of training, and so get no figure."""
     uses_leaks = False
     """Whether an input that alone tells the answer is only named, and still used."""
+    checks_features = True
+    """Whether radiomic features are searched for leaks one by one."""
     plan: Details
 
     def __init__(self, cohort: Cohort, folds: int = 5) -> None:
         self.patients, self.left_out = self.covered(cohort, self.excludes)
         self.offered = self.dataset(self.patients, self.candidates(cohort.feature_names))
         self.data = self.usable(self.offered)
-        self.plan = self.make_plan(self.data)
-        if not self.data.names:
-            raise InputError(
-                f"No input varies and is recorded for {LEAST_RECORDED:.0%} of the patients. "
-                f"These can be used: {described(self.offered.names)}."
-            )
-        self.leaks = self.find_leaks()
-        if listed := ", ".join(self.leaks):
-            fate = "Used, so check that it was known beforehand" if self.uses_leaks else "Left out"
-            self.warnings = [
-                f"Each of these alone gives an answer away (AUC {LEAKAGE_AUC} or more): {listed}. {fate}."
-            ]
-        if self.leaks and not self.uses_leaks:
-            self.data = self.data.with_columns([name for name in self.data.names if name not in self.leaks])
-            if not self.data.names:
-                raise InputError(f"Every input gives the outcome away: {listed}.")
-            self.plan = self.make_plan(self.data)
+        self.warnings: list[str] = []
+        self.suspects: list[str] = []
+        try:
+            self._check()
+        except InputError as error:
+            raise InputError("\n".join([str(error), *self.losses()])) from None
         if not self.data.is_clinical.all():
             cohort.info.require_contrast()
         data, statuses = self.data, (labels.strata for labels in self.targets(self.data).values())
@@ -67,6 +58,50 @@ class CohortRecipe(Recipe[Model]):
             f"{folds}-fold cross-validation, with selection, fitting and calibration inside the folds."
         )
         self.origin = Origin.of(cohort, data.centre.tolist(), self.limits)
+
+    def _check(self) -> None:
+        self.plan = self.make_plan(self.data)
+        if not self.data.names:
+            raise InputError(
+                f"No input varies and is recorded for {LEAST_RECORDED:.0%} of the patients. "
+                f"These can be used: {described(self.offered.names)}."
+            )
+        self.leaks = self._find_leaks()
+        if listed := ", ".join(self.leaks):
+            fate = "Used, so check that it was known beforehand" if self.uses_leaks else "Left out"
+            self.warnings.append(
+                f"Each of these alone all but gives an answer away, as a value from after the treatment "
+                f"would: {listed}. {fate}."
+            )
+        if self.leaks and not self.uses_leaks:
+            self.data = self.data.with_columns([name for name in self.data.names if name not in self.leaks])
+            if not self.data.names:
+                raise InputError(f"Every input gives the outcome away: {listed}.")
+            self.plan = self.make_plan(self.data)
+
+    def losses(self) -> list[str]:
+        """The patients and values that training cannot use, which a refusal may be due to."""
+        values = Counter(pair for patient in self.patients for pair in patient.record.unused.items())
+        return [f"Left out: {reason} ({count})." for reason, count in self.left_out.most_common()] + [
+            f"Not used: {name}, as {reason} ({count})." for (name, reason), count in values.most_common(10)
+        ]
+
+    def _find_leaks(self) -> list[str]:
+        """An outcome is also judged by what is known of prognosis; a treatment may well follow one input."""
+        data, targets, leaks = self.data, self.outcomes(self.data), []
+        for at, name in enumerate(data.names):
+            if self.checks_features or data.is_clinical[at]:
+                prognostic = targets if data.is_clinical[at] and not self.uses_leaks else []
+                area = strength(data.columns[:, at].astype(float), prognostic)
+                if area.lower > IMPLAUSIBLE or any(leaks_outcome(data.columns[:, [at]], t) for t in targets):
+                    leaks.append(name)
+                elif area.value > IMPLAUSIBLE:
+                    self.suspects.append(name)
+                    self.warnings.append(
+                        f"{name} alone has an AUC of {area}, more than is usual before treatment. "
+                        "Check that every value was known beforehand."
+                    )
+        return leaks
 
     @staticmethod
     @abstractmethod
@@ -83,7 +118,7 @@ class CohortRecipe(Recipe[Model]):
 
     @abstractmethod
     def targets(self, data: Dataset) -> Mapping[str, Labels]:
-        """The yeses and noes that are to be learnt. Folds share them out, and no input may give one away."""
+        """The yeses and noes that are to be learnt. Folds share them out."""
 
     @staticmethod
     def dataset(patients: Sequence[Participant], inputs: Sequence[str]) -> Dataset:
@@ -93,11 +128,9 @@ class CohortRecipe(Recipe[Model]):
     def usable(self, offered: Dataset) -> Dataset:
         return informative(offered)
 
-    def find_leaks(self) -> list[str]:
-        targets, columns = self.targets(self.data).values(), enumerate(self.data.names)
-        return [
-            name for at, name in columns if any(leaks_outcome(self.data.columns[:, [at]], t) for t in targets)
-        ]
+    def outcomes(self, data: Dataset) -> list[Labels]:
+        """What no input may give away."""
+        return list(self.targets(data).values())
 
     def describe_data(self, report: Report) -> None:
         _count_patients(report, len(self.data), self.left_out)
@@ -222,7 +255,9 @@ def not_resected(patient: Participant) -> str | None:
 def _for_other_hospitals(head: Head) -> Head:
     """One cohort cannot show their spread, so it is at least that behind the shipped survival model."""
     shipped = TableModel.of(Registry().find("deepsplr-afp")).settings.heads["OS-36-any"]
-    spread = max(head.calibration.cohort_spread, shipped.calibration.cohort_spread)
+    risk = shipped.calibration.apply(np.array([0.5]))[0, 0]
+    in_log_odds = shipped.calibration.cohort_spread * -np.log1p(-risk) / risk
+    spread = max(head.calibration.cohort_spread, float(in_log_odds))
     return head.model_copy(
         update={"calibration": head.calibration.model_copy(update={"cohort_spread": spread})}
     )

@@ -81,13 +81,18 @@ class Dataset:
     def known(self) -> Flags:
         return np.isfinite(self.low)
 
-    @property
+    @cached_property
+    def strata(self) -> NDArray[np.str_]:
+        """Survival is learnt within a centre and an operation, so that neither hides or mimics an input."""
+        return np.strings.add(self.centre, np.strings.add("/", self.operation))
+
+    @cached_property
     def is_clinical(self) -> Flags:
         return np.array([name in VARIABLES for name in self.names], dtype=bool)
 
-    def measurable(self, heads: Iterable[str]) -> dict[str, Labels]:
-        """The heads that have two patients of each class, which an AUC needs."""
-        return {head: labels for head in heads if min((labels := self.labels(head)).counts) >= 2}
+    def measurable(self, heads: Iterable[str], least: int) -> dict[str, Labels]:
+        """The heads that have `least` patients of each class."""
+        return {head: labels for head in heads if min((labels := self.labels(head)).counts) >= least}
 
     def labels(self, head: str) -> Labels:
         """What a head of the resection models is to predict."""

@@ -17,9 +17,12 @@ PARITY_TOLERANCE = 1e-5
 _OPSETS = {"": 17, "ai.onnx.ml": 3}
 
 
-def export_vote(members: Mapping[str, Any], columns: Columns) -> tuple[bytes, float]:
+def export_vote(
+    members: Mapping[str, Any], columns: Columns, weights: Sequence[float] | None = None
+) -> tuple[bytes, float]:
     """The soft vote of fitted members as one graph, and the largest gap of it or of any member alone."""
-    vote = VotingClassifier(list(members.items()), voting="soft", flatten_transform=False)
+    shares = None if weights is None else np.divide(weights, sum(weights))
+    vote = VotingClassifier(list(members.items()), voting="soft", weights=shares, flatten_transform=False)
     vote.estimators_, vote.classes_ = list(members.values()), np.array([0, 1])
     trees = [member.tree_ for member in members.values() if hasattr(member, "tree_")]
     rows = with_splits(trees, columns)

@@ -15,6 +15,7 @@ from hepacs.cli.terminal import print_table, printable, progress
 from hepacs.domain.errors import NeedsReview
 from hepacs.domain.evidence import Evidence
 from hepacs.models.bundle import Bundle
+from hepacs.tables import write_csv
 from hepacs_export.evaluation.bootstrap import Flags, Floats
 from hepacs_export.evaluation.report import Report
 from hepacs_export.tabular.bundling import BundleDraft, Figures, Origin
@@ -23,6 +24,8 @@ Model = TypeVar("Model")
 Predictions = dict[str, Floats]
 """Each array has a row for each patient."""
 GENERATED = "The cohort is generated: these figures say nothing of patients."
+SET_ASIDE = "set-aside"
+"""The folder of the bundles that `hepacs models activate` on the folder above passes over."""
 
 
 class Recipe(ABC, Generic[Model]):
@@ -59,6 +62,10 @@ class Recipe(ABC, Generic[Model]):
     @abstractmethod
     def draft(self, model: Model, name: str, held_out: Predictions) -> BundleDraft: ...
 
+    def table_of(self, held_out: Predictions) -> dict[str, list[Any]]:
+        """The columns of predictions.csv, if it has one."""
+        return {}
+
     def unbeaten(self, figures: Figures) -> str | None:
         """What a model has to beat to be written, and did not. One for every site must beat its baseline."""
         if not figures.beats_chance:
@@ -68,7 +75,7 @@ class Recipe(ABC, Generic[Model]):
 
 
 def train(recipes: Sequence[Recipe], out: Path, processes: int = 1) -> list[Bundle]:
-    """Write into `out` each bundle that is good enough, report.html and figures.json, and give the bundles.
+    """Write into `out` each bundle that is good enough, the report and the figures, and give those bundles.
 
     `processes` folds are fitted at once, and -1 is one for each core. Raises NeedsReview if no bundle is
     good enough, after writing the report.
@@ -82,7 +89,7 @@ def train(recipes: Sequence[Recipe], out: Path, processes: int = 1) -> list[Bund
         method = f"{recipe.method} {GENERATED}" if recipe.origin.info.generated else recipe.method
         report.heading(f"{recipe.name}: the data")
         for warning in [GENERATED] * recipe.origin.info.generated + [*recipe.warnings]:
-            report.warning(warning)
+            report.add_to_summary(warning, is_warning=True)
         recipe.describe_data(report)
         report.heading(f"{recipe.name}: patients that the model had not seen")
         report.paragraph(method)
@@ -91,18 +98,28 @@ def train(recipes: Sequence[Recipe], out: Path, processes: int = 1) -> list[Bund
             measured[name] = figures.as_json() | {"table": [figures.header, *figures.rows], "notes": notes}
             if rival := recipe.unbeaten(figures):
                 verdict = f"Not written: {name} was not shown to be better than {rival}."
+            elif figures.set_aside:
+                aside = recipe.draft(model, name, held_out).write(out / SET_ASIDE, figures, method)
+                verdict = (
+                    f"Set aside: {name}. {figures.set_aside} "
+                    f"`hepacs models activate {aside.folder}` puts it in use all the same."
+                )
             else:
                 bundles.append(bundle := recipe.draft(model, name, held_out).write(out, figures, method))
                 verdict = f"Wrote {bundle.label} ({bundle.manifest.evidence})."
-            (report.warning if rival else report.paragraph)(f"{verdict} {figures.gain_sentence}")
+            report.add_to_summary(f"{verdict} {figures.gain_sentence}", bool(rival or figures.set_aside))
             print_table(figures.header, figures.rows)
             print(printable(f"{verdict} {figures.gain_sentence}"), end="\n\n")
         report.heading(f"{recipe.name}: what was learnt")
         recipe.describe_model(model, report)
+        if columns := recipe.table_of(held_out):
+            out.mkdir(parents=True, exist_ok=True)
+            with (out / "predictions.csv").open("w", encoding="utf-8", newline="") as file:
+                write_csv(file, list(columns), zip(*columns.values(), strict=True))
     report.write(page := out / "report.html")
     (out / "figures.json").write_text(json.dumps(measured, indent=1) + "\n", encoding="utf-8")
     if not bundles:
-        raise NeedsReview(f"No model was good enough to write. See {page}.")
+        raise NeedsReview(f"No model was good enough to put in use. See {page}.")
     print(f"Read {page}, then: {recipes[0].next_step.format(out)}")
     return bundles
 

@@ -1,7 +1,7 @@
 """Fitting the members of a soft vote: SMOTE within each centre, small networks, and the vote itself."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,24 +28,35 @@ class Sample(NamedTuple):
         return classifier.fit(self.columns, self.yes.astype(int), sample_weight=self.weight)
 
 
-def balance(columns: Columns, labels: Labels, centre: NDArray[np.str_]) -> Sample:
+def balance(
+    columns: Columns, labels: Labels, centre: NDArray[np.str_], expected: Floats | None = None
+) -> Sample:
     """Equal classes in every centre, so that a model cannot learn a centre's event rate from its case mix.
+
+    `expected` is each row's probability by its inputs alone. The classes of a centre are then weighted as
+    its case mix explains, as equal weights would flatten every input in which the centres differ.
 
     A centre with fewer than two patients of either class says nothing of what separates them. Unless
     there is no other, it is passed over.
     """
     groups = [labels.known & (centre == name) for name in np.unique(centre)]
     usable = [rows for rows in groups if min(labels[rows].counts) >= 2] or [labels.known]
-    return Sample.joined(_balance(columns[rows], labels[rows]) for rows in usable)
+    shares = (
+        0.5 if expected is None else np.average(expected[rows], weights=labels.weight[rows])
+        for rows in usable
+    )
+    return Sample.joined(
+        _balance(columns[rows], labels[rows], share) for rows, share in zip(usable, shares, strict=True)
+    )
 
 
-def _balance(columns: Columns, labels: Labels) -> Sample:
+def _balance(columns: Columns, labels: Labels, share: float) -> Sample:
     fewer, more = sorted(labels.counts)
     grown, yes = SMOTE(k_neighbors=min(5, fewer - 1), random_state=0).fit_resample(columns, labels.yes)
     weight = np.r_[labels.weight, np.full(more - fewer, labels.weight[labels.yes == yes[-1]].mean())]
     # Made-up rows add no information, so each class weighs only the harmonic mean of the real counts.
-    for side in (yes, ~yes):
-        weight[side] *= 2 * fewer * more / (fewer + more) / weight[side].sum()
+    for side, own in ((yes, share), (~yes, 1 - share)):
+        weight[side] *= 4 * own * fewer * more / (fewer + more) / weight[side].sum()
     return Sample(grown.astype(np.float32), yes, weight)
 
 
@@ -65,5 +76,5 @@ def fit_network(data: Sample, layers: tuple[int, ...], penalty: float, steps: in
         return data.fit(network)
 
 
-def soft_vote(members: Mapping[str, Any], columns: Columns) -> Floats:
-    return np.mean([member.predict_proba(columns)[:, 1] for member in members.values()], axis=0)
+def soft_vote(members: Mapping[str, Any], columns: Columns, weights: Sequence[float] | None = None) -> Floats:
+    return np.average([member.predict_proba(columns)[:, 1] for member in members.values()], 0, weights)

@@ -11,7 +11,7 @@ from hepacs.domain.result import Modality
 from hepacs.models.bundle import Bundle, SegmenterRole, in_role
 from hepacs_workers.stages.predict import any_table, targets
 from hepacs_workers.stages.predict.patient_inputs import PatientInputs
-from hepacs_workers.stages.predict.selection import Selector, _rank
+from hepacs_workers.stages.predict.selection import Selector, in_order_of_use
 from hepacs_workers.stages.predict.table_model import SIMULATED, TableModel, described
 
 
@@ -25,9 +25,7 @@ def when_each_answers(active: list[Bundle]) -> dict[str, list[str]]:
     tabular = [
         each for each in active if not each.manifest.outlining and each.manifest.family != any_table.FAMILY
     ]
-    for model in sorted(
-        Selector(PatientInputs(ClinicalRecord(), None)).models(tabular), key=_rank, reverse=True
-    ):
+    for model in in_order_of_use(Selector(PatientInputs(ClinicalRecord(), None)).models(tabular)):
         if model.bundle.manifest.evidence is Evidence.SIMULATED:
             said[model.bundle.label].append(f"It was {SIMULATED}.")
             continue

@@ -136,6 +136,8 @@ def test_everybody_is_either_in_the_cohort_or_counted_once_with_a_reason(tmp_pat
         == dict.fromkeys([*cases, unmatched], 1) | {"there is no scan": 2}
     )
     assert marks(cohort) == [1, 2]
+    # The first eleven reasons and the two with no scan. Not the ineligible, or those with doubtful data.
+    assert len(cohort.omitted) == 13 and {each.outcome.operation for each in cohort.omitted} == {"AR"}
     assert {"where": "job 5", "reason": "the analysis ended in skipped", "detail": "No liver."} in summary[
         "who"
     ]

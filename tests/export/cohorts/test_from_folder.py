@@ -49,7 +49,7 @@ def test_bad_studies_are_counted_and_the_others_are_used(generated, scans):
     assert (len(cohort.patients), len(cohort.feature_names), cohort.info.generated) == (1, 980, True)
     assert summary["masks"] == {"a person": 1}
     assert "PAST" not in out.read_text() + out.with_suffix(".json").read_text()
-    assert len(list(scans.parent.iterdir())) == 3
+    assert len(list(scans.parent.iterdir())) == 4 and cohort.omitted
 
 
 def test_a_seg_counts_as_a_mask_and_a_table_is_read_as_people_save_it(generated, tmp_path):
@@ -85,7 +85,7 @@ def test_one_id_from_two_issuers_is_two_patients_only_if_the_table_says_whose_ro
 
     def histories(text):
         (table := tmp_path / "table.csv").write_text(text)
-        archive = FolderArchive(find_studies(files, False), read_clinical_table(table), None, True)
+        archive = FolderArchive(find_studies(files, False), read_clinical_table(table), None, True, False)
         found = archive.histories(omissions := Omissions())
         return [
             (each.scans[0].patient.issuer, each.observations[0].value) for each in found

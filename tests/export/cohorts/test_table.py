@@ -57,7 +57,8 @@ def test_every_variable_can_be_written_and_read_back(tmp_path):
 
 def test_a_column_that_is_not_understood_is_named(tmp_path, caplog):
     read(tmp_path, "operation,Centre,albumen\nAR,North,40\n")
-    assert caplog.messages == ["cohort.csv: not read, as the names are unknown: 'albumen'"]
+    (message,) = caplog.messages
+    assert message.startswith("cohort.csv: not read, as the names are unknown: 'albumen'.")
 
 
 @pytest.mark.parametrize("name", ["ORIGINAL_SHAPE_SPHERICITY", "original_firstorder_10percentile"])
@@ -116,19 +117,19 @@ def test_a_faulty_table_is_refused_with_the_cause(tmp_path, text, message):
         read(tmp_path, text)
 
 
-@pytest.mark.parametrize(
-    ("info", "message"), [(None, "cohort.json is missing"), ("{}", "generated Field required")]
-)
-def test_a_table_is_never_assumed_to_be_of_real_patients(tmp_path, info, message):
-    with pytest.raises(InputError, match=message):
-        read(tmp_path, "operation\nAR\n", info)
+def test_without_its_json_file_a_table_is_of_real_patients_unless_it_has_features(tmp_path):
+    assert not read(tmp_path, "operation\nAR\n", None).info.generated
+    with pytest.raises(InputError, match="needs modality and radiomics_settings"):
+        read(tmp_path, "operation,original_shape_Sphericity\nAR,0.5\n", None)
+    with pytest.raises(InputError, match="generated Field required"):
+        read(tmp_path, "operation\nAR\n", "{}")
 
 
 @pytest.mark.parametrize("kept", [{"features": {}}, {"record": record(sex="male"), "outcome": Outcome("AR")}])
 def test_a_patient_who_stands_twice_is_known_without_an_id_by_their_values_or_by_their_scan(tmp_path, kept):
     patients = [replace(patient, **kept) for patient in generated_patients(3, FEATURES)]
     write_cohort(Cohort([*patients, patients[1]], INFO), tmp_path / "cohort.csv")
-    with pytest.raises(InputError, match=r"^cohort.csv, row 5: the patient of cohort.csv, row 3 again"):
+    with pytest.raises(InputError, match=r"cohort.csv, row 5: the patient of cohort.csv, row 3 again"):
         read_cohort(tmp_path / "cohort.csv")
 
 

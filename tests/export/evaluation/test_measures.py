@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from sklearn import metrics
 
 from hepacs_export.evaluation.agreement import intraclass_correlation
@@ -10,13 +10,21 @@ from hepacs_export.evaluation.bootstrap import bootstrap, bootstrap_mean
 from hepacs_export.evaluation.calibration import (
     brier_score,
     calibration_curve,
+    calibration_line,
     hosmer_lemeshow,
     net_benefit,
     observed_rate,
 )
 from hepacs_export.evaluation.cox import fit_cox, univariate_p_values
 from hepacs_export.evaluation.discrimination import auc, concordance, delong_test, roc_curve, youden_threshold
-from hepacs_export.evaluation.survival import FollowUp, Labels, event_by, log_rank_test, survival_at
+from hepacs_export.evaluation.survival import (
+    FollowUp,
+    Labels,
+    event_by,
+    log_rank_test,
+    median_follow_up,
+    survival_at,
+)
 
 
 def cohort(count=300, seed=0):
@@ -158,3 +166,17 @@ def test_hosmer_lemeshow_keeps_its_level_and_finds_a_shift():
 
 def test_youdens_threshold():
     assert youden_threshold(Labels.certain([0, 1, 0, 0, 1, 1]), np.arange(6.0)) == 4
+
+
+def test_the_calibration_line_finds_a_shift_and_probabilities_that_are_too_extreme():
+    random = np.random.default_rng(0)
+    log_odds = random.normal(size=4000)
+    labels = Labels.certain(random.random(4000) < special.expit(log_odds))
+    intercept, slope = calibration_line(labels, special.expit(log_odds - 0.5))
+    assert intercept.lower < 0.5 < intercept.upper < 0.7 and slope.lower < 1 < slope.upper
+    assert calibration_line(labels, special.expit(2 * log_odds))[1].value == pytest.approx(0.5, abs=0.05)
+
+
+def test_median_follow_up_is_not_shortened_by_the_events():
+    assert median_follow_up(cohort(20_000)[2]) == pytest.approx(40 * np.log(2), abs=1.5)
+    assert median_follow_up(FollowUp.of([(5, True)])) is None

@@ -23,14 +23,14 @@ def test_a_result_is_made_again_from_what_stood_at_the_time_and_any_change_shows
         with site.database.write() as session:
             record_typed(session, PatientIdentity("PHANTOM-1", ""), values, "A Reader", date=dt.date.today())
 
-    registry.activate([site_copy("deepsplr-afp-age-sex", "then", tmp_path)])
+    registry.activate([site_copy("deepsplr-afp", "then", tmp_path)])
     enter(afp="400")
     site.send(study)
     assert "no report" in reproduce(status=2)
     site.work()
     assert "then" in {model.version for model in site.result().models}
 
-    registry.activate([site_copy("deepsplr-afp-age-sex", "now", tmp_path)])
+    registry.activate([site_copy("deepsplr-afp", "now", tmp_path)])
     registry.activate([site_copy("segmenter", "strict", tmp_path, postprocessing={"tumour_threshold": 0.99})])
     enter(afp="7", child_pugh="C")
     before = site.job()
@@ -48,5 +48,5 @@ def test_a_result_is_made_again_from_what_stood_at_the_time_and_any_change_shows
     assert (found["same"], found["differing_voxels"]) == (False, 3) and found["values"] > 980
     assert [(each["name"], each["stored"]) for each in found["differences"]] == [("liver_volume_ml", 1.0)]
 
-    shutil.rmtree(site.settings.models_dir / "deepsplr-afp-age-sex/then")
-    assert "deepsplr-afp-age-sex@then, which is not here" in reproduce(status=2)
+    shutil.rmtree(site.settings.models_dir / "deepsplr-afp/then")
+    assert "deepsplr-afp@then, which is not here" in reproduce(status=2)

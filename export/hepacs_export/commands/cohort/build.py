@@ -66,15 +66,15 @@ def build(
         raise InputError("--out names a file that ends in .csv.")
     if taken := next(filter(Path.exists, (out, out.with_suffix(".json"))), None):
         raise InputError(f"{taken} exists, and is not overwritten. Give --out a new name.")
-    from hepacs_export.cohorts.building import Wanted
+    from hepacs_export.cohorts.building import CohortOptions
     from hepacs_export.cohorts.running import from_database, from_folder, print_summary, summary_of
     from hepacs_export.cohorts.table import write_cohort
 
-    wanted = Wanted(within_days, modality, contrast, sequences)
+    options = CohortOptions(within_days, modality, contrast, sequences)
     if scans and clinical:
-        built = from_folder(scans, clinical, masks, arterial_only, wanted, load_settings(config))
+        built = from_folder(scans, clinical, masks, arterial_only, options, load_settings(config))
     else:
-        built = from_database(wanted, site_settings(config))
+        built = from_database(options, site_settings(config))
     if built.cohort:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_cohort(built.cohort, out)

@@ -13,7 +13,7 @@ app = typer.Typer()
 
 @app.command()
 def resection(
-    cohort: Annotated[Path, typer.Argument(exists=True, help="The table from `hepacs cohort build`.")],
+    cohort: Annotated[Path, typer.Argument(exists=True, help="A table with a row for each patient.")],
     out: OutOption,
     external: Annotated[
         Path | None,

@@ -104,4 +104,4 @@ def test_an_input_that_gives_death_away_is_left_out(tmp_path):
 
 def test_a_stage_counts_what_is_not_recorded_as_normal():
     patient = Participant(record(tumour_size=2.5, tumour_count=2, afp=600, albumin=29), Outcome())
-    assert [least_score(name, patient) for name in ("okuda", "jis", "clip", "cupi")] == [1, 2, 2, -5]
+    assert [least_score(name, patient) for name in ("okuda", "jis", "clip", "cupi")] == [1, 2, 2, -3]

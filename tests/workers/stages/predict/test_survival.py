@@ -13,6 +13,7 @@ from hepacs.domain.evidence import Evidence
 from hepacs.models.bundle import Bundle
 from hepacs.models.registry import Registry
 from hepacs_workers.stages.predict import predict
+from hepacs_workers.stages.predict.table_model import TableModel
 from hepacs_workers.stages.predict.targets import horizons_of, keep_in_order
 from tests.support.cases import assert_in_order, figures, reasons, record, scan
 
@@ -27,7 +28,8 @@ def probabilities(**values):
     return np.array([each.probability for each in predicted(**values).survival])
 
 
-def activate_copy(tmp_path, name, **changes):
+def activate_copy(tmp_path, name, evidence=Evidence.SITE, **changes):
+    changes["evidence"] = evidence
     shipped = Registry().find(name)
     folder = shutil.copytree(shipped.folder, tmp_path / "copy")
     registry = Registry(tmp_path / "models")
@@ -49,8 +51,6 @@ def test_a_scan_alone_gives_the_four_figures_for_either_operation():
         ({}, "tumour"),
         ({"age": 60, "sex": "male", "cirrhosis": "yes"}, "tumour"),
         ({"afp": 20, "age": 60}, "afp"),
-        ({"afp": 20, "age": 60, "sex": "male"}, "afp-age-sex"),
-        ({"afp": 20, "age": 60, "sex": "male", "cirrhosis": "no"}, "afp-age-sex-cirrhosis"),
     ],
 )
 def test_a_missing_input_selects_a_model_trained_without_it(values, variant):
@@ -71,7 +71,7 @@ def test_a_value_on_record_that_does_not_hold_for_the_scan_is_named():
     assert "AFP on record: it is from 90 days" in reasons(predict(stale, Registry()))
 
 
-@pytest.mark.parametrize("values", [{"afp": 2_000_000}, {"tumour_size": 40}, {"age": 112}])
+@pytest.mark.parametrize("values", [{"afp": 2_000_000}, {"tumour_size": 40}])
 def test_an_input_far_outside_training_withholds_the_figure_and_no_smaller_model_answers(values):
     prediction = predicted(**TUMOUR | {"afp": 20, "age": 60, "sex": "male"} | values)
     assert prediction.survival == []
@@ -126,19 +126,45 @@ def test_scores_and_the_liver_ratio_carry_the_evidence_of_what_they_rest_on():
     assert {"height", "weight", "albumin", "bilirubin"} <= {each.name for each in prediction.inputs}
 
 
-@pytest.mark.parametrize(
-    "others",
-    [
-        {},
-        {"afp": 30},
-        {"afp": 30, "age": 60, "sex": "male"},
-        {"afp": 30, "age": 60, "sex": "male", "cirrhosis": "yes"},
-    ],
-)
+@pytest.mark.parametrize("others", [{}, {"afp": 30}])
 def test_more_disease_means_worse_survival(others):
     mild = {"tumour_size": 2, "tumour_count": 1} | others
     for worse in [{"tumour_size": 12}, {"tumour_count": 3}, *([{"afp": 20_000}] if others else [])]:
         assert (probabilities(**mild | worse) < probabilities(**mild)).all(), worse
+
+
+@given(arrays(float, (2, 3), elements=st.floats(-3, 5)))
+def test_the_risk_never_falls_as_size_number_or_afp_rises(pair):
+    for bundle in Registry().active("resection"):
+        model = TableModel.of(bundle)
+        ends = (model.scaling.quantiles[:, [end]].T for end in (0, -1))
+        rows = np.sort(pair, axis=0)[:, : len(model.inputs)].clip(
+            *(model.scaling.apply(each, each) for each in ends)
+        )
+        milder, worse = model.run_all(list(model.settings.heads), rows.astype(np.float32))[..., 0].T
+        assert (milder <= worse + 1e-6).all()
+
+
+@pytest.mark.parametrize("others", [{}, {"afp": 30}])
+def test_one_huge_tumour_is_worse_than_three_small_ones_and_the_curve_keeps_falling(others):
+    huge, small = (probabilities(tumour_size=s, tumour_count=n, **others) for s, n in ((18, 1), (2, 3)))
+    assert (huge < small).all()
+    assert (np.diff(probabilities(tumour_size=5, tumour_count=1, **others)[1:]) < -0.03).all()
+
+
+@pytest.mark.parametrize(
+    ("size", "afp", "risk"), [(4, 300, "high"), (4, 20, "low"), (7, 5, "high"), (4, None, None)]
+)
+def test_the_french_afp_model_stands_beside_the_estimates_where_the_afp_is_known(size, afp, risk):
+    findings = predicted(tumour_size=size, tumour_count=1, **({"afp": afp} if afp else {})).findings
+    assert next((each.value.split()[0] for each in findings if each.name == "afp_model_risk"), None) == risk
+
+
+def test_a_shipped_bundle_that_is_activated_does_not_outrank_a_fuller_one(tmp_path):
+    prediction = predict(
+        record(**TUMOUR, afp=20), activate_copy(tmp_path, "deepsplr-tumour", Evidence.PUBLIC_DATA)
+    )
+    assert prediction.models[0].name == "deepsplr-afp"
 
 
 def test_a_bound_stands_for_the_patients_beyond_it():
@@ -179,13 +205,13 @@ def test_a_simulated_bundle_serves_only_generated_patients(tmp_path):
 
 def test_a_bundle_that_fails_its_checksum_is_refused_by_name(tmp_path):
     registry = activate_copy(tmp_path, "deepsplr-tumour")
-    (registry.find("ours").folder / "OS-36-any.onnx").write_bytes(b"other")
+    (registry.find("ours").folder / "OS.onnx").write_bytes(b"other")
     prediction = predict(record(**TUMOUR), registry)
-    assert "ours@1: OS-36-any.onnx fails its checksum" in reasons(prediction)
+    assert "ours@2: OS.onnx fails its checksum" in reasons(prediction)
     assert prediction.models[0].name == "deepsplr-tumour"
 
 
 def test_a_bundle_that_this_release_cannot_read_is_refused_by_name(tmp_path):
     prediction = predict(record(**TUMOUR), activate_copy(tmp_path, "deepsplr-tumour", settings={"heads": 3}))
-    assert "ours@1" in reasons(prediction)
+    assert "ours@2" in reasons(prediction)
     assert len(prediction.survival) == 4

@@ -20,7 +20,7 @@ class Chart(NamedTuple):
     """Its figures as text."""
 
 
-class Canvas:
+class SvgCanvas:
     def __init__(self, title: str, height: int) -> None:
         self._root = ElementTree.Element(
             "svg",
@@ -49,7 +49,7 @@ class Canvas:
 
 def survival_chart(title: str, curves: Mapping[str, Mapping[int, Floats]]) -> Chart:
     """Each curve has an estimate and its two ends by month. The first is drawn bold, with its interval."""
-    canvas, last = Canvas(title, 250), max(month for curve in curves.values() for month in curve)
+    canvas, last = SvgCanvas(title, 250), max(month for curve in curves.values() for month in curve)
 
     def place(month: float, percent: float) -> tuple[float, float]:
         return 44 + 400 * month / last, 210 - 2.0 * percent
@@ -84,7 +84,7 @@ def survival_chart(title: str, curves: Mapping[str, Mapping[int, Floats]]) -> Ch
 
 def effects_chart(title: str, effects: Mapping[str, float]) -> Chart:
     """Bars to either side of no effect, in percentage points."""
-    canvas = Canvas(title, 24 * len(effects) + 8)
+    canvas = SvgCanvas(title, 24 * len(effects) + 8)
     scale = 170 / max(0.05, *map(abs, effects.values()))
     for rank, (name, effect) in enumerate(effects.items()):
         y, length = 6 + 24 * rank, abs(effect) * scale

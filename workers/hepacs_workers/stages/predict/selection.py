@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hepacs.domain.errors import InputError
+from hepacs.domain.evidence import Evidence
 from hepacs.domain.result import ModelUse, Withheld
 from hepacs.models.bundle import Bundle
-from hepacs.models.registry import shipped_bundles
 from hepacs_workers.stages.predict.patient_inputs import PatientInputs
 from hepacs_workers.stages.predict.table_model import Columns, TableModel, described
 
@@ -41,7 +41,7 @@ class Selector:
         """The site's models go before the shipped ones. `what` names the figure, should there be none."""
         lacking: list[str] = []
         fewest: list[str] = []
-        for model in sorted(models, key=_rank, reverse=True):
+        for model in in_order_of_use(models):
             if refusal := model.refusal(self.case):
                 self.withhold(_NOT_USED, refusal)
             elif missing := model.missing(self.case):
@@ -83,5 +83,10 @@ class Selector:
         return Chosen(model, row, model.bundle.use(model.evidence(self.case), note))
 
 
-def _rank(model: TableModel) -> tuple[bool, int]:
-    return model.bundle not in shipped_bundles(), model.settings.preference
+def in_order_of_use(models: Iterable[TableModel]) -> list[TableModel]:
+    """A site's own are told by their evidence, so a shipped bundle keeps its place when it is activated."""
+
+    def rank(model: TableModel) -> tuple[bool, int]:
+        return model.bundle.manifest.evidence is not Evidence.PUBLIC_DATA, model.settings.preference
+
+    return sorted(models, key=rank, reverse=True)

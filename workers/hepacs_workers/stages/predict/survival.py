@@ -8,7 +8,7 @@ from hepacs.domain.result import ModelUse, Operation, SurvivalEstimate
 from hepacs_workers.stages.predict.scaling import Floats
 from hepacs_workers.stages.predict.selection import Chosen, Selector
 from hepacs_workers.stages.predict.table_model import TableModel
-from hepacs_workers.stages.predict.targets import DECISION, Horizon, keep_in_order
+from hepacs_workers.stages.predict.targets import DECISION, Horizon, head_title, horizons_of, keep_in_order
 
 
 def estimate_survival(
@@ -21,15 +21,34 @@ def estimate_survival(
         what = codes.ENDPOINTS[endpoint].meaning.lower()
         answering = [model for model in models if any(h.endpoint == endpoint for h in _horizons(model))]
         if chosen := selector.choose(answering, what):
-            uses.append(chosen.use)
-            rare = _rare_operation(chosen)
-            if rare:
+            uses.append(_with_comparison(chosen))
+            rare, horizons = _rare_operation(chosen), _horizons(chosen.model)
+            if rare and any(horizon.operation == rare for horizon in horizons):
                 selector.withhold(f"{what} after {rare}", f"patients like this one almost never had {rare}")
-            for horizon in _horizons(chosen.model):
-                if horizon.operation != rare:
-                    figures[horizon] = 1 - chosen.model.run(horizon.head, chosen.row)[0, [0, 2, 1]]
-                    evidence[horizon] = chosen.use.evidence
+            for each in horizons_of("any"):
+                if each.endpoint == endpoint and each.months not in {horizon.months for horizon in horizons}:
+                    selector.withhold(head_title(each.head), "the site's cohort was too small for it")
+            horizons = [horizon for horizon in horizons if horizon.operation != rare]
+            risks = chosen.model.run_all([horizon.head for horizon in horizons], chosen.row)
+            figures |= dict(zip(horizons, 1 - risks[:, 0, [0, 2, 1]], strict=True))
+            evidence |= dict.fromkeys(horizons, chosen.use.evidence)
     return _estimates(figures, evidence), uses
+
+
+def _with_comparison(chosen: Chosen) -> ModelUse:
+    """What the estimates for the two operations rest on, so that neither a gap nor none is over-read."""
+    details = chosen.model.settings.details
+    if "hazard_ratio" not in details:
+        return chosen.use
+    ratio = "adjusted hazard ratio of AR {value:.2f}, {lower:.2f} to {upper:.2f}".format(
+        **details["hazard_ratio"]
+    )
+    text = (
+        f"The site's cohort cannot tell the operations apart ({ratio}), so they share their estimates"
+        if details["shared"]
+        else f"The operations differ in the site's cohort ({ratio}), which does not prove an effect"
+    )
+    return chosen.use.model_copy(update={"note": ". ".join(filter(None, [text, chosen.use.note]))})
 
 
 def _horizons(model: TableModel) -> list[Horizon]:
@@ -49,7 +68,7 @@ def _estimates(figures: dict[Horizon, Floats], evidence: dict[Horizon, Evidence]
     estimates = []
     for horizon, row in zip(figures, ordered, strict=True):
         caps = [other for other in figures if horizon.is_capped_by(other) and (row == figures[other]).any()]
-        probability, lower, upper = row.round(3).tolist()
+        probability, lower, upper = row.round(3).clip(0.001, 0.999).tolist()  # Nothing is certain.
         estimates.append(
             SurvivalEstimate(
                 **horizon._asdict(),

@@ -160,14 +160,20 @@ class TableModel:
         return self.run_all([head], columns)[0]
 
     def run_all(self, heads: Sequence[str], columns: Columns) -> Floats:
-        """The same for each of `heads`, with each file run once."""
+        """The same for each of `heads`."""
+        votes = zip(heads, self.votes(heads, columns), strict=True)
+        return np.array([self.settings.heads[head].calibration.apply(own) for head, own in votes])
+
+    def votes(self, heads: Sequence[str], columns: Columns) -> Floats:
+        """By head and row, before calibration. Each file is run once."""
         self.load()
         positions = {self._files[head]: self._positions[head] for head in heads}
         outputs = {
             file: run_classifier(self._sessions[file], columns[:, own]) for file, own in positions.items()
         }
-        found = [(self.settings.heads[head], outputs[self._files[head]]) for head in heads]
-        return np.array([head.calibration.apply(each[:, head.classes].sum(axis=1)) for head, each in found])
+        return np.array(
+            [outputs[self._files[h]][:, self.settings.heads[h].classes].sum(axis=1) for h in heads]
+        )
 
     def output(self, head: str, name: str, columns: Columns) -> Columns:
         """Another output of a head's graph than its probabilities."""

@@ -38,9 +38,16 @@ class Horizon(NamedTuple):
         return (self.endpoint, other.endpoint) == ("RFS", "OS") and other.months <= self.months and comparable
 
 
+def target_of(head: str) -> str:
+    """The decision, or the head's endpoint. The heads of one target share an ensemble."""
+    return head.partition("-")[0]
+
+
 def head_title(head: str) -> str:
     if head == DECISION:
         return "AR or NAR"
+    if head == target_of(head):
+        return head
     horizon = Horizon.of(head)
     after = "" if horizon.operation == "any" else f" after {horizon.operation}"
     return f"{horizon.months // 12}-year {horizon.endpoint}{after}"

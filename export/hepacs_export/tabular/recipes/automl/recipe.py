@@ -19,7 +19,7 @@ from hepacs_export.tabular.checks import require_events
 from hepacs_export.tabular.recalibration import Recalibration
 from hepacs_export.tabular.recipes.automl import reporting
 from hepacs_export.tabular.recipes.automl.labelled import Labelled, TableOptions, people_in
-from hepacs_export.tabular.recipes.automl.search import ModelSearch, search
+from hepacs_export.tabular.recipes.automl.search import SearchOutcome, search
 from hepacs_export.tabular.training import Predictions, Recipe
 from hepacs_workers.stages.predict.any_table import (
     FAMILY,
@@ -41,7 +41,7 @@ _LIMITS = (
 )
 
 
-class AutomlRecipe(Recipe[ModelSearch]):
+class AutomlRecipe(Recipe[SearchOutcome]):
     refits, next_step = False, "hepacs predict TABLE --model {}"
 
     def __init__(self, path: Path, options: TableOptions, folds: int, progress_file: Path | None) -> None:
@@ -54,10 +54,10 @@ class AutomlRecipe(Recipe[ModelSearch]):
         self.warnings = [f"Left out: {heading}, as {reason}." for heading, reason in data.left_out.items()]
         print(printable(f"Learning whether {data.label} is {data.positive}, against {data.negative}."))
 
-    def fit(self, rows: Flags) -> ModelSearch:
+    def fit(self, rows: Flags) -> SearchOutcome:
         return search(self.data, rows, self._folds, self._progress_file)
 
-    def predict(self, model: ModelSearch, rows: Flags) -> Predictions:
+    def predict(self, model: SearchOutcome, rows: Flags) -> Predictions:
         columns = encode(self.data.columns, [own[rows] for own in self.data.cells])
         return {each.title: each.classifier.predict_proba(columns)[:, 1] for each in model.candidates}
 
@@ -70,7 +70,7 @@ class AutomlRecipe(Recipe[ModelSearch]):
             + (f"Rows with the same {data.group} stayed together." if data.group else whose)
         )
 
-    def measure(self, model: ModelSearch, held_out: Predictions, report: Report) -> dict[str, Figures]:
+    def measure(self, model: SearchOutcome, held_out: Predictions, report: Report) -> dict[str, Figures]:
         rows = self.data.untouched
         cells, labels = [own[rows] for own in self.data.cells], self.data.labels[rows]
         with self.draft(model, self.name, held_out).on_trial() as bundle:
@@ -80,10 +80,10 @@ class AutomlRecipe(Recipe[ModelSearch]):
         )
         return {self.name: figures}
 
-    def describe_model(self, model: ModelSearch, report: Report) -> None:
+    def describe_model(self, model: SearchOutcome, report: Report) -> None:
         reporting.draw_grids(model, report)
 
-    def draft(self, model: ModelSearch, name: str, held_out: Predictions) -> BundleDraft:
+    def draft(self, model: SearchOutcome, name: str, held_out: Predictions) -> BundleDraft:
         data, labels = self.data, self.data.labels[~self.data.untouched]
         settings = AnyTableSettings(
             label=data.label,

@@ -12,7 +12,7 @@ from hepacs_export.evaluation.report import Report, p_text
 from hepacs_export.evaluation.survival import Labels
 from hepacs_export.tabular.bundling import Figures
 from hepacs_export.tabular.checks import is_above_chance
-from hepacs_export.tabular.recipes.automl.search import ModelSearch
+from hepacs_export.tabular.recipes.automl.search import SearchOutcome
 from hepacs_export.tabular.training import Predictions
 from hepacs_workers.stages.predict.any_table import AnyTableModel, Cells
 
@@ -62,7 +62,7 @@ def measure(model: AnyTableModel, cells: Sequence[Cells], labels: Labels, report
     )
 
 
-def compare_algorithms(found: ModelSearch, labels: Labels, held_out: Predictions, report: Report) -> None:
+def compare_algorithms(found: SearchOutcome, labels: Labels, held_out: Predictions, report: Report) -> None:
     for refusal in found.refused:
         report.warning(refusal)
     rows = [
@@ -79,7 +79,7 @@ def compare_algorithms(found: ModelSearch, labels: Labels, held_out: Predictions
     )
 
 
-def draw_grids(found: ModelSearch, report: Report) -> None:
+def draw_grids(found: SearchOutcome, report: Report) -> None:
     tuned = [each for each in found.candidates if each.algorithm.grid]
     figure, panels = plots.panels([each.algorithm.name for each in tuned])
     areas = np.concatenate([each.areas for each in tuned])

@@ -21,7 +21,7 @@ from hepacs_workers.stages.predict.table_model import Columns
 
 
 @dataclass(frozen=True)
-class Candidate:
+class TunedAlgorithm:
     """An algorithm at its best setting, fitted to all but the untouched rows."""
 
     algorithm: Algorithm
@@ -38,16 +38,16 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class ModelSearch:
+class SearchOutcome:
     folds: int
-    candidates: list[Candidate]
-    winner: Candidate
+    candidates: list[TunedAlgorithm]
+    winner: TunedAlgorithm
     graph: bytes
     refused: list[str]
     """Better candidates whose ONNX did not give their probabilities."""
 
 
-def search(data: Labelled, rows: Flags, folds: int, progress_file: Path | None) -> ModelSearch:
+def search(data: Labelled, rows: Flags, folds: int, progress_file: Path | None) -> SearchOutcome:
     """Among `rows` alone. `progress_file` gets the share that is done, for the console."""
     columns, yes = encode(data.columns, [own[rows] for own in data.cells]), data.yes[rows]
     parts = split(yes, data.people[rows], folds)
@@ -69,16 +69,18 @@ def search(data: Labelled, rows: Flags, folds: int, progress_file: Path | None) 
         except HepacsError as error:
             refused.append(str(error))
         else:
-            return ModelSearch(folds, candidates, candidate, graph, refused)
+            return SearchOutcome(folds, candidates, candidate, graph, refused)
     raise HepacsError(" ".join(refused))
 
 
 def _at_its_best(
     algorithm: Algorithm, votes: Sequence[Floats], columns: Columns, yes: Flags, parts: Sequence[Flags]
-) -> Candidate:
+) -> TunedAlgorithm:
     """`votes` are the held-out ones of each setting."""
     areas = np.mean(
         [[auc(Labels.certain(yes[part]), each[part]).value for part in parts] for each in votes], axis=1
     )
     best = int(areas.argmax())
-    return Candidate(algorithm, areas, votes[best], algorithm.fit(columns, yes, algorithm.settings[best]))
+    return TunedAlgorithm(
+        algorithm, areas, votes[best], algorithm.fit(columns, yes, algorithm.settings[best])
+    )

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 from hepacs_export.tabular.voting import Sample, fit_network
-from hepacs_workers.stages.predict.targets import DECISION, Horizon
+from hepacs_workers.stages.predict.targets import DECISION
 
 _SMALLEST_CLUSTER = 5
 
@@ -31,30 +31,37 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Architecture:
+class EnsembleDesign:
     name: str
     members: tuple[Member, ...]
+    with_cox: bool = False
+    """A ridge Cox model has half of the vote, or more."""
 
 
-def architecture_of(head: str, shareable: bool = False) -> Architecture:
-    """`shareable` keeps patients' own values out of the model, for one that leaves the hospital."""
-    if head == DECISION:
-        return Architecture("DeepDMLR", (_network(32, 16, 8), _network(32, 16, 16, 8), _network(16, 16, 16)))
+def architecture_of(target: str, shareable: bool = False) -> EnsembleDesign:
+    """For the decision or an endpoint. A `shareable` model is one to ship.
+
+    It holds no patient's own values, and its inputs are such that the risk rises with each.
+    """
+    if target == DECISION:
+        return EnsembleDesign(
+            "DeepDMLR", (_network(32, 16, 8), _network(32, 16, 16, 8), _network(16, 16, 16))
+        )
     logistic = Member("logistic regression", _logistic, "C", (0.1, 1))
-    if Horizon.of(head).endpoint == "OS":
+    if target == "OS":
         svm = Member("RBF SVM", partial(_svm, shareable=shareable), "C", (0.1, 1))
-        return Architecture("DeepSPLR", (_network(32, 16, 8), svm, logistic))
-    tree = Member("decision tree", _tree, "smallest leaf's share", (0.2, 0.08))
-    return Architecture("DeepRPLR", (_network(32, 16, 8), logistic, tree))
+        return EnsembleDesign("DeepSPLR", (_network(32, 16, 8), svm, logistic), with_cox=True)
+    tree = Member("decision tree", partial(_tree, rising=shareable), "smallest leaf's share", (0.2, 0.08))
+    return EnsembleDesign("DeepRPLR", (_network(32, 16, 8), logistic, tree), with_cox=True)
 
 
-def comparators() -> tuple[Architecture, ...]:
+def comparators() -> tuple[EnsembleDesign, ...]:
     members = (
         Member("GBDT", _boosting, "depth", (1, 3)),
         Member("Random forest", _forest, "smallest leaf's share", (0.1, 0.02)),
         Member("XGBoost", _xgboost, "depth", (1, 3)),
     )
-    return tuple(Architecture(member.name, (member,)) for member in members)
+    return tuple(EnsembleDesign(member.name, (member,)) for member in members)
 
 
 def _network(*layers: int) -> Member:
@@ -68,8 +75,13 @@ def _logistic(data: Sample, c: float) -> Any:
     return data.fit(LogisticRegression(C=c))
 
 
-def _tree(data: Sample, leaf: float) -> Any:
-    return data.fit(DecisionTreeClassifier(max_depth=80, min_weight_fraction_leaf=leaf, random_state=0))
+def _tree(data: Sample, leaf: float, rising: bool) -> Any:
+    signs = [int(rising)] * data.columns.shape[1]
+    return data.fit(
+        DecisionTreeClassifier(
+            max_depth=80, min_weight_fraction_leaf=leaf, monotonic_cst=signs, random_state=0
+        )
+    )
 
 
 def _svm(data: Sample, c: float, shareable: bool) -> Any:

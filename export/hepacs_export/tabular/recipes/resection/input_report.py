@@ -1,53 +1,22 @@
-"""The parts of a training report that describe the patients, and how the inputs were chosen."""
+"""The parts of a training report that say how the inputs were chosen."""
 
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from scipy import stats
 
 from hepacs.clinical.variable import Kind
 from hepacs.clinical.vocabulary import VARIABLES
-from hepacs.report import rounding
 from hepacs_export.evaluation import plots
-from hepacs_export.evaluation.bootstrap import Floats, Interval
+from hepacs_export.evaluation.bootstrap import Interval
 from hepacs_export.evaluation.cox import fit_cox, univariate_p_values
 from hepacs_export.evaluation.report import Report, p_text
-from hepacs_export.tabular.dataset import LEAST_RECORDED, Dataset
+from hepacs_export.tabular.dataset import LEAST_EVENTS, LEAST_RECORDED, Dataset
 from hepacs_export.tabular.recipes.resection.fitting import Ensemble
 from hepacs_export.tabular.recipes.resection.screening import PENALTIES, SCREENING_LEVEL, cox_screen
-from hepacs_workers.stages.predict.table_model import described, label_of, unit_of
+from hepacs_workers.stages.predict.table_model import described, label_of
 from hepacs_workers.stages.predict.targets import head_title
 
-_OPERATIONS = ("AR", "NAR")
 _MOST_IN_HEAT_MAP = 30
-
-
-def describe_cohort(report: Report, data: Dataset) -> None:
-    groups = [data.operation == operation for operation in _OPERATIONS]
-    rows = []
-    for column in np.flatnonzero(data.is_clinical).tolist():
-        name, known = data.names[column], data.known[:, column]
-        # A bound such as ">1210" or "<2" is counted at its limit.
-        open_below = data.low[:, column] == VARIABLES[name].plausible[0]
-        values = np.where(open_below, data.high[:, column], data.low[:, column])
-        samples = [values[group & known] for group in groups]
-        test = p_text(_p_value(name, samples)) if all(map(len, samples)) and np.ptp(values[known]) else None
-        title = f"{label_of(name)} [{unit_of(name)}]".removesuffix(" []")
-        rows.append((title, *(_summary(name, sample) for sample in samples), test, int((~known).sum())))
-    header = (
-        "Variable",
-        *(f"{name}, {group.sum()}" for name, group in zip(_OPERATIONS, groups, strict=True)),
-    )
-    caption = "Medians with quartiles and the Mann-Whitney test, or counts and the chi-square test."
-    report.table((*header, "Difference", "Missing"), rows, caption)
-    figure, panels = plots.panels(["Overall survival", "Recurrence-free survival"], across=2)
-    for panel, follow_up in zip(panels, data.follow_up.values(), strict=True):
-        plots.draw_survival(
-            panel, {name: follow_up[group] for name, group in zip(_OPERATIONS, groups, strict=True)}
-        )
-    report.figure(
-        figure, "Kaplan-Meier curves. The surgeons chose each operation, so a gap is not its effect."
-    )
 
 
 def describe_unused(report: Report, names: list[str]) -> None:
@@ -64,15 +33,18 @@ def describe_screening(report: Report, data: Dataset) -> None:
     clinical = data.with_columns([name for name in data.names if name in VARIABLES])
     if not clinical.names:
         return
+    report.heading("Hazard ratios of the inputs")
     columns = clinical.columns
     steps = [np.ptp(columns[:, i]) if _is_binary(name) else 1.0 for i, name in enumerate(clinical.names)]
     for endpoint, follow_up in data.follow_up.items():
-        entered, selected = (found.tolist() for found in cox_screen(columns, follow_up, data.centre))
-        alone = univariate_p_values(columns, follow_up, data.centre)
-        together = fit_cox(columns[:, entered], follow_up, data.centre)
+        if follow_up.event.sum() < LEAST_EVENTS:
+            continue
+        entered, selected = (found.tolist() for found in cox_screen(columns, follow_up, data.strata))
+        alone = univariate_p_values(columns, follow_up, data.strata)
+        together = fit_cox(columns[:, entered], follow_up, data.strata)
         rows = []
         for column in np.argsort(alone):
-            ratio = fit_cox(columns[:, [column]], follow_up, data.centre).hazard_ratio(0, steps[column])
+            ratio = fit_cox(columns[:, [column]], follow_up, data.strata).hazard_ratio(0, steps[column])
             joint = None
             if column in entered:
                 place = entered.index(column)
@@ -80,8 +52,9 @@ def describe_screening(report: Report, data: Dataset) -> None:
             name = label_of(clinical.names[column])
             rows.append((name, _ratio(ratio, alone[column]), joint, "selected" if column in selected else ""))
         caption = (
-            f"{endpoint}: Cox hazard ratios for yes against no, male against female, or one standard "
-            f"deviation on the model's scale. A variable goes on, and is selected, at p < {SCREENING_LEVEL}."
+            f"{endpoint}: Cox hazard ratios within an operation, for yes against no, male against female, or "
+            "one standard deviation on the model's scale. A variable goes on, and is selected, at "
+            f"p < {SCREENING_LEVEL}. Size, number and AFP are used in any case."
         )
         report.table(("Variable", "Univariate", "Multivariate", ""), rows, caption)
 
@@ -135,25 +108,3 @@ def _ratio(ratio: Interval, p_value: float) -> str:
 
 def _is_binary(name: str) -> bool:
     return VARIABLES[name].kind is Kind.FLAG or len(VARIABLES[name].choices) == 2
-
-
-def _summary(name: str, values: Floats) -> str | None:
-    variable = VARIABLES[name]
-    if not len(values):
-        return None
-    if variable.is_numeric:
-        return "{} ({} to {})".format(*map(rounding.number, np.percentile(values, [50, 25, 75]).round(4)))
-    choices = variable.choices or ("no", "yes")
-    return ", ".join(
-        f"{choices[int(value)]} {count}"
-        for value, count in zip(*np.unique(values, return_counts=True), strict=True)
-    )
-
-
-def _p_value(name: str, samples: list[Floats]) -> float:
-    if VARIABLES[name].is_numeric:
-        return float(stats.mannwhitneyu(*samples).pvalue)
-    levels = np.unique(np.concatenate(samples))
-    return float(
-        stats.chi2_contingency([(sample[:, None] == levels).sum(axis=0) for sample in samples]).pvalue
-    )

@@ -1,33 +1,34 @@
-"""The nine ensembles on a site's own cohort: what it has to hold, and how the models did."""
+"""The ensembles on a site's own cohort: which outputs it can support, and how they did beside others."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from hepacs.clinical.vocabulary import RESECTION_BASELINE
+from hepacs.clinical.variable import Timing
+from hepacs.clinical.vocabulary import RESECTION_BASELINE, VARIABLES
 from hepacs.domain.errors import InputError
-from hepacs_export.cohorts.table import Cohort, Participant
-from hepacs_export.evaluation import plots
-from hepacs_export.evaluation.bootstrap import Interval
-from hepacs_export.evaluation.calibration import brier_score
+from hepacs.models.registry import Registry
+from hepacs.report.wording import capitalised
+from hepacs_export.cohorts.table import Cohort
+from hepacs_export.evaluation.bootstrap import Floats, Interval, Rows
 from hepacs_export.evaluation.discrimination import auc, delong_test
 from hepacs_export.evaluation.report import Report, p_text
 from hepacs_export.tabular.bundling import Figures
+from hepacs_export.tabular.checks import IMPLAUSIBLE_MODEL, is_above_chance
 from hepacs_export.tabular.cohort_recipe import Details
 from hepacs_export.tabular.dataset import LEAST_EVENTS, Dataset
-from hepacs_export.tabular.recipes.resection import input_report
-from hepacs_export.tabular.recipes.resection.architectures import comparators
+from hepacs_export.tabular.recipes.resection import cohort_report, input_report, performance
+from hepacs_export.tabular.recipes.resection.architectures import architecture_of, comparators
 from hepacs_export.tabular.recipes.resection.fitting import Variant
-from hepacs_export.tabular.recipes.resection.overlap import overlap
-from hepacs_export.tabular.recipes.resection.recipe import Ensembles, ResectionRecipe, predictions_of
+from hepacs_export.tabular.recipes.resection.performance import LEAST_MEASURED, Risks, c_index
+from hepacs_export.tabular.recipes.resection.recipe import EnsembleRecipe, Ensembles, pooled, predictions_of
 from hepacs_export.tabular.training import Predictions
-from hepacs_workers.stages.predict.targets import DECISION, head_title, horizons_of
+from hepacs_workers.stages.predict.table_model import TableModel
+from hepacs_workers.stages.predict.targets import DECISION, Horizon, head_title, target_of
 from hepacs_workers.stages.radiomics import REPEAT
 
-HEADS = (DECISION, *(horizon.head for horizon in (*horizons_of("AR"), *horizons_of("NAR"))))
 RADIOMICS_CLINICAL = Variant("radiomics-clinical", 2, radiomics=True, screened_clinical=True)
 RADIOMICS = Variant("radiomics", 1, radiomics=True)
 CLINICAL = Variant("clinical", 0, screened_clinical=True)
@@ -39,10 +40,13 @@ _LIMITS = (
     "The manifest holds quantiles of each input, and an SVM holds scaled inputs of some training patients. "
     "Neither has identifiers, but treat the bundle as patient data.",
 )
+_SIZE, _COX, _SHIPPED = "size alone", "a Cox model", "the shipped model"
+# Of each kind among the earlier patients, for a model to be fitted to them alone.
+_LEAST_EARLIER = 10
 
 
-class SiteRecipe(ResectionRecipe):
-    heads, limits = HEADS, _LIMITS
+class SiteRecipe(EnsembleRecipe):
+    limits = _LIMITS
 
     def __init__(
         self, cohort: Cohort, folds: int = 5, external: Cohort | None = None, compare: bool = False
@@ -59,106 +63,211 @@ class SiteRecipe(ResectionRecipe):
         compared = [variant for variant in self.variants if compare and variant.radiomics == radiomics]
         self.comparators = list(itertools.product(compared, comparators()))
         self.external = _external(external, cohort, self.data) if external else None
+        self._omitted, self._folds = cohort.omitted, performance.folds_of(self.held_out)
         self.method += " Patients lost before a horizon count through censoring weights."
-
-    @staticmethod
-    def exclusion(patient: Participant) -> str | None:
-        unrecorded = None if patient.outcome.operation else "the kind of operation is not recorded"
-        return ResectionRecipe.exclusion(patient) or unrecorded
 
     def candidates(self, features: Sequence[str]) -> Sequence[str]:
         return [*CANDIDATES, *(name for name in features if not name.startswith(REPEAT))]
 
     def make_plan(self, data: Dataset) -> Details:
-        _require_events(data)
-        return {}
-
-    @property
-    def unused_columns(self) -> list[str]:
-        recorded = itertools.compress(self.offered.names, map(any, self.offered.known.T))
-        return [name for name in recorded if name not in self.data.names]
+        """An endpoint has an estimate for each operation if enough patients of each were followed for it."""
+        plan, operations = super().make_plan(data), data.labels(DECISION)
+        heads, short = [], plan["short"]
+        if min(operations.counts) >= LEAST_EVENTS:
+            heads.append(DECISION)
+        else:
+            short.append(
+                "{}, and survival after each: {} AR, {} NAR".format(head_title(DECISION), *operations.counts)
+            )
+        for horizon in map(Horizon.of, plan["heads"]):
+            followed = operations[data.follow_up[horizon.endpoint].known].counts
+            if min(followed) >= LEAST_EVENTS:
+                heads += [horizon._replace(operation="AR").head, horizon._replace(operation="NAR").head]
+                continue
+            heads.append(horizon.head)
+            if DECISION in heads:
+                short.append(
+                    "{} after each operation: {} AR and {} NAR were followed".format(
+                        head_title(horizon.head), *followed
+                    )
+                )
+        return self.require_heads({"heads": heads, "short": short})
 
     def describe_data(self, report: Report) -> None:
         super().describe_data(report)
-        input_report.describe_cohort(report, self.data)
-        input_report.describe_unused(report, self.unused_columns)
+        cohort_report.describe_cohort(report, self.offered, self.patients)
+        unused = itertools.compress(self.offered.names, map(any, self.offered.known.T))
+        input_report.describe_unused(
+            report, [name for name in unused if name not in (*self.data.names, *self.leaks)]
+        )
+        cohort_report.compare_omitted(report, self.patients, self._omitted)
+        if DECISION in self.heads:
+            cohort_report.compare_operations(report, self.data)
         input_report.describe_screening(report, self.data)
 
     def measure(self, model: Ensembles, held_out: Predictions, report: Report) -> dict[str, Figures]:
-        variants, outside = list(model), predictions_of(model, self.external) if self.external else {}
-        _describe_performance(report, self.data, variants, held_out)
+        risks = {name: self._risks(held_out, name) for name in model}
+        first, rivals = self.variants[0].name, self._rivals()
+        found = {
+            name: self._figures(v.name, t, model[v.name][t].input_names, held_out, rivals[t])
+            for name, (v, t) in self.bundles.items()
+        }
+        _describe_ranking(report, {name: figures.performance for name, figures in found.items()})
+        for name in model:
+            rows = performance.measure_heads(self.data, risks[name])[0]
+            report.table(performance.HEADER, rows, f"{name}. {performance.CAPTION if name == first else ''}")
+        performance.draw_heads(report, self.data, risks)
+        _compare(report, self.data, first, risks)
         for variant in dict.fromkeys(variant.name for variant, _ in self.comparators):
-            rivals = {rival.name: f"{variant} {rival.name}" for rival in comparators()}
-            _compare(report, self.data, variant, rivals, held_out)
+            others = {each.name: self._risks(held_out, f"{variant} {each.name}") for each in comparators()}
+            _compare(report, self.data, variant, {variant: risks[variant]} | others)
+        report.heading(f"Subgroups, by {first}")
+        performance.describe_subgroups(report, self.data, self.patients, risks[first], self._folds)
+        self._describe_split_by_time(report)
         if self.external:
             report.heading("External validation")
             report.paragraph(
                 "The final models, unchanged. A value that this cohort lacks is given its training mean."
             )
-            input_report.describe_cohort(report, self.external)
-            _describe_performance(report, self.external, variants, outside)
-        return {
-            name: self._figures(v.name, heads, held_out, outside) for name, (v, heads) in self.bundles.items()
-        }
+            cohort_report.describe_cohort(report, self.external)
+            tested = self._describe_test(report, model, self.external)
+            for name, (own, target) in self.bundles.items():
+                found[name].performance["external"] = {
+                    h: f for h, f in tested[own.name].items() if target_of(h) == target
+                }
+        return found
 
     def describe_model(self, model: Ensembles, report: Report) -> None:
         super().describe_model(model, report)
+        effects = [(v, t, each.effect) for v, own in model.items() for t, each in own.items() if each.effect]
+        if rows := [(variant, target, e.ratio, float(np.exp(e.shown))) for variant, target, e in effects]:
+            caption = (
+                "AR against NAR, adjusted for the propensity and for the model's own risk. "
+                "While the interval "
+                "holds 1, the two operations get the same estimates, and their intervals reach the ratio."
+            )
+            report.table(("Inputs", "Endpoint", "Hazard ratio", "Ratio in the estimates"), rows, caption)
         if RADIOMICS.name in model:
             input_report.describe_radiomics(report, self.data, model[RADIOMICS.name])
 
-    def overlap(self, variant: Variant, held_out: Predictions) -> tuple[float, float]:
-        return overlap(self.data.operation == "AR", held_out[f"{variant.name} {DECISION}"][:, 0])
+    def table_of(self, held_out: Predictions) -> dict[str, list]:
+        own = {f"{v.name} {head}": held_out[f"{v.name} {head}"] for v in self.variants for head in self.heads}
+        return performance.prediction_columns(self.patients, self.data, self._folds, own)
+
+    def _risks(self, predictions: Predictions, model: str) -> Risks:
+        return {head: predictions[f"{model} {head}"][:, 0] for head in pooled(self.heads)}
+
+    def _rivals(self) -> dict[str, dict[str, Floats]]:
+        """For each target, the risks by what a model is set beside, as far as the cohort has their inputs."""
+        data, found = self.data, {}
+        size = (
+            {_SIZE: data.columns[:, data.names.index("tumour_size")].astype(float)}
+            if "tumour_size" in data.names
+            else {}
+        )
+        clinical = list(itertools.compress(data.names, data.is_clinical))
+        for target in dict.fromkeys(map(target_of, self.heads)):
+            found[target] = dict(size)
+            if target != DECISION and clinical:
+                found[target][_COX] = self.cox_risks(clinical, target)
+            if target != DECISION and size:
+                name = f"{architecture_of(target).name.lower()}-{'afp' if 'afp' in data.names else 'tumour'}"
+                shipped = TableModel.of(Registry().find(name))
+                found[target][_SHIPPED] = shipped.run(
+                    f"{target}-36-any", self.offered.scaled_by(shipped.scaling)
+                )[:, 0]
+        return found
 
     def _figures(
-        self, variant: str, heads: list[str], held_out: Predictions, outside: Predictions
+        self,
+        variant: str,
+        target: str,
+        inputs: list[str],
+        held_out: Predictions,
+        rivals: Mapping[str, Floats],
     ) -> Figures:
-        figures, rows, areas = {}, [], {}
-        external = self.external.measurable(heads) if self.external else {}
-        for head in heads:
-            labels, probability = self.data.labels(head), held_out[f"{variant} {head}"][:, 0]
-            areas[head], brier = auc(labels, probability), brier_score(labels, probability)
-            tested = auc(external[head], outside[f"{variant} {head}"][:, 0]) if head in external else None
-            figures[head] = {
-                "counts": labels.counts,
-                "auc": areas[head].as_json(),
-                "brier_score": round(brier, 4),
-                "external_auc": tested.as_json() if tested else None,
-            }
-            counts = "{} / {}".format(*labels.counts)
-            rows.append((head_title(head), counts, f"{areas[head]}", f"{brier:.3f}", f"{tested or '–'}"))
-        header = "Output", "Yes / no", "AUC", "Brier score", "External AUC"
-        return Figures(header, rows, figures, beats_chance(areas))
+        heads = [
+            head for head in dict.fromkeys([*pooled(self.heads), *self.heads]) if target_of(head) == target
+        ]
+        risks = {head: held_out[f"{variant} {head}"][:, 0] for head in heads}
+        rows, figures = performance.measure_heads(self.data, risks)
+        if target == DECISION:
+            labels, baseline = self.data.labels(DECISION), _SIZE
+            ours, others = (
+                auc(labels, risks[DECISION]),
+                {name: auc(labels, risk) for name, risk in rivals.items()},
+            )
+            gain = delong_test(labels, risks[DECISION], rivals[_SIZE]).difference if rivals else None
+        else:
+            follow_up, risk = self.data.follow_up[target], risks[performance.last_of(risks, target) or ""]
+            ours, baseline = c_index(follow_up, risk, self._folds), _SHIPPED
+            others = {name: c_index(follow_up, own, self._folds) for name, own in rivals.items()}
+            gain = (
+                c_index(follow_up, risk, self._folds, less=rivals[_SHIPPED]) if _SHIPPED in rivals else None
+            )
+        figures |= {
+            "c_index": ours.as_json(),
+            "beside": {name: each.as_json() for name, each in others.items()},
+        }
+        set_aside = "" if target == DECISION else self._doubt(inputs, ours, gain)
+        return Figures(
+            performance.HEADER, rows, figures, is_above_chance(ours), f"{baseline}, in C", gain, set_aside
+        )
 
+    def _doubt(self, inputs: list[str], index: Interval, gain: Interval | None) -> str:
+        """Why a model of survival must not take the shipped one's place unasked."""
+        if not (gain and gain.lower > 0):
+            return (
+                "It was not shown to rank patients better than the shipped model, whose place it would take."
+            )
+        if self.origin.info.generated:
+            return ""
+        if suspect := [
+            each for each in self.suspects if each in inputs and VARIABLES[each].timing is Timing.CURRENT
+        ]:
+            return f"It reads {', '.join(suspect)}, which may have been measured after the operation."
+        too_good = (
+            f"Its C of {index} is too good for a prognosis: look for an input from after the operation."
+        )
+        return too_good if index.lower > IMPLAUSIBLE_MODEL else ""
 
-def beats_chance(areas: Mapping[str, Interval]) -> bool:
-    """The heads of one operation share their patients, so only the two operations count as independent."""
-    groups: dict[str, list[tuple[float, float]]] = {}
-    for head, area in areas.items():
-        groups.setdefault(head.rpartition("-")[2], []).append((area.value, area.value - area.lower))
-    means, reaches = np.array([np.mean(group, axis=0) for group in groups.values()]).T
-    return bool(means.mean() - np.linalg.norm(reaches) / len(groups) > 0.5)
+    def _describe_split_by_time(self, report: Report) -> None:
+        report.heading("Split by time")
+        period = self.data.extras["period"]
+        if not np.isfinite(period).any():
+            report.warning("There is no split by time, as the table has neither operation_date nor period.")
+            return
+        boundary = np.nanquantile(period, 0.65, method="lower")
+        earlier, later, heads = period <= boundary, period > boundary, pooled(self.heads)
+        if not later.any() or len(self.data[earlier].measurable(heads, _LEAST_EARLIER)) < len(heads):
+            report.warning(
+                f"There is no split by time: it takes {_LEAST_EARLIER} "
+                "earlier patients of each kind, and later ones."
+            )
+            return
+        report.paragraph(
+            f"Trained afresh on the first {earlier.sum()} patients, "
+            f"and tested on the {later.sum()} who came after."
+        )
+        self._describe_test(report, self.fit(earlier), self.data[later], pictures=False)
 
-
-def _require_events(data: Dataset) -> None:
-    counts = {head: data.labels(head).counts for head in HEADS}
-    fewest = min(min(pair) for pair in counts.values())
-    if fewest >= LEAST_EVENTS:
-        return
-    short = [
-        f"  {head_title(head)}: {yes} {'AR' if head == DECISION else 'with the event'}, "
-        f"{no} {'NAR' if head == DECISION else 'known to be free of it'}"
-        for head, (yes, no) in counts.items()
-        if min(yes, no) < LEAST_EVENTS
-    ]
-    advice = (
-        f"At these rates that takes about {math.ceil(len(data) * LEAST_EVENTS / fewest)} patients."
-        if fewest
-        else "Check operation, death, os_time, recurrence and rfs_time, and that follow-up reaches 3 years."
-    )
-    opening = (
-        f"Too few events among {len(data)} eligible patients. Each model needs {LEAST_EVENTS} of each kind:"
-    )
-    raise InputError("\n".join([opening, *short, advice]))
+    def _describe_test(
+        self, report: Report, model: Ensembles, data: Dataset, pictures: bool = True
+    ) -> dict[str, dict]:
+        """On other patients than it was fitted to. Gives the figures of each variant."""
+        predictions, together, found = predictions_of(model, data), np.zeros(len(data), dtype=int), {}
+        risks = {variant.name: self._risks(predictions, variant.name) for variant in self.variants}
+        for name, own in risks.items():
+            rows, found[name] = performance.measure_heads(data, own)
+            if rows:
+                report.table(performance.HEADER, rows, f"{name}. {_c_indices(data, own, together)}")
+        if too_few := [head_title(head) for head in pooled(self.heads) if head not in found[name]]:
+            report.warning(
+                f"Under {LEAST_MEASURED} patients of one class, so not measured: {', '.join(too_few)}."
+            )
+        if pictures:
+            performance.draw_heads(report, data, risks)
+        return found
 
 
 def _external(external: Cohort, cohort: Cohort, data: Dataset) -> Dataset:
@@ -180,39 +289,38 @@ def _external(external: Cohort, cohort: Cohort, data: Dataset) -> Dataset:
     return Dataset.of(SiteRecipe.covered(external, ())[0], data.names)
 
 
-def _describe_performance(
-    report: Report, data: Dataset, variants: list[str], predictions: Predictions
-) -> None:
-    """The first variant is the one that a worker prefers."""
-    (first, *others), heads = variants, data.measurable(HEADS)
-    if too_few := [head_title(head) for head in HEADS if head not in heads]:
-        report.warning(f"Too few patients of one class to measure: {', '.join(too_few)}.")
-    if not heads:
-        return
-    _compare(report, data, first, {name: name for name in others}, predictions)
-    figures, panels = zip(*(plots.panels(list(map(head_title, heads))) for _ in range(3)), strict=True)
-    for (head, labels), roc, fit, use in zip(heads.items(), *panels, strict=True):
-        scores = {name: predictions[f"{name} {head}"][:, 0] for name in variants}
-        plots.draw_roc(roc, labels, scores)
-        plots.draw_calibration(fit, labels, scores[first])
-        plots.draw_decision_curve(use, labels, scores[first])
-    report.figure(figures[0], "ROC curves, each with its AUC and 95% interval.")
-    report.figure(figures[1], f"Calibration of {first}, as the probability of the event, with 95% intervals.")
-    report.figure(
-        figures[2], f"Decision curves of {first}: a model helps where it lies above both other lines."
+def _c_indices(data: Dataset, risks: Risks, groups: Rows) -> str:
+    heads = {endpoint: performance.last_of(risks, endpoint) for endpoint in data.follow_up}
+    return " ".join(
+        f"C for {endpoint}: {c_index(data.follow_up[endpoint], risks[head], groups)}."
+        for endpoint, head in heads.items()
+        if head and data.follow_up[endpoint].event.sum() >= LEAST_MEASURED
     )
 
 
-def _compare(
-    report: Report, data: Dataset, variant: str, rivals: Mapping[str, str], predictions: Predictions
-) -> None:
-    rows = []
-    for head, labels in data.measurable(HEADS).items():
-        ours, *others = (predictions[f"{name} {head}"][:, 0] for name in (variant, *rivals.values()))
+def _describe_ranking(report: Report, measured: Mapping[str, Details]) -> None:
+    def cell(figure: Mapping[str, float] | None) -> str | None:
+        return "{value:.2f} ({lower:.2f} to {upper:.2f})".format(**figure) if figure else None
+
+    rivals = _SIZE, _COX, _SHIPPED
+    rows = [
+        (name, cell(own["c_index"]), *(cell(own["beside"].get(r)) for r in rivals))
+        for name, own in measured.items()
+    ]
+    caption = (
+        "Harrell's C within the folds, or the AUC for the decision; 0.5 is chance. The Cox model is a ridge "
+        "model of every clinical input. The shipped model is given the mean for an input that is not known."
+    )
+    report.table(("Bundle", "C", *map(capitalised, rivals)), rows, caption)
+
+
+def _compare(report: Report, data: Dataset, variant: str, models: Mapping[str, Risks]) -> None:
+    rivals, rows = [name for name in models if name != variant], []
+    for head, labels in data.measurable(models[variant], LEAST_MEASURED).items():
+        ours, others = models[variant][head], [models[name][head] for name in rivals]
         tests = [(auc(labels, other), delong_test(labels, ours, other)) for other in others]
         cells = (f"{area}; gain {test.difference:+.2f}, {p_text(test.p_value)}" for area, test in tests)
-        rows.append((head_title(head), "{} / {}".format(*labels.counts), auc(labels, ours), *cells))
-    caption = (
-        f"AUC, of which 0.5 is chance, and the gain of {variant} on each by DeLong's test (uncorrected)."
-    )
-    report.table(("Output", "AR / NAR, or event / none", variant, *rivals), rows, caption)
+        rows.append((head_title(head), auc(labels, ours), *cells))
+    if rivals:
+        caption = f"AUC, and the gain of {variant} on each by DeLong's test (uncorrected)."
+        report.table(("Output", variant, *rivals), rows, caption)

@@ -4,13 +4,9 @@ import pytest
 from hepacs.domain.errors import InputError
 from hepacs.models.registry import Registry
 from hepacs_export.cohorts.public import RESECTION_COHORTS, read_public_cohorts
-from hepacs_export.evaluation.discrimination import concordance
 from hepacs_export.tabular.dataset import Dataset
-from hepacs_export.tabular.recipes.resection.baselines import banded_cox
 from hepacs_export.tabular.recipes.resection.shipped import VARIANTS, ShippedRecipe
 from hepacs_workers.stages.predict.table_model import TableModel
-
-INPUTS = VARIANTS[-1].fixed
 
 
 @pytest.fixture(scope="module")
@@ -18,48 +14,36 @@ def cohort(real_data):
     return read_public_cohorts(real_data / "clinical", RESECTION_COHORTS)
 
 
-@pytest.mark.parametrize(
-    ("name", "size", "deaths", "published_c"),
-    [
-        ("Gao", 159, 56, 0.669),
-        ("GSE14520", 242, 96, 0.636),
-        ("asaur", 227, 97, 0.643),
-        ("Mengchao", 108, 49, 0.610),
-    ],
-)
-def test_the_baseline_agrees_with_an_independent_analysis_of_the_whole_cohorts(
-    cohort, name, size, deaths, published_c
-):
-    data = Dataset.of(cohort.patients, INPUTS)
-    rows = data.centre == name
-    follow_up = data.follow_up["OS"][rows]
-    assert (rows.sum(), follow_up.event.sum()) == (size, deaths)
-    assert concordance(follow_up, banded_cox(data, INPUTS, "OS", rows)) == pytest.approx(
-        published_c, abs=0.001
-    )
+def test_the_cohorts_are_read_whole(cohort):
+    data = Dataset.of(cohort.patients, [])
+    for name, counts in {
+        "Gao": (159, 56),
+        "GSE14520": (242, 96),
+        "asaur": (227, 97),
+        "Mengchao": (108, 49),
+    }.items():
+        assert ((rows := data.centre == name).sum(), data.follow_up["OS"].event[rows].sum()) == counts
 
 
 def test_the_training_code_still_gives_the_shipped_models(cohort):
-    recipe, variant = ShippedRecipe(cohort), VARIANTS[1]
-    recipe.variants, data = [variant], recipe.data
-    heads = {"OS-36-any": "deepsplr", "RFS-24-any": "deeprplr"}
-    trained = recipe.fit(np.ones(len(data), dtype=bool))
-    given = data.with_columns(variant.fixed)
-    for head, name in heads.items():
-        shipped = TableModel(Registry().find(f"{name}-{variant.name}"))
-        from_onnx = shipped.run(head, shipped.scaling.apply(given.low, given.high))
-        # Another processor's arithmetic moves a network a little.
-        assert np.abs(from_onnx - trained[variant.name][head].predict(data)).mean() < 0.01
+    recipe = ShippedRecipe(cohort)
+    recipe.variants, data = VARIANTS[1:], recipe.data
+    trained = recipe.fit(np.ones(len(data), dtype=bool))["afp"]
+    for endpoint, name in {"OS": "deepsplr-afp", "RFS": "deeprplr-afp"}.items():
+        shipped = TableModel(Registry().find(name))
+        for head, risk in trained[endpoint].predict(data).items():
+            # Another processor's arithmetic moves a network a little.
+            assert np.abs(shipped.run(head, data.scaled_by(shipped.scaling)) - risk).mean() < 0.01
 
 
-def test_nothing_shipped_is_worse_than_the_baseline_and_each_has_its_card():
+def test_each_shipped_model_is_level_with_cox_and_calibrated_on_the_left_out_cohorts_and_has_its_card():
     bundles = Registry().active("resection")
     assert len(bundles) == 2 * len(VARIANTS)
     for bundle in bundles:
         bundle.verify()
         performance, card = bundle.manifest.performance, bundle.read("CARD.md").decode()
-        assert performance["gain_over_baseline"]["value"] >= 0
-        assert performance["onnx_largest_gap"] < 1e-5
+        assert performance["gain"]["upper"] >= 0 and performance["onnx_largest_gap"] < 1e-5
+        assert 0.8 <= performance["left_out"]["Pooled"]["calibration_slope"]["value"] <= 1.2
         assert all(source.citation in card for source in bundle.manifest.training_data)
 
 

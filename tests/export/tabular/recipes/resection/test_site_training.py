@@ -1,7 +1,8 @@
-"""Which cohorts are refused before any training."""
+"""What is decided before any training: which outputs a cohort supports, and which inputs leak."""
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from hepacs.domain.errors import InputError
@@ -17,24 +18,53 @@ INFO = CohortInfo(
 
 
 def test_too_few_events_are_refused_with_the_number_needed():
-    with pytest.raises(
-        InputError, match=r"(?s)needs 15 of each.*1-year RFS after AR: \d+ with.*about \d{3} patients"
-    ):
-        SiteRecipe(Cohort(generated_patients(50, FEATURES), INFO))
+    with pytest.raises(InputError, match=r"(?s)needs 15 of each.*1-year RFS: \d+ with.*about \d\d patients"):
+        SiteRecipe(Cohort(generated_patients(20, FEATURES), INFO))
 
 
-def test_a_cohort_of_one_operation_is_refused():
+def test_the_outputs_that_have_enough_events_are_trained_and_the_others_named():
+    patients = generated_patients(120, FEATURES)
+    dead = [row for row, each in enumerate(patients) if each.outcome.death and each.outcome.os_time < 36]
+    for row in dead[8:]:
+        patients[row] = replace(patients[row], outcome=replace(patients[row].outcome, death=False))
+    recipe = SiteRecipe(Cohort(patients, INFO))
+    assert set(recipe.heads) == {"AR", *(f"RFS-{m}-{o}" for m in (12, 24, 36) for o in ("AR", "NAR"))}
+    assert "3-year OS: 8 with the event" in recipe.warnings[0]
+
+
+def test_a_cohort_of_one_operation_gets_one_estimate_for_both():
+    patients = [each for each in generated_patients(200, FEATURES) if each.outcome.operation == "NAR"]
+    recipe = SiteRecipe(Cohort(patients, INFO))
+    assert recipe.heads == ["OS-36-any", "RFS-12-any", "RFS-24-any", "RFS-36-any"]
+    assert "AR or NAR, and survival after each: 0 AR" in recipe.warnings[0]
+
+
+@pytest.mark.parametrize(("noise", "left_out"), [(0.1, True), (1, True), (2, False)])
+def test_an_afp_from_after_the_operation_is_left_out_or_named(noise, left_out):
+    random, patients = np.random.default_rng(0), []
+    for each in generated_patients(200, FEATURES):
+        months, recurred = each.outcome.recurrence_free
+        afp = round(float(np.exp(5 + 2.5 * (recurred and months <= 24) + random.normal(0, noise * 0.9))), 1)
+        patients.append(replace(each, record=record(afp=afp).filled_with(each.record.values.values())))
+    recipe = SiteRecipe(Cohort(patients, INFO))
+    assert ("afp" not in recipe.data.names) == left_out
+    assert any("afp" in each and ("Left out" in each) == left_out for each in recipe.warnings)
+
+
+def test_an_operation_that_follows_the_size_alone_is_no_leak():
     patients = [
-        patient for patient in generated_patients(200, FEATURES) if patient.outcome.operation == "NAR"
+        replace(
+            p, outcome=replace(p.outcome, operation="AR" if p.record.number("tumour_size") > 4 else "NAR")
+        )
+        for p in generated_patients(150, FEATURES)
     ]
-    with pytest.raises(InputError, match="AR or NAR: 0 AR"):
-        SiteRecipe(Cohort(patients, INFO))
+    assert SiteRecipe(Cohort(patients, INFO)).warnings == []
 
 
 def test_patients_whom_no_model_would_be_used_for_are_left_out_and_counted():
     patients = generated_patients(200, FEATURES)
     patients[0] = replace(patients[0], record=record(metastasis="yes"))
-    patients[1] = replace(patients[1], outcome=Outcome())
+    patients[1] = replace(patients[1], treatment="TACE")
     patients[2] = replace(patients[2], record=record(alt=30))
     patients[3:] = [
         replace(
@@ -45,8 +75,8 @@ def test_patients_whom_no_model_would_be_used_for_are_left_out_and_counted():
     ]
     recipe = SiteRecipe(Cohort(patients, INFO))
     assert len(recipe.data) == 198
-    assert recipe.left_out == {"extrahepatic metastasis": 1, "the kind of operation is not recorded": 1}
-    assert {"alt", "hepatitis_c"} <= set(recipe.unused_columns)
+    assert recipe.left_out == {"extrahepatic metastasis": 1, "another first treatment than resection": 1}
+    assert not {"alt", "hepatitis_c"} & set(recipe.data.names)
     assert "cirrhosis" in recipe.data.names
 
 

@@ -1,14 +1,16 @@
 """From a cohort table, through the command and activation, to predictions."""
 
+import csv
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from hepacs.domain.evidence import Evidence
 from hepacs.models.bundle import Bundle
 from hepacs.models.registry import Registry
-from hepacs_export.cohorts.table import Cohort, CohortInfo, write_cohort
+from hepacs_export.cohorts.table import Cohort, CohortInfo, Outcome, Participant, read_cohort, write_cohort
 from hepacs_export.tabular import training
 from hepacs_export.tabular.recipes.resection.site import SiteRecipe
 from hepacs_workers.stages.predict import predict
@@ -16,6 +18,8 @@ from hepacs_workers.stages.predict.targets import horizons_of
 from tests.support.cases import RADIOMICS_SETTINGS, assert_in_order, figures, reasons, record, scan
 from tests.support.cohorts import generated_patients
 from tests.support.families import activated, train
+from tests.support.shell import hepacs_here
+from tests.support.spreadsheets import researchers_columns, save_workbook
 
 FEATURES = [f"original_glszm_Feature{number}" for number in range(20)]
 DECIDING, PROGNOSTIC = FEATURES[:2]
@@ -29,8 +33,13 @@ def trained(tmp_path_factory):
     info = CohortInfo(
         generated=True, modality="MR", contrast="extracellular", radiomics_settings=RADIOMICS_SETTINGS
     )
-    write_cohort(Cohort(generated_patients(260, FEATURES), info), folder / "cohort.csv")
-    write_cohort(Cohort(generated_patients(12, FEATURES, seed=1), info), folder / "external.csv")
+    patients = [replace(each, period=row % 3) for row, each in enumerate(generated_patients(260, FEATURES))]
+    omitted = [
+        replace(each, features={}, outcome=Outcome("AR", 3 + row, True))
+        for row, each in enumerate(generated_patients(12, FEATURES, seed=2))
+    ]
+    write_cohort(Cohort(patients, info, omitted=omitted), folder / "cohort.csv")
+    write_cohort(Cohort(generated_patients(40, FEATURES, seed=1), info), folder / "external.csv")
     train(
         "resection",
         folder / "cohort.csv",
@@ -91,12 +100,49 @@ def test_the_report_has_every_part(trained):
         "Cox hazard ratios",
         "LASSO paths",
         "Correlations",
-        "External validation",
+        *(
+            "External validation",
+            "Trained afresh on the first 174 patients",
+            "Calibration slope",
+            "Intercept",
+        ),
+        *("Median follow-up", "numbers at risk", "Missing", "by subgroup", "Standardised differences"),
+        *("Adjusted", "Size alone", "A Cox model", "The shipped model", "not typical of the site"),
     ]
     assert [part for part in parts if part not in page] == []
     assert all(page.count(f"<figcaption>{part}") == 2 for part in ("ROC", "Calibration", "Decision curves"))
     assert "DeLong" in page
     assert ">nan" not in page
+
+
+def test_a_model_that_does_not_beat_the_shipped_one_is_in_use_only_when_asked_for_by_name(tmp_path):
+    columns = {name: cells for name, cells in researchers_columns(120).items() if "resection" not in name}
+    hepacs_here("cohort", "check", table := save_workbook(tmp_path / "a.xlsx", columns), "--accept")
+    said = train("resection", table, "--out", out := tmp_path / "out", *CHEAPLY, status=3)
+    assert "Set aside: deeprplr-clinical. It was not shown to rank patients better" in said
+    assert not list(out.glob("*/manifest.json"))
+    known = record(tumour_size=4, tumour_count=1, afp=30, age=60, albumin=41)
+    assert "deeprplr-clinical" in names(predict(known, activated(out / "set-aside" / "deeprplr-clinical")))
+
+
+def test_the_out_of_fold_predictions_are_survival_and_name_their_rows(trained):
+    rows = list(csv.DictReader((trained / "predictions.csv").read_text().splitlines()))
+    patients = read_cohort(trained.parent / "cohort.csv").patients
+    assert [int(row["row"]) for row in rows] == list(range(2, 262)) and {row["fold"] for row in rows} == {
+        "1",
+        "2",
+    }
+    survival = [float(row["radiomics OS-36-AR"]) for row in rows]
+    assert np.corrcoef(survival, [each.features[PROGNOSTIC] for each in patients])[0, 1] < -0.8
+
+
+def test_operations_that_made_no_difference_share_their_estimates_and_the_result_says_so(registry):
+    found = figures(prediction := predicted(registry))
+    assert all(
+        found[each].probability == found[each._replace(operation="NAR")].probability
+        for each in horizons_of("AR")
+    )
+    assert all("cannot tell the operations apart" in model.note for model in prediction.models[1:])
 
 
 def test_all_nine_outputs_reach_a_prediction(registry):
@@ -139,11 +185,7 @@ def test_an_operation_that_like_patients_never_had_is_withheld(registry):
 
 
 def test_missing_inputs_select_the_radiomics_or_the_clinical_models(registry):
-    assert names(predicted(registry, record())) == [
-        "deepdmlr-radiomics",
-        "deepsplr-radiomics",
-        "deeprplr-radiomics",
-    ]
+    assert names(predicted(registry, record())) == [f"deep{name}lr-radiomics" for name in ("dm", "sp", "rp")]
     assert names(predict(TYPICAL, registry, scan(generated=True))) == [
         "deepsplr-clinical",
         "deeprplr-clinical",
@@ -185,9 +227,32 @@ def test_earlier_results_are_never_overwritten(trained):
     assert "not empty" in train("resection", trained.parent / "cohort.csv", "--out", trained, status=2)
 
 
-def test_a_real_cohort_without_radiomics_gives_site_models_for_a_table(tmp_path):
-    patients = [replace(patient, features={}) for patient in generated_patients(300, FEATURES)]
-    bundles = training.train([SiteRecipe(Cohort(patients, CohortInfo(generated=False)), 2)], tmp_path)
+def test_a_table_without_scans_or_operations_gives_site_models_for_the_horizons_that_it_reaches(tmp_path):
+    patients = []
+    for each in generated_patients(300, FEATURES):
+        (months, recurred), prognostic = each.outcome.recurrence_free, each.features[PROGNOSTIC]
+        known = record(ggt=round(46 * np.exp(0.7 * prognostic))).filled_with(each.record.values.values())
+        patients.append(
+            Participant(known, Outcome(rfs_time=min(months, 30), recurrence=recurred and months < 30))
+        )
     registry = Registry(tmp_path / "models")
-    registry.activate(bundles)
-    assert [each.evidence for each in predict(TYPICAL, registry).survival] == ["site"] * 8
+    registry.activate(
+        training.train([SiteRecipe(Cohort(patients, CohortInfo(generated=False)), 2)], tmp_path)
+    )
+    prediction = predict(TYPICAL, registry)
+    evidence = {key: each.evidence for key, each in figures(prediction).items()}
+    assert evidence == {
+        ("OS", 36, "any"): "public-data",
+        ("RFS", 12, "any"): "site",
+        ("RFS", 24, "any"): "site",
+    }
+    assert "3-year RFS: the site's cohort was too small" in reasons(prediction)
+
+
+def test_operations_without_follow_up_give_the_decision_alone(tmp_path):
+    patients = [
+        replace(each, outcome=Outcome(each.outcome.operation)) for each in generated_patients(80, FEATURES)
+    ]
+    info = CohortInfo(generated=True, modality="CT", radiomics_settings=RADIOMICS_SETTINGS)
+    bundles = training.train([SiteRecipe(Cohort(patients, info), 2)], tmp_path)
+    assert {each.manifest.name for each in bundles} == {"deepdmlr-radiomics", "deepdmlr-radiomics-clinical"}

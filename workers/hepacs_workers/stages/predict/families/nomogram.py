@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from hepacs.domain.result import Finding, Value
 from hepacs.report import rounding
-from hepacs_workers.stages.predict.charts import FAINT, WARM, Canvas, Chart
+from hepacs_workers.stages.predict.charts import FAINT, WARM, Chart, SvgCanvas
 from hepacs_workers.stages.predict.patient_inputs import PatientInputs
 from hepacs_workers.stages.predict.scaling import Floats
 from hepacs_workers.stages.predict.selection import Chosen
@@ -65,7 +65,7 @@ def draw(model: TableModel, factors: Floats | None = None) -> Chart:
     """The nomogram, with a patient's points on it if their factors are given."""
     nomogram = Nomogram.model_validate(model.settings.details)
     axes, most = nomogram.axes, max(nomogram.most_points, 100)
-    canvas = Canvas("Nomogram", _ROW * (len(axes) + 3) + 6)
+    canvas = SvgCanvas("Nomogram", _ROW * (len(axes) + 3) + 6)
     points = None if factors is None else nomogram.points(factors)
 
     def place(row: int, share: float) -> tuple[float, float]:
