@@ -124,9 +124,9 @@ def _settle_masks(session: Session, job: Job, decision: Literal["accept", "dismi
 def add_mask(session: Session, job: Job, file: Path, settings: Settings) -> None:
     """Take a person's mask, a SEG or NIfTI, as the job's correction. A `retry` then uses it."""
     suffix = next((each for each in (".nii.gz", ".nii") if file.name.lower().endswith(each)), ".dcm")
-    kept = settings.job_dir(job.id) / "masks" / f"{uuid.uuid4().hex}{suffix}"
-    make_folder(kept.parent)
-    write_durably(kept, file.read_bytes())
+    stored = settings.job_dir(job.id) / "masks" / f"{uuid.uuid4().hex}{suffix}"
+    make_folder(stored.parent)
+    write_durably(stored, file.read_bytes())
     # It came outside DICOM, so it is filed under a series with no UID.
     series = next((each for each in job.study.series if not each.series_instance_uid), None)
     session.add(
@@ -136,8 +136,8 @@ def add_mask(session: Session, job: Job, file: Path, settings: Settings) -> None
             transfer=Transfer(sender="a person", arterial_only=False, state=TransferState.RELEASED),
             sop_instance_uid="",
             role=Role.MASK,
-            path=str(kept.relative_to(settings.data_dir)),
-            size=kept.stat().st_size,
+            path=str(stored.relative_to(settings.data_dir)),
+            size=stored.stat().st_size,
         )
     )
 

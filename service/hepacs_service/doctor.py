@@ -45,6 +45,7 @@ class _Check:
 
 
 def examine(settings: Settings) -> Iterator[CheckResult]:
+    """Runs each check that applies to these settings. A check that fails gives a result, not an error."""
     for check in _checks(settings):
         try:
             yield CheckResult(check.name, "ok", check.look(settings))

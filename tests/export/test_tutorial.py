@@ -66,12 +66,15 @@ def assert_that_training_found_what_was_planted(folder):
     names = cohort.feature_names
     ranks = rankdata([[each.features[name] for each in cohort.patients] for name in names], axis=1)
 
-    def following(planted):
+    def correlated_with(planted):
         """Many features measure the same thing, and LASSO may take any of them."""
         alike = np.abs(np.corrcoef(ranks)[names.index(planted)]) > 0.85
         return set(compress(names, alike))
 
-    size, brightness = following("original_shape_MeshVolume"), following("original_firstorder_Mean")
+    size, brightness = (
+        correlated_with("original_shape_MeshVolume"),
+        correlated_with("original_firstorder_Mean"),
+    )
     decision, survival = heads.pop("AR"), list(heads.values())
     assert "tumour_size" in decision and decision & size
     assert len(survival) == 8 and len(brightness) < 0.05 * len(names)

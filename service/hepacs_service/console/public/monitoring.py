@@ -44,10 +44,10 @@ def readyz(request: Request, response: Response) -> dict[str, object]:
 @router.get("/metrics", response_class=Response)
 def metrics(request: Request) -> Response:
     """Prometheus's text format. Open without a login."""
-    return Response(generate_latest(_Figures(console_of(request))), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(generate_latest(_StoredMetrics(console_of(request))), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-class _Figures(Collector):
+class _StoredMetrics(Collector):
     """Read from the database at each scrape, so they cover the workers on every host."""
 
     def __init__(self, console: ConsoleState) -> None:

@@ -16,7 +16,11 @@ __all__ = ["ScanEvidence", "predict"]
 
 
 def predict(record: ClinicalRecord, registry: Registry, scan: ScanEvidence | None = None) -> Prediction:
-    """What every model family can say of one patient, and why it says no more."""
+    """What every model family can say of one patient, and why it says no more.
+
+    Uses the registry's active models. Without a `scan` it goes by the clinical record alone. An input that is
+    missing raises nothing: the figure that needs it is listed in `withheld`.
+    """
     case = PatientInputs(record, scan)
     parts = [contribute(case, registry) for contribute in _families()]
     recommendation = next((part.recommendation for part in parts if part.recommendation), None)
