@@ -47,7 +47,7 @@ _WORDS = {
         # Whoever is lost was alive when last seen, and is censored then.
         "no": r"alive|censor|\b(lost|ltfu|ned|awd)\b",
     },
-    **{name: {"-": r"^(no|none|nil|ned|alive)\b"} for name in ("recurrence_date", "death_date")},
+    **{name: {"n/a": r"^(no|none|nil|ned|alive)\b"} for name in ("recurrence_date", "death_date")},
     "recurrence": {
         "yes": r"^(?!no\b).*(hepatic|local|distant|recur|relaps|metasta)",
         "no": r"^no\b|\bned\b|disease free",
