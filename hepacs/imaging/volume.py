@@ -1,12 +1,14 @@
 """Images and masks in patient space."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hepacs.domain.evidence import Evidence
+from hepacs.domain.prompt import Prompt
 from hepacs.domain.result import Modality, ModelUse, Provenance
 from hepacs.imaging.boxes import Box, corner
 
@@ -51,6 +53,11 @@ class Geometry:
         affine[:3, 3] += affine[:3, :3] @ corner(box)[::-1]
         slices, rows, columns = (side.stop - side.start for side in box)
         return Geometry((slices, rows, columns), affine)
+
+    def voxel_at(self, point: ArrayLike) -> tuple[int, ...] | None:
+        """The slice, row and column that hold a point in patient coordinates, if any do."""
+        voxel = np.rint(np.linalg.solve(self.affine, np.append(point, 1))[2::-1])
+        return tuple(map(int, voxel)) if ((voxel >= 0) & (voxel < self.shape)).all() else None
 
     def image(self, array: NDArray[np.generic]) -> "sitk.Image":
         """`array` as a SimpleITK image on this grid."""
@@ -98,6 +105,9 @@ class Segmentation:
     liver_provenance: Provenance = Provenance.AUTOMATIC
     lesion_provenance: tuple[Provenance, ...] = ()
     """For each lesion in order. Empty if they are all automatic."""
+    diameters: Mapping[int, Prompt] = field(default_factory=dict)
+    """The reader's line, by the number of the lesion that was outlined from it."""
+    diameter_model: ModelUse | None = None
 
     def provenance_of(self, lesion: int) -> Provenance:
         return self.lesion_provenance[lesion - 1] if self.lesion_provenance else Provenance.AUTOMATIC

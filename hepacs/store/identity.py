@@ -12,6 +12,7 @@ from hepacs.domain.header_text import header_text
 from hepacs.domain.identity import MANUFACTURER
 from hepacs.imaging.dicom.elements import items, string
 from hepacs.imaging.dicom.instances import read_instances, sop_class
+from hepacs.imaging.dicom.lengths import lengths_in
 from hepacs.imaging.dicom.syntaxes import IMAGE_CLASSES, SEGMENTATION_CLASSES
 from hepacs.imaging.segment_labels import OTHER, label_of_name
 from hepacs.settings import Settings
@@ -88,7 +89,7 @@ def replace(job: Job, columns: dict[str, Any]) -> None:
 
 def role_of(header: Dataset, *, trusted_for_corrections: bool) -> Role:
     """Of a sound object that contradicts nothing."""
-    if sop_class(header) in SEGMENTATION_CLASSES and _may_be_a_correction(header):
+    if (sop_class(header) in SEGMENTATION_CLASSES and _may_be_a_correction(header)) or lengths_in(header):
         return Role.MASK if trusted_for_corrections else Role.OFFERED_MASK
     return Role.IMAGE if sop_class(header) in IMAGE_CLASSES else Role.OTHER
 

@@ -16,6 +16,7 @@ from hepacs.store.review import BROKEN_OFF, Review
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
 from hepacs.system.durable import make_folder, write_durably
 
+_MASK_SUFFIXES = (".nii.gz", ".nii", ".json")
 _LARGEST_ID = 2**63 - 1
 
 
@@ -122,8 +123,8 @@ def _settle_masks(session: Session, job: Job, decision: Literal["accept", "dismi
 
 
 def add_mask(session: Session, job: Job, file: Path, settings: Settings) -> None:
-    """Take a person's mask, a SEG or NIfTI, as the job's correction. A `retry` then uses it."""
-    suffix = next((each for each in (".nii.gz", ".nii") if file.name.lower().endswith(each)), ".dcm")
+    """Take a person's mask, or their diameters in JSON, as the correction that a `retry` uses."""
+    suffix = next((each for each in _MASK_SUFFIXES if file.name.lower().endswith(each)), ".dcm")
     stored = settings.job_dir(job.id) / "masks" / f"{uuid.uuid4().hex}{suffix}"
     make_folder(stored.parent)
     write_durably(stored, file.read_bytes())

@@ -12,6 +12,7 @@ from hepacs.clinical.header import with_header
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.domain.header_text import header_text
 from hepacs.domain.identity import software_version
+from hepacs.domain.prompt import Prompt
 from hepacs.domain.result import Lesion, Measurements, Prediction, Result, SeriesVerdict, Status
 from hepacs.imaging.volume import Mask, Segmentation, Volume
 from hepacs.models.registry import Registry
@@ -45,6 +46,8 @@ class Request:
     """An earlier choice of the phases, which then stands."""
     mask: Path | None = None
     """A reader's, which wins over the model's."""
+    diameters: Sequence[Prompt] = ()
+    """A reader's lines across the lesions that count. `mask` may be a file of such lines instead."""
     mask_is_drawn: bool = False
     """It is known to be drawn by hand, so no segmenter need look for what the reader left unchanged."""
     index_point: tuple[float, float, float] | None = None
@@ -67,6 +70,7 @@ class Analysis:
     clinical: ClinicalRecord = field(default_factory=ClinicalRecord)
     images: Images = field(init=False)
     choice: PhaseChoice = field(init=False)
+    prompts: Sequence[Prompt] = ()
     reader_mask: Mask | None = None
     outlines: Sequence[Outline] = ()
     transforms: Sequence[PhaseTransform] = ()
@@ -161,6 +165,7 @@ class Analysis:
         segmentation, segmenters = self.segmentation, self.fusion.models if self.fusion else ()
         if segmentation.model not in segmenters:
             segmenters = [segmentation.model] if segmentation.model else []
+        segmenters = [*segmenters, *filter(None, [segmentation.diameter_model])]
         known |= dict(self.prediction) | {
             "registrations": [each.registration for each in self.transforms],
             "mask_source": "person" if self.reader_mask else "model",

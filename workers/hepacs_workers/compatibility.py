@@ -5,6 +5,7 @@ from hepacs.models.bundle import SEGMENTER, Bundle, SegmenterRole
 from hepacs_workers.radiomics import default_settings
 from hepacs_workers.stages.anatomy.models import network_of
 from hepacs_workers.stages.predict.table_model import open_session
+from hepacs_workers.stages.segment.diameter import load_network
 from hepacs_workers.stages.segment.nnunet import NnUnet, is_nnunet
 from hepacs_workers.stages.segment.segmenter import loaded
 
@@ -23,6 +24,9 @@ def check_compatibility(bundle: Bundle) -> None:
         return
     if (takes := bundle.manifest.outlining) and takes.role in (SegmenterRole.SEGMENTS, SegmenterRole.VEINS):
         network_of(bundle)
+        return
+    if takes and takes.role is SegmenterRole.PROMPT:
+        load_network(bundle)
         return
     if bundle.manifest.family == SEGMENTER:
         loaded(bundle, "cpu")

@@ -28,6 +28,7 @@ from hepacs_workers.stages.register import register_phases
 from hepacs_workers.stages.segment.fusion import fuse
 from hepacs_workers.stages.segment.lesions import lesion_at
 from hepacs_workers.stages.segment.outlines import concerns_about, final_outline, segment_study
+from hepacs_workers.stages.segment.prompted import from_prompts, read_prompts
 from hepacs_workers.stages.segment.segmenter import Segmenters
 
 Call = partial[Any]
@@ -57,9 +58,16 @@ def _phases(so_far: Analysis) -> Call | None:
     return partial(choose_phases, so_far.images, *named, segmenter=_segmenters(request))
 
 
+def _prompts(so_far: Analysis) -> Call | None:
+    request = so_far.request
+    if request.diameters:
+        return partial(list, request.diameters)
+    return partial(read_prompts, request.mask, so_far.study) if request.mask else None
+
+
 def _mask(so_far: Analysis) -> Call | None:
     stack, path = so_far.study.arterial, so_far.request.mask
-    return partial(read_mask, path, stack.geometry, stack) if path else None
+    return partial(read_mask, path, stack.geometry, stack) if path and not so_far.prompts else None
 
 
 def _segment(so_far: Analysis) -> Call | None:
@@ -86,8 +94,15 @@ def _outline(so_far: Analysis) -> Call:
     return partial(final_outline, fused, so_far.reader_mask, so_far.previous[1] if so_far.previous else None)
 
 
+def _diameters(so_far: Analysis) -> Call | None:
+    if not so_far.prompts:
+        return None
+    found = so_far.segmentation, so_far.phases, so_far.outlines
+    return partial(from_prompts, so_far.prompts, *found, bundles=_segmenters(so_far.request).bundles)
+
+
 def _check(so_far: Analysis) -> Call:
-    disagreements = so_far.fusion.disagreements if so_far.fusion and not so_far.reader_mask else ()
+    disagreements = so_far.fusion.disagreements if so_far.fusion else ()
     return partial(concerns_about, so_far.study, so_far.segmentation, disagreements)
 
 
@@ -143,11 +158,13 @@ def _predict(so_far: Analysis) -> Call | None:
 IMAGE_STAGES = (
     PipelineStage("images", "images", _images),
     PipelineStage("phases", "choice", _phases, "gpu", is_cached=True),
+    PipelineStage("prompts", "prompts", _prompts),
     PipelineStage("mask", "reader_mask", _mask),
     PipelineStage("segment", "outlines", _segment, "gpu", is_cached=True),
     PipelineStage("register", "transforms", _register, "cpu", is_cached=True),
     PipelineStage("fuse", "fusion", _fuse, "cpu"),
     PipelineStage("outline", "segmentation", _outline, "cpu"),
+    PipelineStage("diameters", "segmentation", _diameters, "cpu"),
     PipelineStage("check", "concerns", _check, "cpu"),
     PipelineStage("measure", "measurements", _measure, "cpu"),
     PipelineStage("anatomy", "anatomy", _anatomy, "cpu", is_cached=True),

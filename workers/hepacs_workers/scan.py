@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hepacs.domain.evidence import Evidence
+from hepacs.domain.prompt import Prompt
 from hepacs.domain.result import ModelUse, Provenance, Value
 from hepacs.imaging.boxes import bounding_box, corner
 from hepacs.imaging.dicom.stacks import Stack
@@ -40,6 +41,8 @@ class _MaskDescription(Value):
     model: ModelUse | None
     liver_provenance: Provenance | None = None
     lesion_provenance: tuple[Provenance, ...] = ()
+    diameters: Mapping[int, Prompt] = {}
+    diameter_model: ModelUse | None = None
 
 
 def write_segmentation(segmentation: Segmentation, folder: Path) -> None:

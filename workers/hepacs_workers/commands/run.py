@@ -11,6 +11,7 @@ from hepacs.clinical.header import identity_of, study_names_of
 from hepacs.clinical.selection import record_for_scan
 from hepacs.clinical.table import read_clinical_table
 from hepacs.domain.errors import InputError
+from hepacs.domain.prompt import Prompt
 from hepacs.domain.result import Status
 from hepacs.imaging.dicom.instances import files_in
 from hepacs.models.registry import Registry
@@ -18,6 +19,7 @@ from hepacs.report import narrative
 from hepacs.settings import load_settings
 from hepacs_workers.analysis import Analysis, Request
 from hepacs_workers.pipeline import CLINICAL_STAGES, IMAGE_STAGES, run_stages
+from hepacs_workers.stages.segment.options import DiameterOption
 from hepacs_workers.writers.result_folder import replace_files
 
 app = typer.Typer()
@@ -36,6 +38,7 @@ def run(
         Path | None,
         typer.Option(exists=True, dir_okay=False, metavar="FILE", help="A person's SEG or NIfTI mask."),
     ] = None,
+    diameter: DiameterOption = None,
     series: Annotated[str | None, typer.Option(metavar="UID", help="The arterial series.")] = None,
     part: Annotated[str | None, typer.Option(help="The phase, if that series holds several.")] = None,
     config: ConfigOption = None,
@@ -46,14 +49,25 @@ def run(
 
     Example: hepacs run scans/A1 --out results/A1 --clinical labs.csv
     """
-    settings = load_settings(config)
+    settings, prompts = load_settings(config), Prompt.parse_all(diameter or [])
+    if prompts and mask:
+        raise InputError("A mask and diameters both say where the lesions are. Give --mask or --diameter.")
     rows = read_clinical_table(clinical) if clinical else None
     if not (files := files_in(dicom_dir)):
         raise InputError(f"{dicom_dir} holds no files.")
     registry = Registry(settings.models_dir)
     margin_mm = settings.clinical.margin_mm
     analysis = Analysis(
-        Request(files, registry, settings.worker, margin_mm, series=series, part=part, mask=mask)
+        Request(
+            files,
+            registry,
+            settings.worker,
+            margin_mm,
+            series=series,
+            part=part,
+            mask=mask,
+            diameters=prompts,
+        )
     )
     run_stages(analysis, IMAGE_STAGES, shows_progress=True)
     if rows is not None and analysis.has_study:

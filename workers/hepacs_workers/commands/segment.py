@@ -8,6 +8,7 @@ import typer
 
 from hepacs.cli.options import ConfigOption, writable
 from hepacs.domain.errors import InputError, NeedsReview
+from hepacs.domain.prompt import Prompt
 from hepacs.domain.result import Modality, Phase
 from hepacs.imaging.files import is_nifti, read_image, write_mask
 from hepacs.imaging.nifti import write_nifti
@@ -19,8 +20,9 @@ from hepacs_workers.stages.anatomy import anatomy_of
 from hepacs_workers.stages.register import AlignedPhase
 from hepacs_workers.stages.segment import check
 from hepacs_workers.stages.segment.fusion import Fusion, fuse
-from hepacs_workers.stages.segment.options import DeviceOption, ModelOption, find_segmenter
+from hepacs_workers.stages.segment.options import DeviceOption, DiameterOption, ModelOption, find_segmenter
 from hepacs_workers.stages.segment.outlines import Outline
+from hepacs_workers.stages.segment.prompted import from_prompts
 from hepacs_workers.stages.segment.segmenter import Segmenters
 from hepacs_workers.stages.segment.settings import FAMILY
 
@@ -60,6 +62,7 @@ def segment(
             help="NIfTI: not 0 in veins. Needs a portal phase.",
         ),
     ] = None,
+    diameter: DiameterOption = None,
     model: ModelOption = FAMILY,
     device: DeviceOption = "auto",
     config: ConfigOption = None,
@@ -71,9 +74,10 @@ def segment(
     Example: hepacs segment arterial.nii.gz --modality MR --out mask.nii.gz
     """
     _check_outputs({"--out": out, "--segments": segments, "--veins": veins}, image)
+    prompts = Prompt.parse_all(diameter or [])
     volume = read_image(image, cast(Modality | None, modality and modality.value))
     in_use = Registry(load_settings(config).models_dir).active(FAMILY)
-    segmenters = Segmenters(in_use, device)
+    segmenters, phases = Segmenters(in_use, device), [AlignedPhase(Phase.ARTERIAL, volume, None)]
     fusion = Fusion(found := segmenters.by(find_segmenter(model, config), volume))
     if model == FAMILY and (
         second := segmenters.in_role(SegmenterRole.LESIONS, volume, Phase.ARTERIAL, found.mask)
@@ -82,17 +86,21 @@ def segment(
             Outline(Phase.ARTERIAL, SegmenterRole.LIVER, found),
             Outline(Phase.ARTERIAL, SegmenterRole.LESIONS, second),
         ]
-        fusion = fuse(outlines, [AlignedPhase(Phase.ARTERIAL, volume, None)])
+        fusion = fuse(outlines, phases)
+    if prompts:
+        fusion = Fusion(
+            from_prompts(prompts, fusion.segmentation, phases, bundles=in_use, keeps_others=False)
+        )
     segmentation = fusion.segmentation
     write_mask(segmentation.mask, out)
 
     voxel_ml = volume.geometry.voxel_ml
     inside = segmentation.lesion_map[segmentation.mask.labels > 0]
-    print(f"Liver: {len(inside) * voxel_ml:,.0f} mL, confidence {segmentation.confidence:.2f}")
+    print(f"Liver: {len(inside) * voxel_ml:,.0f} mL{_confidence(segmentation.confidence)}")
     for number, confidence in enumerate(segmentation.lesion_confidence, start=1):
         doubt = " (doubtful)" if number in segmentation.doubtful else ""
         volume_ml = (inside == number).sum() * voxel_ml
-        print(f"Lesion {number}: {volume_ml:,.1f} mL, confidence {confidence:.2f}{doubt}")
+        print(f"Lesion {number}: {volume_ml:,.1f} mL{_confidence(confidence)}{doubt}")
     if not segmentation.lesion_confidence:
         print("No lesion was found, which does not rule one out.")
     if segmentation.model:
@@ -102,6 +110,10 @@ def segment(
         doubts += _write_anatomy(volume, segmentation, segmenters, segments, veins)
     if doubts:
         raise NeedsReview(" ".join(["The mask needs review.", *doubts]))
+
+
+def _confidence(value: float | None) -> str:
+    return "" if value is None else f", confidence {value:.2f}"
 
 
 def _check_outputs(outputs: dict[str, Path | None], image: Path) -> None:

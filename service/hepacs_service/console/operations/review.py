@@ -7,6 +7,7 @@ import numpy as np
 
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.domain.errors import InputError
+from hepacs.domain.prompt import PROMPTS, Point
 from hepacs.domain.result import Result
 from hepacs.imaging.files import write_mask
 from hepacs.imaging.volume import LIVER, Mask
@@ -19,11 +20,12 @@ from hepacs_workers.jobs.stage_cache import StageCache
 from hepacs_workers.jobs.stored_scan import stored_mask
 from hepacs_workers.pipeline import STAGES, calls
 
-Point = tuple[float, float, float]
-
 
 def apply_edit(console: ConsoleState, result_id: int, edit: MaskEdit, mask_file: Path) -> Point | None:
     """Write the reader's mask, if they accepted one. Gives a point in the index lesion, if they chose one."""
+    if edit.diameters:
+        mask_file.write_bytes(PROMPTS.dump_json(list(edit.diameters)))
+        return None
     with console.database.read() as session:
         stored = session.get_one(StoredResult, result_id)
         _, segmentation = stored_mask(session, stored, console.settings)
@@ -58,7 +60,7 @@ def preview(
     point = apply_edit(console, result_id, edit, mask_file) if edit else None
     request = replace(
         inputs.request,
-        mask=mask_file if edit.accepted else inputs.request.mask,
+        mask=mask_file if edit.mask_file else inputs.request.mask,
         index_point=point or inputs.request.index_point,
     )
     analysis = Analysis(request, record)

@@ -25,7 +25,6 @@ from hepacs_service.console.state import one_at_a_time
 from hepacs_service.delivery import actions
 
 router = APIRouter(prefix=f"{API}/cases/{{job_id}}", tags=["Cases"])
-_MASK_FILE = "mask.nii.gz"
 
 
 class SeenVersion(Seen):
@@ -118,7 +117,7 @@ def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
             record = _record(session, visit, job, before, edit)
         visit.audit(session, "preview changes", [job_id])
     with visit.console.staging.scratch() as folder:
-        file = folder / _MASK_FILE
+        file = folder / (edit.mask_file or "")
         after = preview(visit.console, changes.result_id, record, edit, file)
     unused = {VARIABLES[name].label: why for name, why in record.unused.items() if name in changes.values}
     html = fragment("preview.html", before=before, after=after, unused=unused)
@@ -131,12 +130,14 @@ def save_changes(visit: Clinician, job_id: int, changes: Changes) -> dict[str, s
     with visit.database.read() as session:
         *_, edit = _checked(session, visit, job_id, changes)
     with visit.console.staging.scratch() as folder:
-        file = folder / _MASK_FILE
+        file = folder / (edit.mask_file or "")
+        if edit.diameters:  # A line that misses the liver is refused now, while the reader is there.
+            preview(visit.console, changes.result_id, ClinicalRecord(), edit, file)
         point = apply_edit(visit.console, changes.result_id, edit, file) if edit else None
         with visit.database.write() as session:
             job, result, _ = _checked(session, visit, job_id, changes, lock=True)
             _enter(session, visit, job, result, changes)
-            if edit.accepted:
+            if edit.mask_file:
                 jobs.add_mask(session, job, file, visit.settings)
             jobs.reissue(job, **({"index_point": point} if point else {}))
             visit.audit(

@@ -16,7 +16,7 @@ from tests.support.vendor_studies import chosen_in
 @pytest.fixture(scope="module")
 def segment(tmp_path_factory):
     segmenter, known = (
-        Segmenter(Registry(tmp_path_factory.mktemp("models")).active("segmenter")[0], "cpu"),
+        Segmenter(Registry(tmp_path_factory.mktemp("models")).find("segmenter"), "cpu"),
         {},
     )
 

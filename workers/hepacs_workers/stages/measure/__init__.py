@@ -9,7 +9,7 @@ from hepacs.imaging.volume import LIVER, Segmentation, Volume
 from hepacs_workers.stages.measure.border import estimate_border
 from hepacs_workers.stages.measure.edge import read_edge
 from hepacs_workers.stages.measure.enhancement import enhancement_of, with_enhancement
-from hepacs_workers.stages.measure.long_axis import long_axis
+from hepacs_workers.stages.measure.long_axis import as_measured, long_axis
 from hepacs_workers.stages.measure.region import lesion_regions
 from hepacs_workers.stages.measure.satellites import estimate_satellites
 from hepacs_workers.stages.register import AlignedPhase
@@ -36,7 +36,8 @@ def measure(
 
     lesions = []
     for number, region in regions.items():
-        length, line = long_axis(region)
+        prompt = segmentation.diameters.get(number)
+        length, line = as_measured(prompt, region) if prompt else long_axis(region)
         lesion = Lesion(
             number=number,
             volume_ml=region.volume_ml,

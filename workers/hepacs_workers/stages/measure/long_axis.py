@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from hepacs.domain.result import Diameter
+from hepacs.domain.prompt import Prompt
+from hepacs.domain.result import Diameter, Phase
 from hepacs.imaging.boxes import corner
 from hepacs_workers.stages.measure.region import Region, outline
 
@@ -28,6 +29,18 @@ def long_axis(region: Region) -> tuple[float, Diameter]:
     if not axial:
         length = _longest_line(*_axial_reformat(region))[0]
     return length, Diameter(slice_index=first_slice + plane, start=start, end=end, axial=bool(axial))
+
+
+def as_measured(prompt: Prompt, region: Region) -> tuple[float, Diameter]:
+    """The reader's length, with their own line where it lies in a source slice and else with a marker."""
+    start, end = (np.linalg.solve(region.geometry.affine, (*each, 1)) for each in (prompt.start, prompt.end))
+    line = long_axis(region)[1]
+    if prompt.phase is not Phase.ARTERIAL or round(start[2]) != round(end[2]):
+        return prompt.length_mm, line.model_copy(update={"axial": False})
+    drawn = Diameter(
+        slice_index=round(start[2]), start=start[:2].tolist(), end=end[:2].tolist(), axial=line.axial
+    )
+    return prompt.length_mm, drawn
 
 
 def _longest_line(

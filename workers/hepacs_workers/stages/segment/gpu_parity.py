@@ -18,7 +18,7 @@ from hepacs_workers.stages.segment.segmenter import Segmenter
 from hepacs_workers.stages.segment.settings import MODEL_FILE
 
 LEAST_AGREEMENT = 0.99
-_CPU_ROLES = (SegmenterRole.SEGMENTS, SegmenterRole.VEINS)
+_CPU_ROLES = (SegmenterRole.SEGMENTS, SegmenterRole.VEINS, SegmenterRole.PROMPT)
 _Answer = TypeVar("_Answer")
 
 

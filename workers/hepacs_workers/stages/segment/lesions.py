@@ -59,6 +59,7 @@ def corrected(mask: Mask, automatic: Segmentation | None, seen: Segmentation | N
     same = (each for each in known if np.array_equal(whole, (each.mask.labels > 0) | tumour))
     liver = next((_as_accepted(each.liver_provenance) for each in same), Provenance.DRAWN)
     lesions = [Provenance.DRAWN] * len(drawn.lesion_confidence)
+    diameters, diameter_model = {}, None
     for each in reversed(known):
         shared = shared_voxels(drawn.lesion_map, each.lesion_map)
         for number in range(1, len(lesions) + 1):
@@ -66,11 +67,20 @@ def corrected(mask: Mask, automatic: Segmentation | None, seen: Segmentation | N
             if parts[0] and not shared[0, parts].any():  # It has neither grown nor shrunk.
                 found = (_as_accepted(each.provenance_of(part)) for part in parts)
                 lesions[number - 1] = max(found, key=list(Provenance).index)
+                if len(parts) == 1 and parts[0] in each.diameters:
+                    diameters[number], diameter_model = each.diameters[parts[0]], each.diameter_model
     liver = liver if has_liver else Provenance.AUTOMATIC
     model = automatic.model if automatic and {liver, *lesions} != {Provenance.DRAWN} else None
     if seen and np.array_equal(seen.mask.labels, mask.labels):
         model = seen.model
-    return replace(drawn, model=model, liver_provenance=liver, lesion_provenance=tuple(lesions))
+    return replace(
+        drawn,
+        model=model,
+        liver_provenance=liver,
+        lesion_provenance=tuple(lesions),
+        diameters=diameters,
+        diameter_model=diameter_model,
+    )
 
 
 def _as_accepted(provenance: Provenance) -> Provenance:
@@ -104,10 +114,6 @@ def tracked(
 
 def lesion_at(point: tuple[float, float, float] | None, segmentation: Segmentation) -> int | None:
     """The number of the lesion at a point in patient coordinates, if there is one."""
-    if point is None:
+    if point is None or (voxel := segmentation.mask.geometry.voxel_at(point)) is None:
         return None
-    geometry = segmentation.mask.geometry
-    voxel = np.rint(np.linalg.solve(geometry.affine, (*point, 1))[2::-1]).astype(int)
-    if (voxel < 0).any() or (voxel >= geometry.shape).any():
-        return None
-    return int(segmentation.lesion_map[tuple(voxel)]) or None
+    return int(segmentation.lesion_map[voxel]) or None

@@ -12,6 +12,13 @@ from hepacs_workers.stages.segment.engines import Device
 from hepacs_workers.stages.segment.settings import FAMILY
 
 DeviceOption = Annotated[Device, typer.Option(help="auto takes a GPU if one works; cuda stops if none does.")]
+DiameterOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="X1,Y1,Z1,X2,Y2,Z2",
+        help="A line across a lesion, in patient coordinates (LPS, mm). Give one for each lesion.",
+    ),
+]
 ModelOption = Annotated[
     str,
     typer.Option(

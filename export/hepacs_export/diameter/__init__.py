@@ -1,0 +1,1 @@
+"""Training and measuring the network that outlines a lesion from a reader's diameter."""
