@@ -65,7 +65,8 @@ def nearest(labels: NDArray[np.uint8], source: Geometry, target: Geometry) -> ND
         # The grids are parallel, as for most scans, and indexing is twenty times as fast.
         labels = np.pad(labels, 1)
         for axis, size in enumerate(target.shape):
-            places = np.floor(to_source[axis, 3] + to_source[axis, axis] * np.arange(size) + 1.5)
+            # A little over a half, so that a tie falls the same way in any part of a grid.
+            places = np.floor(to_source[axis, 3] + to_source[axis, axis] * np.arange(size) + 1.500001)
             labels = labels.take(places.astype(int), axis, mode="clip")
         return labels
     moved: NDArray[np.uint8] = ndimage.affine_transform(

@@ -32,7 +32,7 @@ from hepacs_workers.stages.segment.settings import MODEL_FILE
 _EXTENTS = ("wide", "deep", "high")
 _LEAST_SEGMENT_SHARE = 0.002
 # A vein is followed from where it is clear for as long as it is faint, which keeps the trunks in one piece.
-_FAINT_VEIN, _CLEAR_VEIN = 0.35, 0.6
+_FAINT_VEIN, _CLEAR_VEIN = 0.25, 0.5
 _LEAST_VEIN_VOXELS = 12
 
 
