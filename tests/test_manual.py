@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 _CALL = re.compile(r"(?:^|[\s(/])hepacs +(?=[a-z-])(.*)")
-_SERIES = {"report", "summary", "segmentation", "measurements", "decision", "notice"}  # "hepacs report"
+_SERIES = {"report", "summary", "segmentation", "measurements", "decision", "anatomy", "notice"}
 
 
 @cache
