@@ -57,15 +57,20 @@ class Column(Value):
         return np.column_stack([encoded, *[empty] * self.has_empty]).astype(np.float32)
 
     def doubts(self, cells: Cells) -> dict[str, NDArray[np.bool_]]:
-        """The rows that hold something which training did not see."""
+        """The rows that are empty, or hold something which training did not see."""
         empty = is_empty(cells)
-        found = {f"{self.heading} is empty": empty & (not self.has_empty)}
+        found = {f"{self.heading} is empty": empty}
         if self.scale:
             values = cells.astype(float)[:, None]
             far = self._scaling.far_outside(values, values)[:, 0]
             return found | {f"{self.heading} lies far outside training": far}
         new = ~empty & ~np.isin(cells, self.words) & (not self.has_rare_words)
         return found | {f"{self.heading} has a value that training did not see": new}
+
+    @property
+    def possible_values(self) -> Sequence[float | str]:
+        """What an empty cell might have held: each word, or numbers over the middle 95% of training."""
+        return self.scale.quantiles[1::19] if self.scale else self.words
 
     @property
     def _scaling(self) -> Scaling:
@@ -92,9 +97,9 @@ class Answers:
     question: str
     evidence: Evidence
     figures: Floats
-    """For each row, the probability and the two ends of its interval; NaN if all its inputs are empty."""
+    """For each row, the probability and the two ends of its interval; NaN where it is withheld."""
     doubts: list[str]
-    """For each row, what in it training did not see; mostly nothing."""
+    """For each row, what in it is empty or new to the model; mostly nothing."""
 
     def rows(self) -> list[dict[str, float | str | None]]:
         figures = [[None] * 3 if math.isnan(row[0]) else row for row in self.figures.round(3).tolist()]
@@ -147,6 +152,16 @@ class AnyTableModel:
                 for row in np.flatnonzero(rows):
                     doubts[row].append(doubt)
         figures, blank = self.run(cells), np.all([is_empty(own) for own in cells], axis=0)
+        for at, (column, own) in enumerate(zip(self.settings.columns, cells, strict=True)):
+            if not (empty := is_empty(own)).any():
+                continue
+            # The value exists, though nobody wrote it down, so the interval has to hold whatever it was.
+            others = [each[empty] for each in cells]
+            for value in column.possible_values:
+                filled = self.run([*others[:at], np.full(empty.sum(), value), *others[at + 1 :]])
+                figures[empty, 1] = np.minimum(figures[empty, 1], filled[:, 1])
+                figures[empty, 2] = np.maximum(figures[empty, 2], filled[:, 2])
+            figures[empty & (not column.has_empty)] = np.nan
         figures[blank] = np.nan
         notes = np.where(blank, "every input is empty", ["; ".join(each) for each in doubts]).tolist()
         return Answers(table, self.settings.question, self.bundle.manifest.evidence, figures, notes)

@@ -34,10 +34,12 @@ from hepacs_workers.stages.predict.scaling import Scaling
 MOST_ROWS, MOST_COLUMNS = 50_000, 500
 LEAST_OF_A_CLASS = 20
 LEAK = f"it alone gives the label away (AUC {LEAKAGE_AUC} or more)"
+RUNNING = "it numbers the rows"
 _TEST_PARTS = 4
 _LEAST_OF_A_WORD, _MOST_WORDS = 5, 30
 _LEAST_NUMERIC = 0.9
 _YES = ("1", "yes", "y", "true", "positive", "pos", "+", "hcc", "malignant", "cancer", "case", "dead")
+_NUMBERING = ("", "no", "nr", "number", "index", "row", "serial", "serialno", "sno", "caseno", "casenumber")
 _PERSON = ("subject", "person", "participant", "personid", "participantid", "caseid")
 
 
@@ -103,6 +105,8 @@ class Labelled:
             column = _column(heading, own[~untouched])
             if column is None:
                 left_out[heading] = "it is constant, or its text is different in nearly every row"
+            elif at not in forced and _is_running_number(heading, own):
+                left_out[heading] = RUNNING
             elif at not in forced and leaks_outcome(
                 column.encode(own[~untouched]), Labels.certain(yes[~untouched])
             ):
@@ -194,6 +198,23 @@ def _is_numeric(table: Table, column: int) -> bool:
     numeric = sum(count for text, count in filled.items() if numbers.readings(text))
     least = _LEAST_NUMERIC if len(filled) > _MOST_WORDS else 1
     return bool(filled) and numeric >= least * sum(filled.values())
+
+
+def _is_running_number(heading: str, cells: Cells) -> bool:
+    """It may follow the order in which the rows were gathered, and says nothing of a new patient."""
+    if (
+        cells.dtype.kind != "f"
+        or not len(values := cells[~is_empty(cells)].astype(float))
+        or (values % 1).any()
+    ):
+        return False
+    distinct, steps = len(np.unique(values)), np.diff(values)
+    named = spelling_key(heading) in _NUMBERING and distinct >= LEAST_OF_A_CLASS
+    counts_up = (steps == 1).mean() >= 0.8 or (steps > 0).all()
+    # Sorted by something else, it still has nearly every number of its range just once.
+    return bool(
+        named or counts_up or (distinct >= 0.95 * len(values) and np.ptp(values) <= 1.5 * len(values))
+    )
 
 
 def _column(heading: str, cells: Cells) -> Column | None:

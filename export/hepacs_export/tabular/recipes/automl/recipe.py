@@ -35,7 +35,7 @@ from hepacs_workers.stages.predict.any_table import (
 
 _LIMITS = (
     "Its probabilities hold only where the classes are as common as in its table.",
-    "An empty cell among numbers takes their mean, and is flagged as empty if training saw enough of them.",
+    "A row with an empty cell gets a figure only if training saw enough of them in that column.",
     "The manifest holds quantiles and common words of each column, and an SVM holds scaled rows. "
     "Treat the bundle as patient data.",
 )

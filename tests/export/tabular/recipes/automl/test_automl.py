@@ -9,7 +9,7 @@ import pytest
 from hepacs.domain.errors import InputError
 from hepacs_export.tabular.onnx_export import export_classifier
 from hepacs_export.tabular.recipes.automl.algorithms import ALGORITHMS
-from hepacs_export.tabular.recipes.automl.labelled import LEAK, Labelled, TableOptions, split
+from hepacs_export.tabular.recipes.automl.labelled import LEAK, RUNNING, Labelled, TableOptions, split
 from hepacs_workers.stages.predict import predict
 from hepacs_workers.stages.predict.any_table import AnyTableModel, read_any_table
 from tests.support.cases import reasons, record
@@ -93,13 +93,39 @@ def test_another_spelling_of_a_table_gives_the_same_and_what_is_new_is_noted(ans
         "AFP [ng/mL] is empty",
         "Albumin [g/dL] lies far outside training",
         "Sex has a value that training did not see",
-        "",
+        "Albumin [g/dL] is empty",
     ]
     assert answers(f"name,{HEADER}A,5,4,F\nB,,,\n")[1]["probability"] is None
     with pytest.raises(InputError, match="no column 'Sex'"):
         answers("AFP [ng/mL],Albumin [g/dL]\n5,4\n")
     with pytest.raises(InputError, match=r'row 2, column "AFP \[ng/mL\]": this is not a number'):
         answers(f"{HEADER}high,4,M\n")
+
+
+def test_an_empty_cell_gives_no_figure_or_an_interval_that_holds_whatever_it_was(answers):
+    never_empty, empty, *filled = answers(f"{HEADER},4,M\n30,,M\n30,3.1,M\n30,4,M\n30,4.9,M\n")
+    assert (never_empty["probability"], never_empty["note"]) == (None, "AFP [ng/mL] is empty")
+    assert all(
+        empty["lower"] - 0.002 <= each["lower"] and each["upper"] <= empty["upper"] + 0.002 for each in filled
+    )
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("No.", np.arange(120).repeat(2)[:120]),
+        ("x", np.arange(120) % 40),
+        ("x", np.cumsum(np.random.default_rng(0).integers(1, 900, 120))),
+        ("x", np.random.default_rng(0).permutation(130)[:120]),
+    ],
+)
+def test_a_running_number_is_no_predictor_unless_it_is_asked_for(tmp_path, heading, cells):
+    columns = marker_columns(120) | {heading: cells, "age": np.random.default_rng(0).integers(20, 90, 120)}
+    assert labelled(tmp_path, columns).left_out == {
+        heading: RUNNING,
+        "patient_id": "it says whose the row is",
+    }
+    assert heading not in labelled(tmp_path, columns, keep=[heading]).left_out
 
 
 def test_an_active_model_of_clinical_variables_joins_the_result_in_its_own_units(registry, answers):
