@@ -15,7 +15,7 @@ from hepacs_export.anatomy.cases import AnatomyCase
 from hepacs_export.anatomy.evaluation import AnatomyEvaluation
 from hepacs_export.anatomy.training import TrainedAnatomy
 from hepacs_export.segmentation.bundling import make_room, new_version
-from hepacs_export.segmentation.recording import LEAST_PATIENTS
+from hepacs_export.segmentation.recording import LEAST_PATIENTS, copy_files
 from hepacs_export.segmentation.volumetric import to_onnx_3d
 from hepacs_workers.stages.anatomy.grids import Organ
 from hepacs_workers.stages.anatomy.models import extents_mm, find_segments
@@ -90,8 +90,6 @@ def _usual(bundle: Bundle, cases: Sequence[AnatomyCase]) -> UsualLivers:
 
 def record_evaluation(bundle: Bundle, evaluation: AnatomyEvaluation, claim: Evidence, folder: Path) -> Bundle:
     """A new version of `bundle` in `folder`, with its errors, and with `claim` if the figures earn it."""
-    if folder.resolve() == bundle.folder.resolve():
-        raise InputError(f"Recording would overwrite {bundle.folder}. Name another folder with --out.")
     if len(evaluation.modalities) > 1:
         raise InputError("Evidence is earned for one modality at a time, and these scans are CT and MR.")
     (modality,), earlier = evaluation.modalities, RecordedEvaluation.of(bundle)
@@ -113,10 +111,7 @@ def record_evaluation(bundle: Bundle, evaluation: AnatomyEvaluation, claim: Evid
         "evidence": min(recorded.evidence.values(), key=list(Evidence).index),
         "performance": performance,
     }
-    files = {name: bundle.read(name) for name in bundle.manifest.checksums}
-    make_room(folder)
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
+    copy_files(bundle, folder)
     return seal_with_card(folder, bundle.manifest.model_copy(update=changes))
 
 

@@ -193,10 +193,8 @@ def _without_scan(history: History[Content]) -> Participant | None:
         resection = history.resection()
     except LeftOut:
         return None
-    who, day = (
-        [*history.on_record, *(scan.patient for scan in history.scans)],
-        resection.date - dt.timedelta(1),
-    )
+    who = [*history.on_record, *(scan.patient for scan in history.scans)]
+    day = resection.date - dt.timedelta(1)
     traits = [each for identity in who for each in traits_of(identity, day, SOURCE)]
     record = select(history.observations, who[0], day, READING_DAYS, traits)
     if check_eligibility(PatientInputs(record)).exclusions or not resection.outcome.operation:

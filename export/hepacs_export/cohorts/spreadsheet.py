@@ -115,9 +115,8 @@ class Spreadsheet:
 
     def account(self) -> list[str]:
         """Every problem, every note and every rule that waits to be confirmed."""
-        more = [f"... and {len(self.problems) - _MOST_PROBLEMS} more."] * (
-            len(self.problems) > _MOST_PROBLEMS
-        )
+        unlisted = self.problems[_MOST_PROBLEMS:]
+        more = [f"... and {len(unlisted)} more."] if unlisted else []
         parts: dict[str, Sequence[object]] = {
             "Problems:": self.problems[:_MOST_PROBLEMS] + more,
             "Notes:": self.notes,
@@ -129,12 +128,8 @@ class Spreadsheet:
 
     def refusal(self) -> InputError:
         confirm = f"`hepacs cohort check {self.path}` lets you change and confirm what is proposed."
-        lines = [
-            f"{self.path.name} cannot be read as it is.",
-            *self.account(),
-            *[confirm] * bool(self.unconfirmed),
-        ]
-        return InputError("\n".join(lines))
+        lines = [f"{self.path.name} cannot be read as it is.", *self.account()]
+        return InputError("\n".join([*lines, confirm] if self.unconfirmed else lines))
 
     def save(self, confirm: bool) -> Path:
         """Write the mapping, with this table's proposals as confirmed or as waiting."""
@@ -202,9 +197,8 @@ class Spreadsheet:
         while True:
             tables = [self._mapped(table, blanked) for table in self.originals]
             self.table, self.contents = tables[0], contents_of(self.path, tables)
-            if not (
-                faults := {cell: cause for cell, cause in self.contents.cells.items() if cell not in blanked}
-            ):
+            faults = {cell: cause for cell, cause in self.contents.cells.items() if cell not in blanked}
+            if not faults:
                 break
             rows = {(table.name, row.number): row for table in self.originals for row in table.rows}
             proposals = {}
@@ -223,9 +217,9 @@ class Spreadsheet:
                 self._propose(column, cell, meaning)
         for (name, at, value, cause), lines in sorted(found.items()):
             cells = [f"{get_column_letter(at + 1)}{number}" for number in sorted(set(lines))]
-            listed = ", ".join(cells[:_MOST_CELLS]) + f" and {len(cells) - _MOST_CELLS} more" * (
-                len(cells) > _MOST_CELLS
-            )
+            listed = ", ".join(cells[:_MOST_CELLS])
+            if unlisted := cells[_MOST_CELLS:]:
+                listed += f" and {len(unlisted)} more"
             self.problems.append(
                 f'{name}, column "{originals[name].headings[at]}": {value} in {listed}: {cause}.'
             )
@@ -264,20 +258,13 @@ class Spreadsheet:
             if (rule := self.rules.get(_key(text, _IF_EMPTY))) and rule.meaning not in (*known, NOT_READ):
                 seen = known.get("follow_up_date", ("", [""] * len(cells)))[1]
                 blank = (numbers.is_missing(cell) and cell.casefold() != UNKNOWN for cell in cells)
-                yield (
-                    rule.meaning,
-                    ["no" * (none and bool(day)) for none, day in zip(blank, seen, strict=True)],
-                )
-            if (
-                (rule := self.rules.get(_key(text, _IF_DEAD)))
-                and rule.meaning not in (*known, NOT_READ)
-                and "death" in known
-            ):
+                answers = ["no" if none and day else "" for none, day in zip(blank, seen, strict=True)]
+                yield rule.meaning, answers
+            rule = self.rules.get(_key(text, _IF_DEAD))
+            if rule and rule.meaning not in (*known, NOT_READ) and "death" in known:
                 heading, states = known["death"]
-                yield (
-                    rule.meaning,
-                    [cell * bool(_answer(heading, state)) for cell, state in zip(cells, states, strict=True)],
-                )
+                dead = (_answer(heading, state) for state in states)
+                yield rule.meaning, [cell if died else "" for cell, died in zip(cells, dead, strict=True)]
 
 
 def read_mapped_rows(path: Path) -> list[ClinicalRow]:

@@ -235,10 +235,8 @@ def inspect_cohort(path: Path, thorough: bool = True) -> tuple[Spreadsheet, Coho
             )
         patients.append(patient)
     if late:
-        rows, example = (
-            ", ".join(str(sheet.rows[each].number) for each in late[:30]),
-            sheet.cells(late[0], _DATED),
-        )
+        rows = ", ".join(str(sheet.rows[each].number) for each in late[:30])
+        example = sheet.cells(late[0], _DATED)
         sheet.notes.append(
             f"{path.name}: {len(late)} patients are left out, "
             "as their values are dated after the operation and "

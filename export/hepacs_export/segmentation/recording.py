@@ -21,8 +21,6 @@ LEAST_TUMOUR_DICE = 0.5
 
 def record(bundle: Bundle, summary: Summary, claim: Evidence, folder: Path) -> Bundle:
     """A new version of `bundle` in `folder`. Each modality that was measured well enough gets `claim`."""
-    if folder.resolve() == bundle.folder.resolve():
-        raise InputError(f"Recording would overwrite {bundle.folder}. Name another folder with --out.")
     settings = SegmenterSettings.of(bundle)
     evidence, notes = dict(settings.evidence), dict(settings.notes)
     for name, figures in summary.items():
@@ -37,11 +35,18 @@ def record(bundle: Bundle, summary: Summary, claim: Evidence, folder: Path) -> B
         "settings": settings.model_dump(mode="json"),
         "performance": performance,
     }
+    copy_files(bundle, folder)
+    return Bundle.seal(folder, bundle.manifest.model_copy(update=changes))
+
+
+def copy_files(bundle: Bundle, folder: Path) -> None:
+    """For a new version of `bundle`. Raises InputError if `folder` is its own, or holds other files."""
+    if folder.resolve() == bundle.folder.resolve():
+        raise InputError(f"Recording would overwrite {bundle.folder}. Name another folder with --out.")
     files = {name: bundle.read(name) for name in bundle.manifest.checksums}
     make_room(folder)
     for name, content in files.items():
         (folder / name).write_bytes(content)
-    return Bundle.seal(folder, bundle.manifest.model_copy(update=changes))
 
 
 def _earns(figures: dict[str, Figure], claim: Evidence) -> bool:

@@ -134,10 +134,8 @@ class EarlySurvivalRecipe(FindingsRecipe):
         figures: dict[str, Any] = {"c_index": round(concordance(follow_up, risks.mean(axis=0)), 4)}
         rows = []
         for months, (labels, risk) in judged.items():
-            area, rivals = (
-                auc(labels, risk),
-                {title: auc(labels, score).value for title, score in stages.items()},
-            )
+            area = auc(labels, risk)
+            rivals = {title: auc(labels, score).value for title, score in stages.items()}
             figures[f"OS-{months}"] = {"auc": area.as_json()} | {t: round(a, 4) for t, a in rivals.items()}
             compared = (
                 f"{rivals[title]:.3f}, {p_text(delong_test(labels, risk, score).p_value)}"

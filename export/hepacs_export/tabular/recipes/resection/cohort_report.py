@@ -138,10 +138,8 @@ def _describe_groups(report: Report, data: Dataset, groups: Mapping[str, Flags])
         samples = [values[members & known] for members in groups.values()]
         comparable = len(samples) > 1 and all(map(len, samples[:2])) and np.ptp(np.concatenate(samples[:2]))
         test = p_text(_p_value(name, samples[:2])) if comparable else None
-        title, missing = (
-            f"{label_of(name)} [{unit_of(name)}]".removesuffix(" []"),
-            f"{(~known).sum()} ({(~known).mean():.0%})",
-        )
+        title = f"{label_of(name)} [{unit_of(name)}]".removesuffix(" []")
+        missing = f"{(~known).sum()} ({(~known).mean():.0%})"
         rows.append((title, *(_summary(name, sample) for sample in samples), test, missing))
     caption = (
         "Medians with quartiles and the Mann-Whitney test, or counts and the chi-square test. In training, a "
@@ -160,10 +158,8 @@ def _describe_groups(report: Report, data: Dataset, groups: Mapping[str, Flags])
             plots.draw_survival(panel, followed)
         followed |= {"All": follow_up} if len(followed) > 1 else {}
         for name, own in followed.items():
-            median, at_risk = (
-                median_follow_up(own),
-                [int((own.months >= months).sum()) for months in _AT_RISK],
-            )
+            median = median_follow_up(own)
+            at_risk = [int((own.months >= months).sum()) for months in _AT_RISK]
             three_years = survival_at(own, 36) if at_risk[_AT_RISK.index(36)] else None
             table.append(
                 (

@@ -124,7 +124,8 @@ class Fitter:
                 for values in itertools.product(*votes)
             }
             losses = {values: self._line(target, self._held_out(own)).loss for values, own in grid.items()}
-            chosen = list(zip(members, best := min(grid, key=losses.__getitem__), strict=True))
+            best = min(grid, key=losses.__getitem__)
+            chosen = list(zip(members, best, strict=True))
             fitted = {member.name: problem.fit(member, value) for member, value in chosen}
             if not variant.public or never_falls(fitted, weights, self._data.columns[:, problem.inputs]):
                 break
@@ -204,7 +205,7 @@ _COX = Member(COX, lambda sample, ridge: None, "penalty", (RIDGE,))
 
 
 @dataclass(frozen=True)
-class _Problem:
+class _LearningProblem:
     """What the members of one ensemble learn from."""
 
     inputs: Rows
@@ -221,11 +222,9 @@ class _TrainingSet:
     def __init__(self, data: Dataset) -> None:
         self.data = data
         self.clinical, self.radiomic = np.flatnonzero(data.is_clinical), np.flatnonzero(~data.is_clinical)
-        self.lasso, self.problem, self._screened = (
-            cache(self._lasso),
-            cache(self._problem),
-            cache(self._screen),
-        )
+        self.lasso = cache(self._lasso)
+        self.problem = cache(self._problem)
+        self._screened = cache(self._screen)
 
     def outcome(self, target: str) -> Floats:
         """As one number for each patient: AR or not, or the event less the events expected of them."""
@@ -236,11 +235,11 @@ class _TrainingSet:
             scores[rows] = log_rank_scores(follow_up[rows])
         return scores
 
-    def _problem(self, target: str, variant: Variant, penalty: int | None) -> _Problem:
+    def _problem(self, target: str, variant: Variant, penalty: int | None) -> _LearningProblem:
         data, inputs = self.data, self._inputs(target, variant, penalty)
         columns = data.columns[:, inputs]
         if target == DECISION:
-            return _Problem(inputs, balance(columns, data.labels(DECISION), data.centre))
+            return _LearningProblem(inputs, balance(columns, data.labels(DECISION), data.centre))
         design, follow_up, classed = columns, data.follow_up[target], np.zeros(len(data), dtype=bool)
         if variant.public:
             # A class of size has a coefficient of its own, which only adjusts the other inputs. Few have
@@ -260,7 +259,7 @@ class _TrainingSet:
         exact = Labels(yes, weight * ~classed[twice])
         labels = exact if min(exact.counts) >= LEAST_EVENTS else Labels(yes, weight)
         sample = balance(columns[twice], labels, self.data.strata[twice], expit(columns @ line)[twice])
-        return _Problem(inputs, sample, linear_classifier(line, 0))
+        return _LearningProblem(inputs, sample, linear_classifier(line, 0))
 
     def _inputs(self, target: str, variant: Variant, penalty: int | None) -> Rows:
         """The decision takes what the screening of either endpoint selects."""

@@ -70,11 +70,9 @@ def measure_heads(data: Dataset, risks: Risks) -> tuple[list[tuple[str, ...]], d
     rows, figures = list[tuple[str, ...]](), dict[str, Any]()
     for head, labels in data.measurable(risks, LEAST_MEASURED).items():
         risk, (shown, probability) = risks[head], _as_reported(head, labels, risks[head])
-        area, brier, (intercept, slope) = (
-            auc(labels, risk),
-            brier_score(labels, risk),
-            calibration_line(labels, risk),
-        )
+        area = auc(labels, risk)
+        brier = brier_score(labels, risk)
+        intercept, slope = calibration_line(labels, risk)
         predicted, observed = float(np.average(probability, weights=labels.weight)), observed_rate(shown)
         cells = f"{area}", f"{brier:.3f}", f"{slope}", f"{intercept:+.2f}", f"{predicted:.2f} / {observed}"
         rows.append((head_title(head), "{} / {}".format(*labels.counts), *cells))
@@ -127,20 +125,13 @@ def describe_subgroups(
         if not (head := last_of(risks, endpoint)):
             continue
         rows: list[tuple[object, ...]] = []
-        for title, members in groups.items():
-            own, risk = follow_up[members := members & follow_up.known], risks[head][members]
+        for title, group in groups.items():
+            members = group & follow_up.known
+            own, risk = follow_up[members], risks[head][members]
             if members.any() and min((labels := data[members].labels(head)).counts) >= LEAST_MEASURED:
                 observed = observed_rate(Labels(~labels.yes, labels.weight))
-                rows.append(
-                    (
-                        title,
-                        len(risk),
-                        own.event.sum(),
-                        c_index(own, risk, folds[members]),
-                        1 - risk.mean(),
-                        observed,
-                    )
-                )
+                index = c_index(own, risk, folds[members])
+                rows.append((title, len(risk), own.event.sum(), index, 1 - risk.mean(), observed))
             elif members.any():
                 rows.append((title, len(risk), own.event.sum(), "too few", None, None))
         header = "Subgroup", "Patients", "Events", "C", f"Predicted {head_title(head)}", "Observed"

@@ -82,10 +82,8 @@ class RecalibrationRecipe(ResectionRecipe[Curves]):
         found = {}
         for name, (model, answered, heads) in self._models.items():
             data, shipped = self.data[rows & answered], model.settings.heads[heads[0]].calibration
-            votes, prior = (
-                model.votes(heads, data.scaled_by(model.scaling))[0],
-                (shipped.slope, _SLOPE_DEVIATION * shipped.slope),
-            )
+            votes = model.votes(heads, data.scaled_by(model.scaling))[0]
+            prior = (shipped.slope, _SLOPE_DEVIATION * shipped.slope)
             line = CurveRecalibration(votes, data.follow_up[target_of(heads[0])], data.centre, prior=prior)
             found[name] = {
                 h: line.at(Horizon.of(h).months, vote_variance=shipped.vote_variance) for h in heads
@@ -95,10 +93,8 @@ class RecalibrationRecipe(ResectionRecipe[Curves]):
     def predict(self, model: Curves, rows: Flags) -> Predictions:
         found = {}
         for name, (shipped, answered, heads) in self._models.items():
-            columns, unanswered = (
-                self.data[rows].scaled_by(shipped.scaling),
-                np.where(answered[rows], 0, np.nan)[:, None],
-            )
+            columns = self.data[rows].scaled_by(shipped.scaling)
+            unanswered = np.where(answered[rows], 0, np.nan)[:, None]
             for head, votes in zip(heads, shipped.votes(heads, columns), strict=True):
                 found[f"{name} {head}"] = shipped.run(head, columns) + unanswered
                 found[f"{_named(name)} {head}"] = model[name][head].apply(votes) + unanswered

@@ -193,10 +193,8 @@ class SiteRecipe(EnsembleRecipe):
         rows, figures = performance.measure_heads(self.data, risks)
         if target == DECISION:
             labels, baseline = self.data.labels(DECISION), _SIZE
-            ours, others = (
-                auc(labels, risks[DECISION]),
-                {name: auc(labels, risk) for name, risk in rivals.items()},
-            )
+            ours = auc(labels, risks[DECISION])
+            others = {name: auc(labels, risk) for name, risk in rivals.items()}
             gain = delong_test(labels, risks[DECISION], rivals[_SIZE]).difference if rivals else None
         else:
             follow_up, risk = self.data.follow_up[target], risks[performance.last_of(risks, target) or ""]

@@ -35,9 +35,7 @@ def _published_risk(case: PatientInputs) -> list[Finding]:
     if high is None:
         return []
     case.use("afp_model")
-    label, evidence = (
-        "Risk of recurrence by the French AFP model",
-        case.evidence(Evidence.PUBLISHED, "afp_model"),
-    )
+    label = "Risk of recurrence by the French AFP model"
+    evidence = case.evidence(Evidence.PUBLISHED, "afp_model")
     value = "high (over 2 points)" if high else "low (2 points or fewer)"
     return [Finding(family=FAMILY, name="afp_model_risk", label=label, value=value, evidence=evidence)]
