@@ -14,7 +14,7 @@ from hepacs.models.bundle import SEGMENTER, Bundle, Manifest, Outlining, Segment
 from hepacs_export.anatomy.cases import AnatomyCase
 from hepacs_export.anatomy.evaluation import AnatomyEvaluation
 from hepacs_export.anatomy.training import TrainedAnatomy
-from hepacs_export.segmentation.bundling import make_room, new_version
+from hepacs_export.segmentation.bundling import licence_of, make_room, new_version
 from hepacs_export.segmentation.recording import LEAST_PATIENTS, copy_files
 from hepacs_export.segmentation.volumetric import to_onnx_3d
 from hepacs_workers.stages.anatomy.grids import Organ
@@ -59,7 +59,7 @@ def write_anatomy_bundle(
         version=new_version(model),
         description=f"{_DESCRIPTIONS[role]}. A 3D U-Net, trained for {trained.steps} steps.",
         evidence=Evidence.UNVALIDATED,
-        licence=f"Bound by its training data: {'; '.join(dict.fromkeys(each.licence for each in sources))}",
+        licence=licence_of(sources),
         training_data=sources,
         outlining=Outlining(role=role, dimensions=3, structures=_STRUCTURES[role]),
         settings=settings.model_dump(mode="json"),

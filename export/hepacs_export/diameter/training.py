@@ -16,7 +16,7 @@ from hepacs.imaging.nifti import is_nifti, read_nifti
 from hepacs.imaging.volume import Mask
 from hepacs.models.bundle import SEGMENTER, Bundle, Manifest, Outlining, SegmenterRole, Structure
 from hepacs_export.diameter.sampling import Examples, Sampler
-from hepacs_export.segmentation.bundling import make_room, new_version
+from hepacs_export.segmentation.bundling import licence_of, make_room, new_version
 from hepacs_export.segmentation.cases import LabelledScan, fingerprint
 from hepacs_export.segmentation.networks.unet3d import UNet3d
 from hepacs_export.segmentation.nifti_folder import source_of
@@ -65,7 +65,7 @@ def train(cases: Sequence[LabelledScan], shapes: Path | None, budget: Budget, fo
         version=new_version(model),
         description="A lesion's outline from a reader's diameter, by a 3D U-Net.",
         evidence=Evidence.UNVALIDATED,
-        licence=f"Bound by its training data: {'; '.join(dict.fromkeys(each.licence for each in sources))}",
+        licence=licence_of(sources),
         training_data=sources,
         outlining=Outlining(role=SegmenterRole.PROMPT, dimensions=3, structures=(lesion,)),
         settings={"trained_on": seen, "steps": steps},

@@ -33,14 +33,13 @@ def write_bundle(
         for name, tensor in network.state_dict().items()
     }
     (folder / WEIGHTS_FILE).write_bytes(save(weights))
-    licences = "; ".join(dict.fromkeys(source.licence for source in sources))
     manifest = Manifest(
         family=FAMILY,
         name=FAMILY,
         version=new_version(model),
         description=f"Liver and tumour segmentation by {settings.architecture}, {origin}.",
         evidence=Evidence.UNVALIDATED,
-        licence=f"Bound by its training data: {licences or 'not stated'}",
+        licence=licence_of(sources),
         training_data=sources,
         settings=settings.model_dump(mode="json"),
         performance={"onnx_parity": difference},
@@ -62,6 +61,11 @@ def export_hugging_face(checkpoint: Path, preprocessing: Preprocessing, folder: 
         preprocessing=preprocessing,
     )
     return write_bundle(network, settings, [], folder, "exported from a Hugging Face checkpoint")
+
+
+def licence_of(sources: list[TrainingData]) -> str:
+    licences = "; ".join(dict.fromkeys(source.licence for source in sources))
+    return f"Bound by its training data: {licences or 'not stated'}"
 
 
 def new_version(content: bytes) -> str:

@@ -1,9 +1,11 @@
-"""Command-line options that the segmenter's training and evaluation share."""
+"""Command-line options that the commands which train and evaluate segmenters share. It is quick to import."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
+
+from hepacs.cli.options import writable
 
 DataArgument = Annotated[
     list[Path],
@@ -23,4 +25,38 @@ SplitsOption = Annotated[
         help="Columns case, patient and split (train, val, test)."
         " Default: splits.csv in or beside the folder, or else 70, 15 and 15% of the patients.",
     ),
+]
+SplitOption = Annotated[
+    Literal["val", "test", "all"], typer.Option(help="Tune on val, and keep test for the end.")
+]
+RecordOption = Annotated[
+    Literal["site", "public-data"] | None,
+    typer.Option(
+        help="Whose patients these are. Writes DIR/bundle, with the figures and the evidence earned."
+    ),
+]
+
+# For segments and veins.
+LabelsArgument = Annotated[
+    Path,
+    typer.Argument(exists=True, file_okay=False, help="NIfTI label maps, each named after its case."),
+]
+_SCANS = typer.Option(
+    exists=True,
+    file_okay=False,
+    metavar="DIR",
+    help="Those cases' images and liver masks, as for a segmenter.",
+)
+ScansOption = Annotated[Path, _SCANS]
+OptionalScansOption = Annotated[Path | None, _SCANS]
+VeinsOption = Annotated[
+    Path | None,
+    typer.Option(exists=True, file_okay=False, metavar="DIR", help="The veins of some of those cases."),
+]
+FolderOption = Annotated[
+    Path, typer.Option(metavar="DIR", file_okay=False, callback=writable, help="Where the results go.")
+]
+StepsOption = Annotated[int, typer.Option(min=1, help="Of three samples each.")]
+MinutesOption = Annotated[
+    float | None, typer.Option(min=0.1, help="End by then, with fewer steps if need be.")
 ]

@@ -73,10 +73,8 @@ def _in_presentation_state(header: Dataset) -> Iterator[Length]:
         if len(images) != 1:
             continue
         for ruler in items(annotation, "CompoundGraphicSequence"):
-            if (string(ruler, "CompoundGraphicType"), string(ruler, "CompoundGraphicUnits")) == (
-                "RULER",
-                "PIXEL",
-            ):
+            kind = string(ruler, "CompoundGraphicType"), string(ruler, "CompoundGraphicUnits")
+            if kind == ("RULER", "PIXEL"):
                 yield Length(tuple(ruler.GraphicData), images[0])
         for line in items(annotation, "GraphicObjectSequence") if stated else ():
             kind = string(line, "GraphicType"), string(line, "GraphicAnnotationUnits")
@@ -108,10 +106,8 @@ def _located(length: Length, stacks: Mapping[Phase, Stack]) -> tuple[Phase, list
         if length.frame_of_reference == stacks[Phase.ARTERIAL].middle.string("FrameOfReferenceUID"):
             return Phase.ARTERIAL, np.reshape(length.ends, (2, 3)).tolist()
         raise InputError("A length was measured in another frame of reference than the arterial phase's.")
-    uid, number = (
-        string(length.image, "ReferencedSOPInstanceUID"),
-        integer(length.image, "ReferencedFrameNumber"),
-    )
+    uid = string(length.image, "ReferencedSOPInstanceUID")
+    number = integer(length.image, "ReferencedFrameNumber")
     for phase, stack in stacks.items():
         for index, frame in enumerate(stack.frames):
             if frame.string("SOPInstanceUID") == uid and frame.frame_number in (None, number):

@@ -1,5 +1,6 @@
 import copy
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
 from hepacs.imaging.volume import LIVER, TUMOUR
 from hepacs.models.bundle import Bundle
+from hepacs.models.registry import Registry
 from hepacs_export.commands.evaluate.segmenter import app as evaluate_command
 from hepacs_export.commands.train.segmenter import app as train_command
 from hepacs_export.segmentation import training
@@ -21,6 +23,7 @@ from hepacs_export.segmentation.dataset import find_cases
 from hepacs_export.segmentation.learner import Learner, segmentation_loss
 from hepacs_export.segmentation.muon import Float32Muon
 from hepacs_export.segmentation.networks import build_network
+from hepacs_export.segmentation.recording import record
 from hepacs_export.segmentation.sampling import Batches
 from hepacs_workers.phantom import liver_phantom
 from hepacs_workers.stages.segment.levelling import Levelling
@@ -58,6 +61,13 @@ def test_a_site_fine_tunes_the_shipped_model_and_measures_it(data, tmp_path):
     assert summary["CT"]["liver Dice"]["value"] > 0.8
     with pytest.raises(InputError, match="not tuned on"):
         CliRunner().invoke(evaluate_command, [*arguments, "--record", "site"], catch_exceptions=False)
+
+
+def test_recording_never_replaces_the_bundle_that_was_measured(tmp_path):
+    bundle = Bundle.open(shutil.copytree(Registry().find("segmenter").folder, tmp_path / "bundle"))
+    with pytest.raises(InputError, match="would overwrite"):
+        record(bundle, {}, Evidence.SITE, tmp_path / "bundle")
+    assert Bundle.open(tmp_path / "bundle").manifest == bundle.manifest
 
 
 def test_a_run_that_was_stopped_ends_with_the_same_weights(data, tmp_path, monkeypatch):

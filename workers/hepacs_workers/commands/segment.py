@@ -1,8 +1,7 @@
 """Segment the liver and its tumours in one image."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
@@ -29,11 +28,6 @@ from hepacs_workers.stages.segment.settings import FAMILY
 app = typer.Typer()
 
 
-class ModalityChoice(StrEnum):
-    CT = "CT"
-    MR = "MR"
-
-
 @app.command()
 def segment(
     image: Annotated[
@@ -44,8 +38,7 @@ def segment(
         typer.Option(metavar="MASK", dir_okay=False, callback=writable, help="NIfTI: 1 liver, 2 tumour."),
     ],
     modality: Annotated[
-        ModalityChoice | None,
-        typer.Option(case_sensitive=False, help="Default: from the header or the values."),
+        Modality | None, typer.Option(case_sensitive=False, help="Default: from the header or the values.")
     ] = None,
     segments: Annotated[
         Path | None,
@@ -75,7 +68,7 @@ def segment(
     """
     _check_outputs({"--out": out, "--segments": segments, "--veins": veins}, image)
     prompts = Prompt.parse_all(diameter or [])
-    volume = read_image(image, cast(Modality | None, modality and modality.value))
+    volume = read_image(image, modality)
     in_use = Registry(load_settings(config).models_dir).active(FAMILY)
     segmenters, phases = Segmenters(in_use, device), [AlignedPhase(Phase.ARTERIAL, volume, None)]
     fusion = Fusion(found := segmenters.by(find_segmenter(model, config), volume))

@@ -1,7 +1,5 @@
 """Measure the outlines that come from a reader's diameter."""
 
-from typing import Annotated, Literal
-
 import typer
 
 from hepacs.cli.options import ConfigOption
@@ -10,7 +8,7 @@ from hepacs.domain.errors import InputError
 from hepacs.models.bundle import SegmenterRole
 from hepacs.models.registry import Registry
 from hepacs.settings import load_settings
-from hepacs_export.segmentation.options import DataArgument, SplitsOption
+from hepacs_export.segmentation.options import DataArgument, SplitOption, SplitsOption
 from hepacs_workers.stages.segment.options import ModelOption, find_segmenter
 
 app = typer.Typer()
@@ -20,9 +18,7 @@ app = typer.Typer()
 def diameter(
     data: DataArgument,
     model: ModelOption = "diameter",
-    split: Annotated[
-        Literal["val", "test", "all"], typer.Option(help="Tune on val, and keep test for the end.")
-    ] = "val",
+    split: SplitOption = "val",
     splits: SplitsOption = None,
     config: ConfigOption = None,
 ) -> None:

@@ -1,7 +1,7 @@
 """Measure a segmenter against reference masks."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -9,7 +9,7 @@ from hepacs.cli.options import ConfigOption, writable
 from hepacs.cli.terminal import print_note, progress
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
-from hepacs_export.segmentation.options import DataArgument, SplitsOption
+from hepacs_export.segmentation.options import DataArgument, RecordOption, SplitOption, SplitsOption
 from hepacs_workers.stages.segment.options import DeviceOption, ModelOption, find_segmenter
 from hepacs_workers.stages.segment.settings import FAMILY
 
@@ -26,16 +26,9 @@ def segmenter(
         ),
     ],
     model: ModelOption = FAMILY,
-    split: Annotated[
-        Literal["val", "test", "all"], typer.Option(help="Tune on val, and keep test for the end.")
-    ] = "val",
+    split: SplitOption = "val",
     splits: SplitsOption = None,
-    record: Annotated[
-        Literal["site", "public-data"] | None,
-        typer.Option(
-            help="Whose patients these are. Writes DIR/bundle, with the figures and the evidence earned."
-        ),
-    ] = None,
+    record: RecordOption = None,
     device: DeviceOption = "auto",
     config: ConfigOption = None,
 ) -> None:

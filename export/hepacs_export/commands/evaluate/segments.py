@@ -5,15 +5,15 @@ import typer
 from hepacs.cli.options import ConfigOption
 from hepacs.domain.errors import InputError
 from hepacs.models.bundle import SegmenterRole
-from hepacs_export.anatomy.options import (
+from hepacs_export.segmentation.options import (
     FolderOption,
     LabelsArgument,
     OptionalScansOption,
     RecordOption,
     SplitOption,
+    SplitsOption,
     VeinsOption,
 )
-from hepacs_export.segmentation.options import SplitsOption
 from hepacs_workers.stages.segment.options import DeviceOption, ModelOption, find_segmenter
 
 app = typer.Typer()

@@ -4,14 +4,14 @@ import typer
 
 from hepacs.cli.options import ConfigOption
 from hepacs.models.bundle import SegmenterRole
-from hepacs_export.anatomy.options import (
+from hepacs_export.segmentation.options import (
     FolderOption,
     LabelsArgument,
     RecordOption,
     ScansOption,
     SplitOption,
+    SplitsOption,
 )
-from hepacs_export.segmentation.options import SplitsOption
 from hepacs_workers.stages.segment.options import DeviceOption, ModelOption, find_segmenter
 
 app = typer.Typer()

@@ -3,15 +3,15 @@
 import typer
 
 from hepacs.models.bundle import SegmenterRole
-from hepacs_export.anatomy.options import (
+from hepacs_export.segmentation.options import (
     FolderOption,
     LabelsArgument,
     MinutesOption,
     OptionalScansOption,
+    SplitsOption,
     StepsOption,
     VeinsOption,
 )
-from hepacs_export.segmentation.options import SplitsOption
 
 app = typer.Typer()
 

@@ -3,14 +3,14 @@
 import typer
 
 from hepacs.models.bundle import SegmenterRole
-from hepacs_export.anatomy.options import (
+from hepacs_export.segmentation.options import (
     FolderOption,
     LabelsArgument,
     MinutesOption,
     ScansOption,
+    SplitsOption,
     StepsOption,
 )
-from hepacs_export.segmentation.options import SplitsOption
 
 app = typer.Typer()
 

@@ -117,10 +117,8 @@ def outline_lesion(
     if not (cube.liver[distance_from_middle(SIDE) < 1.2] > 0.5).any():
         raise InputError(f"The diameter of {prompt.length_mm:.0f} mm does not touch the liver.")
     # Mirrored copies are equally likely lesions, and their mean is smoother than any one.
-    inputs, mirrors = (
-        network_input(cube.contrast, cube.liver, cube.tumour),
-        [(), (-1, -2), (-1, -3), (-2, -3)],
-    )
+    inputs = network_input(cube.contrast, cube.liver, cube.tumour)
+    mirrors = [(), (-1, -2), (-1, -3), (-2, -3)]
     answers = load_network(bundle)(np.stack([np.flip(inputs, axes) for axes in mirrors]))[:, 1]
     mean = np.mean([np.flip(each, axes) for each, axes in zip(answers, mirrors, strict=True)], axis=0)
     logits = np.clip(special.logit(mean), -_MOST_LOGIT, _MOST_LOGIT)
