@@ -68,6 +68,7 @@ def test_it_writes_every_report_and_the_public_keys(run, study, tmp_path):
     (proposed,) = (each for each in result["resections"] if each["is_proposed"])
     assert {"VII", "VIII"} & set(result["lesions"][0]["segments"]) & set(proposed["segments"])
     assert result["anatomy"]["vein_problem"] == "there is no portal phase"
+    assert result["recommendation"]["criteria"][2]["source"] == "image"
     horizons = {(each["endpoint"], each["months"]) for each in result["survival"]}
     assert horizons == {("OS", 36), ("RFS", 12), ("RFS", 24), ("RFS", 36)}
 

@@ -40,16 +40,12 @@ def report(document: Document, result: Result, scan: Scan) -> dict[str, Any]:
     for table in tables:
         if table["name"] == "enhancement":
             table["pictures"] = drawn(phase_pictures(scan, result), scan.stack)
-    # The summary picture is of the first page alone, so what is withheld or unchecked stays there.
-    foot = [section for section in document.shown if section.place == "foot"]
-    has_second_page = any(section.place == "anatomy" for section in document.shown)
-    moved = [each for each in foot if has_second_page and each.name not in ("withheld", "unchecked")]
     return _heading(document, result, scan.stack.middle.instance.header) | {
         "pictures": drawn(key_pictures(scan.volume, scan.segmentation, result), scan.stack),
-        "anatomy": {"pictures": [], "legend": [], "lists": [(each.title, each.lines) for each in moved]},
+        "anatomy": {"pictures": [], "legend": []},
         "legend": [("Liver", LIVER_COLOUR), *legend.items()],
         "tables": tables,
-        "lists": [(each.title, each.lines) for each in foot if each not in moved],
+        "lists": [(section.title, section.lines) for section in document.shown if section.place == "foot"],
     }
 
 

@@ -2,6 +2,8 @@
 #let data = json(bytes(sys.inputs.content))
 #let is-report = "pictures" in data
 #let second-page = data.at("tables", default: ()).filter(section => section.place == "anatomy")
+// The first page is also the summary picture, so it keeps the advice with all its small print.
+#if second-page.len() > 0 { second-page += data.tables.filter(section => section.name == "enhancement") }
 
 #let ink = rgb("#17222e")
 #let grey = rgb("#56626f")
@@ -124,14 +126,14 @@
   if has-gauges { par(small(section.notes.join(" "))) } else { for note in section.notes { par(note) } }
 }
 
-#let lists(shown) = if shown.len() > 0 {
+#let lists = if data.lists.len() > 0 {
   block(above: 4mm, below: 2mm, line(length: 100%, stroke: 0.5pt + faint))
   set text(size: 7.8pt)
   // Short entries run on, and sentences get a line each.
   let joined(lines) = if lines.all(line => line.len() < 80) {
     lines.map(box).join[#h(1mm) · #h(1mm)]
   } else { lines.join(linebreak()) }
-  rows((23mm, 1fr), shown.map(((title, lines)) => (text(weight: "bold", fill: blue, title), joined(lines))))
+  rows((23mm, 1fr), data.lists.map(((title, lines)) => (text(weight: "bold", fill: blue, title), joined(lines))))
 }
 
 #let body = {
@@ -141,9 +143,9 @@
     pictures(data, data.pictures.len())
     let halves = data.tables.filter(section => section.place == "half").map(tabled)
     block(above: 4.2mm, grid(columns: (1fr, 1fr), column-gutter: 8mm, row-gutter: 4.2mm, ..halves))
-    for section in data.tables.filter(section => section.place == "full") { tabled(section) }
+    for section in data.tables.filter(section => section.place == "full" and section not in second-page) { tabled(section) }
   }
-  lists(data.lists)
+  lists
 }
 
 // A4, and longer only if the content needs it: nothing is cut off or shrunk.
@@ -162,6 +164,5 @@
     masthead
     if data.anatomy.pictures.len() > 0 { block(above: 4mm, pictures(data.anatomy, 3)) }
     for section in second-page { tabled(section) }
-    lists(data.anatomy.lists)
   })
 }

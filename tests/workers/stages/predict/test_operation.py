@@ -45,6 +45,20 @@ def test_a_non_anatomical_choice_names_the_wedge_and_its_cautions():
     assert document.text.count("too deep") == 1 and "too deep" in document.opening
 
 
+@pytest.mark.parametrize(
+    ("values", "source", "choice"),
+    [({}, "image", "provisional_AR"), ({"expected_margin": 2}, "reader", "provisional_NAR")],
+)
+def test_a_vein_beside_the_lesion_suggests_a_narrow_margin_and_a_reader_wins(values, source, choice):
+    plan, evidence = plan_resections(block_liver(IN_SEVEN, vein_at=(44, 40)), margin_mm=10), scan()
+    criteria = [*evidence.measurements.criteria, plan.margin]
+    evidence = dataclasses.replace(
+        evidence, measurements=evidence.measurements.model_copy(update={"criteria": criteria})
+    )
+    advice = predict(record(**values), Registry(), evidence).recommendation
+    assert (advice.criteria[2].source, advice.choice) == (source, choice)
+
+
 def test_too_small_a_remnant_goes_to_the_tumour_board_unless_a_reader_gives_it():
     central = {"lesion": (70, 40, 50, 15), "right_mm": 140}
     result, document = advised(**central)

@@ -67,9 +67,9 @@ def _satellites(case: PatientInputs) -> Criterion:
 
 def _margin(case: PatientInputs) -> Criterion:
     narrow = case.record.span("expected_margin").below(_MARGIN_CM)
-    return Criterion(
-        name="narrow_margin", answer=_ANSWERS[narrow], source="none" if narrow is None else "reader"
-    )
+    if narrow is None:
+        return _estimate(case, Criterion(name="narrow_margin", answer="unknown", source="none"))
+    return Criterion(name="narrow_margin", answer=_ANSWERS[narrow], source="reader")
 
 
 def _estimate(case: PatientInputs, unknown: Criterion) -> Criterion:
