@@ -189,7 +189,7 @@ def test_a_surgeon_accepts_reads_corrects_and_signs_a_case(site, page):
 
     result = page.get_by_role("tabpanel")
     expect(result.locator("svg circle")).to_have_count(len(accepted.survival))
-    expect(result).to_contain_text("Not known: Cirrhosis")
+    expect(result).to_contain_text("Risk of recurrence by the French AFP model")
     press(page, "Copy text")
     expect(page.locator("#toast")).to_have_text("Copied.")
     assert "Overall survival at 3 years: about" in page.evaluate("navigator.clipboard.readText()")
