@@ -17,7 +17,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from hepacs.domain.errors import HepacsError, InputError
-from hepacs.system.logs import silence_libraries
+from hepacs.system.logs import describe, silence_libraries
 
 
 def _summary(source: Path) -> str:
@@ -97,6 +97,8 @@ def main() -> None:
         _stop(InputError(f'This needs {error.name}. In the hepacs folder, run: pip install ".[{extra}]"'))
     except HepacsError as error:
         _stop(error)
+    except MemoryError as error:
+        _stop(HepacsError(f"It stopped: {describe(error)}."))
     except UnicodeEncodeError as error:
         _stop(InputError(f"Some text is not valid {error.encoding}. Set the terminal and LANG to UTF-8."))
     except OSError as error:

@@ -20,7 +20,7 @@ def bounding_box(array: NDArray[np.generic]) -> Box | None:
 
 def areas_along(array: NDArray[np.generic], axis: int) -> NDArray[np.intp]:
     """How many voxels are not zero at each index of `axis`."""
-    return np.count_nonzero(array, axis=tuple({0, 1, 2} - {axis}))
+    return np.array([np.count_nonzero(plane) for plane in np.moveaxis(array, axis, 0)], np.intp)
 
 
 def grown(box: Box, margin: ArrayLike, shape: tuple[int, ...]) -> Box:

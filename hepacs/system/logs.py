@@ -19,6 +19,8 @@ def describe(error: BaseException) -> str:
     """What can be said of an error in a log or a job's reason."""
     if isinstance(error, HepacsError):
         return str(error)
+    if isinstance(error, MemoryError):
+        return "there is not enough memory for this work; give hepacs more, or use thicker slices"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.partition(" (while attempting to bind")[0]  # the caller names the address
     return f"internal error ({type(error).__name__})"

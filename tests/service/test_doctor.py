@@ -96,7 +96,9 @@ def test_a_damaged_bundle_and_a_missing_gpu(tmp_path):
     site = Site(tmp_path, peers=[], worker={"device": "cuda"})
     (tmp_path / "bundle").mkdir()
     (tmp_path / "bundle/CARD.md").write_text("as sealed")
-    bundle = Bundle.seal(tmp_path / "bundle", shipped_bundles()[0].manifest)
+    bundle = Bundle.seal(
+        tmp_path / "bundle", shipped_bundles()[0].manifest.model_copy(update={"version": "9"})
+    )
     Registry(site.settings.models_dir).activate([bundle])
     next(site.settings.models_dir.glob("*/*/CARD.md")).write_text("changed")
     site.database.engine.dispose()

@@ -13,6 +13,7 @@ from pydicom.pixels import apply_modality_lut, get_decoder
 from pydicom.uid import UID, JPEGTransferSyntaxes, RLELossless
 
 from hepacs.domain.errors import InputError
+from hepacs.imaging import large_arrays
 from hepacs.imaging.dicom.elements import integer, items
 from hepacs.imaging.dicom.frames import Frame
 from hepacs.imaging.dicom.instances import Instance, transfer_syntax
@@ -35,14 +36,16 @@ def load_volume(stack: "Stack") -> Volume:
     Raises InputError if it is not a regular volume, cannot be decoded, or has values that cannot be right.
     """
     geometry, voxels = stack.geometry, load_frames(stack.frames)
-    sample = voxels[:, ::4, ::4].reshape(len(voxels), -1)
-    shows_something = np.ptp(voxels, axis=(1, 2)) > 0
+    sample, shows_something = np.empty_like(voxels[:, ::4, ::4]), np.empty(len(voxels), bool)
+    for slab, *_ in large_arrays.slabs(voxels.shape):
+        sample[slab], shows_something[slab] = voxels[slab, ::4, ::4], np.ptp(voxels[slab], axis=(1, 2)) > 0
     shown = np.flatnonzero(shows_something)
     if len(shown) and not shows_something[shown[0] : shown[-1]].all():
         blank = stack.frames[shown[0] + shows_something[shown[0] :].argmin()]
         raise InputError(f"{blank.instance.name} is blank, between images that are not")
     if stack.modality == "CT" and len(shown):
-        _check_hounsfield_units(sample[shown], [stack.frames[index] for index in shown])
+        span = slice(shown[0], shown[-1] + 1)
+        _check_hounsfield_units(sample[span].reshape(len(shown), -1), stack.frames[span])
     return Volume(voxels, geometry, stack.modality)
 
 
@@ -60,10 +63,11 @@ def _check_hounsfield_units(slices: NDArray[np.float32], frames: Sequence[Frame]
 def load_frames(frames: Sequence[Frame]) -> NDArray[np.float32]:
     rows, columns = frames[0].shape
     check_voxels(len(frames) * rows * columns)
-    voxels = np.empty((len(frames), rows, columns), np.float32)
+    voxels = large_arrays.zeros((len(frames), rows, columns), np.float32)
     try:
-        for plane, frame in zip(voxels, frames, strict=True):
-            _rescale(stored_values(frame), frame, plane)
+        for slab, *_ in large_arrays.slabs(voxels.shape):
+            for plane, frame in zip(voxels[slab], frames[slab], strict=True):
+                _rescale(stored_values(frame), frame, plane)
     finally:
         _inflated.cache_clear()
     return voxels

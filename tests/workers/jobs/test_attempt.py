@@ -251,7 +251,7 @@ def test_a_worker_that_loses_its_lease_while_writing_leaves_nothing(site, study,
 @pytest.mark.parametrize(
     ("error", "status", "reason"),
     [
-        (MemoryError("Phantom^Generated"), "failed", "MemoryError"),
+        (MemoryError("Phantom^Generated"), "failed", "not enough memory"),
         (OSError(errno.ENOSPC, "No space left on device"), "queued", "No space left"),
     ],
 )

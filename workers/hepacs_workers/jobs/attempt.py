@@ -69,6 +69,8 @@ class Attempt:
         except OSError as error:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._try_again(describe(error))
+        except MemoryError as error:
+            self._end(JobStatus.FAILED, f"The analysis stopped: {describe(error)}. Then retry the job.")
         except HepacsError as error:
             self._end(JobStatus.FAILED, str(error))
         except Exception as error:

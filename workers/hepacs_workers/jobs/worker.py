@@ -72,8 +72,10 @@ def _segmenter_device(settings: Settings) -> str:
 def _warm_up(settings: Settings) -> str | None:
     """Gives the device on which it segments, if it does."""
     import hepacs_workers.jobs.attempt  # noqa: F401
+    from hepacs.imaging import large_arrays
     from hepacs_workers import radiomics, writers
 
+    large_arrays.use_folder(settings.data_dir)
     device = _segmenter_device(settings) if "gpu" in settings.worker.queues else None
     if "cpu" in settings.worker.queues:
         radiomics.warm_up()

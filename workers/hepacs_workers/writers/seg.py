@@ -13,6 +13,7 @@ from pydicom.valuerep import DSfloat
 
 from hepacs.domain import identity
 from hepacs.domain.result import DISCLAIMER, Provenance, Result
+from hepacs.imaging import large_arrays
 from hepacs.imaging.dicom.instances import sop_class
 from hepacs.imaging.dicom.stacks import Stack
 from hepacs.imaging.volume import Segmentation
@@ -68,15 +69,21 @@ def liver_seg(
     A mask for each segment would take 80 MB a lesion for a long CT. So highdicom gets one label map, and the
     lesions are then added to the liver's frames, which come first.
     """
-    whole = segmentation.mask.labels != 0
+    whole = segmentation.mask.labels
     numbers = np.zeros(256, np.uint8)
     numbers[[lesion.number for lesion in result.lesions]] = range(2, len(structures) + 1)
-    labels = np.ascontiguousarray(np.maximum(numbers[segmentation.lesion_map], whole))
+    labels = large_arrays.zeros(whole.shape, np.uint8)
+    for slab in large_arrays.slabs(whole.shape):
+        labels[slab] = np.maximum(numbers[segmentation.lesion_map[slab]], whole[slab] != 0)
     # One voxel on each slice, taken out again below, gives the liver all its frames in a sparse file too.
     planes = labels.reshape(len(labels), -1)
     planes[np.arange(len(planes)), planes.argmin(axis=1)] = 1
     seg, slices = build_seg(header.SEG, result, stack, structures, labels)
-    changes = np.packbits(((labels == 1) ^ whole)[slices[: len(labels)]], bitorder="little")
+    # Eight frames end on a whole byte, whatever their size.
+    frames = (slices[slab] for slab, *_ in large_arrays.slabs(whole.shape, 8))
+    changes = np.concatenate(
+        [np.packbits((labels[each] == 1) ^ (whole[each] != 0), bitorder="little") for each in frames]
+    )
     liver = np.frombuffer(seg.PixelData, np.uint8, len(changes)) ^ changes
     seg.PixelData = b"".join([liver.data, memoryview(seg.PixelData)[len(liver) :]])
     seg.DerivationDescription = identity.mask_stamp(seg.PixelData)

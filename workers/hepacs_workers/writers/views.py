@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from hepacs.imaging import large_arrays
 from hepacs.imaging.boxes import bounding_box
 from hepacs.imaging.volume import Geometry
 
@@ -48,7 +49,11 @@ class View:
         return left, top
 
     def plane(self, array: NDArray[np.generic]) -> NDArray[np.generic]:
-        return np.moveaxis(array, self.axis, 0)[self.index]
+        if self.axis == 0:
+            return array[self.index]
+        return np.concatenate(
+            [array[slab].take(self.index, self.axis) for slab in large_arrays.slabs(array.shape)]
+        )
 
     def project(self, plane: NDArray[np.generic], outside: float = 0) -> NDArray[np.float32]:
         """A plane of the array, as the picture shows it."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from hepacs.domain.errors import InputError
+from hepacs.imaging import large_arrays
 from hepacs.imaging.boxes import bounding_box
 from hepacs.imaging.resampling import corners, resample
 from hepacs.imaging.volume import LIVER, TUMOUR, Geometry, Mask, Volume
@@ -124,8 +125,10 @@ def coarsened(image: Volume) -> Volume:
         return image
     blocks = np.diag([across, down, 1, 1.0])
     blocks[:2, 3] = (across - 1) / 2, (down - 1) / 2
-    voxels = np.zeros((slices, rows, columns), np.float32)
-    for row, column in product(range(down), range(across)):
-        voxels += image.voxels[:, row::down, column::across][:, :rows, :columns]
+    voxels = large_arrays.zeros((slices, rows, columns), np.float32)
+    for slab, *_ in large_arrays.slabs(image.voxels.shape):
+        for row, column in product(range(down), range(across)):
+            voxels[slab] += image.voxels[slab, row::down, column::across][:, :rows, :columns]
+        voxels[slab] /= down * across
     grid = Geometry((slices, rows, columns), image.geometry.affine @ blocks)
-    return Volume(voxels / (down * across), grid, image.modality)
+    return Volume(voxels, grid, image.modality)

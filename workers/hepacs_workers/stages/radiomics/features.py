@@ -7,6 +7,7 @@ from pydantic import Field
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import Features, Lesion, Result, Value, Withheld
+from hepacs.imaging import large_arrays
 from hepacs.imaging.volume import Segmentation
 from hepacs_workers.radiomics import Engine, default_settings, extract_features
 from hepacs_workers.stages.phases import MultiphaseStudy, volume_of
@@ -23,7 +24,12 @@ class Radiomics(Value):
 
 def index_region(lesions: Sequence[Lesion], segmentation: Segmentation) -> Region | None:
     index = next((lesion for lesion in lesions if lesion.is_index), None)
-    return segmentation.lesion_map == index.number if index else None
+    if index is None:
+        return None
+    region: Region = large_arrays.zeros(segmentation.lesion_map.shape, bool)
+    for slab in large_arrays.slabs(region.shape):
+        region[slab] = segmentation.lesion_map[slab] == index.number
+    return region
 
 
 def cleared_sequences(

@@ -5,7 +5,7 @@ a tumour that one of them misses would otherwise pull the liver out of shape.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy import ndimage
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import Phase, Registration
+from hepacs.imaging import large_arrays
 from hepacs.imaging.boxes import bounding_box, grown
 from hepacs.imaging.volume import Geometry, Mask, Volume
 from hepacs_workers.stages.phases import MultiphaseStudy, volume_of
@@ -71,9 +72,14 @@ class _Reduced:
         part, voxels = whole.cut(box), volume.voxels[box]
         low, high = _CT_RANGE if volume.modality == "CT" else (0, np.percentile(voxels[:, ::4, ::4], 99))
         bins = np.clip(np.rint(_VOXEL_MM / whole.spacing), 1, part.shape[::-1]).astype(int).tolist()
-        image = sitk.BinShrink(part.image(np.clip(voxels, low, high).astype(np.float32, copy=False)), bins)
-        liver = sitk.BinShrink(part.image((mask.labels[box] > 0) * np.uint8(200)), bins)
-        return cls(image, sitk.GetArrayFromImage(liver) > 100, Geometry.of(image), whole)
+        images, livers = [], []
+        for slab in large_arrays.slabs((part.shape[0] // bins[2] * bins[2], *part.shape[1:]), bins[2]):
+            values = np.clip(voxels[slab], low, high).astype(np.float32, copy=False)
+            images.append(sitk.BinShrink(part.image(values), bins))
+            livers.append(sitk.BinShrink(part.image((mask.labels[box][slab] > 0) * np.uint8(200)), bins))
+        binned, liver = (np.concatenate(list(map(sitk.GetArrayFromImage, each))) for each in (images, livers))
+        grid = replace(Geometry.of(images[0]), shape=binned.shape)
+        return cls(grid.image(binned), liver > 100, grid, whole)
 
     @property
     def centre(self) -> NDArray[np.float64]:
@@ -100,10 +106,10 @@ def _register(fixed: _Reduced, volume: Volume, mask: Mask) -> tuple[Displacement
 
     try:
         rigid = _rigid(fixed, moving)
-        best, method = _displacement(rigid, fixed.whole), "rigid"
+        best, method = displacement_of(rigid, fixed.whole), "rigid"
         is_thick = volume.geometry.spacing.max() > _THICKEST_MM
         if (score := overlap(best)) < (_RIGID_IS_ENOUGH_IF_THICK if is_thick else _RIGID_IS_ENOUGH):
-            bent = _displacement(_deformable(fixed, moving, rigid), fixed.whole)
+            bent = displacement_of(_deformable(fixed, moving, rigid), fixed.whole)
             if (better := overlap(bent)) > score and _is_plausible(bent):
                 best, method, score = bent, "deformable", better
     except RuntimeError:  # ITK has no class for it
@@ -164,7 +170,7 @@ def _deformable(fixed: _Reduced, moving: _Reduced, rigid: sitk.Transform) -> sit
     return sitk.CompositeTransform([rigid, spline])
 
 
-def _displacement(transform: sitk.Transform, arterial: Geometry) -> Displacement:
+def displacement_of(transform: sitk.Transform, arterial: Geometry) -> Displacement:
     """On a coarse grid that is parallel to the arterial one, and holds all of it."""
     steps = _FIELD_MM / arterial.spacing
     columns, rows, slices = (np.ceil(np.array(arterial.shape[::-1]) / steps).astype(int) + 1).tolist()

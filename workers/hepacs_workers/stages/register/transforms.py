@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from hepacs.domain.result import Phase, Registration
-from hepacs.imaging.resampling import resample
+from hepacs.imaging import large_arrays
+from hepacs.imaging.boxes import Box, bounding_box
+from hepacs.imaging.resampling import corners, resample
 from hepacs.imaging.volume import Geometry, Volume
 from hepacs_workers.stages.phases import MultiphaseStudy, volume_of
 
@@ -30,6 +33,17 @@ class Displacement:
         indices = np.tensordot(to_other[:3, :3], moved, 1) + start[:3, None, None, None]
         return np.stack([resample(each.astype(np.float32), self.grid, part) for each in indices[::-1]])
 
+    def box_reaching(self, other: Geometry, part: Geometry) -> Box:
+        """The box of `part` outside which no voxel can have moved into `other`. It may be empty."""
+        points, moves = corners(other, 0.5)[:3], self.mm.reshape(3, -1)
+        ends = zip(
+            points.min(axis=1) - moves.max(axis=1), points.max(axis=1) - moves.min(axis=1), strict=True
+        )
+        indices = (np.linalg.inv(part.affine) @ np.array(list(product(*ends, [1]))).T)[2::-1]
+        starts = np.clip(np.floor(indices.min(axis=1)), 0, part.shape).astype(int)
+        stops = np.clip(np.ceil(indices.max(axis=1)) + 1, 0, part.shape).astype(int)
+        return tuple(map(slice, starts.tolist(), stops.tolist()))
+
 
 @dataclass(frozen=True, eq=False)
 class PhaseTransform:
@@ -49,10 +63,12 @@ class AlignedPhase:
         """Its values on a part of the arterial grid, and NaN where it was not scanned."""
         voxels, own = self.volume.voxels, self.volume.geometry
         if self.displacement is None:
-            return resample(voxels, own, part)
-        places = self.displacement.voxels_in(own, part)
-        values: NDArray[np.float32] = ndimage.map_coordinates(voxels, places, order=1, mode="nearest")
-        values[~is_within(places, own)] = np.nan
+            values = resample(voxels, own, part)
+        else:
+            places = self.displacement.voxels_in(own, part)
+            values = ndimage.map_coordinates(voxels, places, order=1, mode="nearest")
+            values[~is_within(places, own)] = np.nan
+        large_arrays.release_pages()
         return values
 
 
@@ -60,9 +76,16 @@ def labels_on(
     labels: NDArray[np.uint8], own: Geometry, moved: Displacement, part: Geometry
 ) -> NDArray[np.uint8]:
     """Another phase's labels on a part of the arterial grid."""
-    places = moved.voxels_in(own, part)
-    nearest = np.ravel_multi_index(tuple(np.rint(places).astype(np.int32)), own.shape, mode="clip")
-    found: NDArray[np.uint8] = labels.take(nearest) * is_within(places, own)
+    found: NDArray[np.uint8] = large_arrays.zeros(part.shape, np.uint8)
+    if not (labelled := bounding_box(labels)):
+        return found
+    box = moved.box_reaching(own.cut(labelled), part)
+    if not found[box].size:
+        return found
+    for slab in large_arrays.slabs(found[box].shape, bytes_a_voxel=32):
+        places = moved.voxels_in(own, part.cut(box).cut(slab))
+        nearest = np.ravel_multi_index(tuple(np.rint(places).astype(np.int32)), own.shape, mode="clip")
+        found[box][slab] = labels.take(nearest) * is_within(places, own)
     return found
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from hepacs.imaging import large_arrays
 from hepacs.imaging.boxes import Box, areas_along, bounding_box, grown
 from hepacs.imaging.orientation import swapped_directions
 from hepacs.imaging.resampling import long_axis, within
@@ -88,7 +89,8 @@ def check(volume: Volume, segmentation: Segmentation) -> list[Concern]:
             concerns.append(Concern("implausible", f"A lesion lies {where}."))
             break
     if volume.modality == "CT":
-        level = float(np.median(volume.voxels[box][parenchyma][::17]))
+        values = [volume.voxels[box][slab][parenchyma[slab]] for slab in large_arrays.slabs(labels.shape)]
+        level = float(np.median(np.concatenate(values)[::17]))
         if not PLAUSIBLE_LIVER_HU[0] <= level <= PLAUSIBLE_LIVER_HU[1]:
             reason = f"What is marked as liver measures {level:.0f} HU, which liver does not."
             concerns.append(Concern("implausible", reason))

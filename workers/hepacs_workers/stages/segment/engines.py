@@ -26,7 +26,7 @@ _CUDA = "CUDAExecutionProvider"
 _GPU_BATCH = (16, 3, 512, 512)
 # As ONNX Runtime's allocator, CUDA, cuDNN and cuBLAS each say it.
 _NO_MEMORY = re.compile(
-    "Failed to allocate memory|smaller than requested bytes|out of memory|ALLOC(ATION)?_FAILED"
+    "Failed to allocate memory|bad_alloc|smaller than requested bytes|out of memory|ALLOC(ATION)?_FAILED"
 )
 _LARGE_MODEL_BYTES = 40_000_000  # SegFormer B2 and up.
 _ANY_SIZE = (-1, -1)
@@ -79,7 +79,12 @@ class OnnxRuntime:
 
     def __call__(self, slices: NDArray[np.float32]) -> NDArray[np.float32]:
         # One slice at a time stays in the cache.
-        return np.concatenate([self._session.run(None, {"slices": each[None]})[0] for each in slices])
+        try:
+            return np.concatenate([self._session.run(None, {"slices": each[None]})[0] for each in slices])
+        except Exception as error:
+            if _NO_MEMORY.search(str(error)):
+                raise MemoryError from error
+            raise
 
 
 class Cuda:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from hepacs.imaging import large_arrays
 from hepacs.imaging.boxes import Box, areas_along, bounding_box, grown
 from hepacs.imaging.resampling import corners, long_axis, resample, within
 from hepacs.imaging.volume import LIVER, TUMOUR, Geometry
@@ -27,14 +28,17 @@ class Postprocessed:
 
 
 def postprocess(found: Probabilities | None, geometry: Geometry, settings: Postprocessing) -> Postprocessed:
-    output = Postprocessed(np.zeros(geometry.shape, np.uint8), np.zeros(geometry.shape, np.uint8))
+    output = Postprocessed(
+        large_arrays.zeros(geometry.shape, np.uint8), large_arrays.zeros(geometry.shape, np.uint8)
+    )
     if found is None:
         return output
     # Whatever lies apart from the liver is some other organ, however much it looks like a tumour.
     stray = (found.liver > 0.5) & ~found.organ
     if liver := _onto(geometry, np.where(stray, 0, found.liver), found.grid, 0.5):
         box, probability = liver
-        output.labels[box] = (probability > 0.5) * np.uint8(LIVER)
+        for slab in large_arrays.slabs(probability.shape):
+            output.labels[box][slab] = (probability[slab] > 0.5) * np.uint8(LIVER)
     if tumour := _onto(geometry, np.where(stray, 0, found.tumour), found.grid, settings.tumour_threshold):
         _add_lesions(output, *tumour, geometry, settings)
     output.confidence = _expected_dice(found, settings)
@@ -58,7 +62,11 @@ def _onto(
     if (starts >= stops).any():
         return None
     box = tuple(map(slice, starts.tolist(), stops.tolist()))
-    return box, resample(probability[source], part, geometry.cut(box))
+    target, known = geometry.cut(box), np.ascontiguousarray(probability[source])
+    values = large_arrays.zeros(target.shape, np.float32)
+    for slab in large_arrays.slabs(target.shape):
+        values[slab] = resample(known, part, target.cut(slab))
+    return box, values
 
 
 def _add_lesions(

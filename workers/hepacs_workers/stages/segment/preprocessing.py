@@ -7,6 +7,7 @@ from pydantic import Field
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import Value
+from hepacs.imaging import large_arrays
 from hepacs.imaging.resampling import (
     along_axes,
     corners,
@@ -74,6 +75,7 @@ def _bin(volume: Volume, settings: Preprocessing) -> Volume:
         np.minimum(slab, ceiling, out=slab)
         plane = slab.mean(axis=0) if through > 1 else slab[0]
         voxels[index] = Image.fromarray(plane).reduce((across, down))
+        large_arrays.release_pages()
     if volume.modality == "CT":
         voxels -= low
         voxels /= high - low
