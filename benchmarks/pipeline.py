@@ -24,7 +24,8 @@ from hepacs_service.demo.pacs import StandInPacs
 from tests.support.servers import Server, free_port, is_listening
 from tests.support.site import Site, as_new_study
 
-OUTPUTS = 6
+OUTPUTS = ["seg", "measurements", "decision", "report", "summary"]
+"""Those that the baseline has too."""
 CASES = ("mr", "ct", "ct300", "study")
 
 
@@ -60,7 +61,7 @@ class Archive(dict):
 
     def __setitem__(self, uid, content):
         super().__setitem__(uid, content)
-        if len(self) == OUTPUTS:
+        if len(self) == len(OUTPUTS):
             self.filled_at = time.perf_counter()
             self.filled.set()
 
@@ -78,7 +79,8 @@ def seconds_to_results(images, pacs, port, folder):
 
 
 def last_stages(site):
-    return ", ".join(f"{each['name']} {each['seconds']:.2f}" for each in site.job()["stages"][-9:])
+    latest = {each["name"]: each["seconds"] for each in site.job()["stages"]}
+    return ", ".join(f"{name} {seconds:.2f}" for name, seconds in latest.items())
 
 
 def peak_mb(server):
@@ -102,7 +104,10 @@ def images_of(case, folder):
 
 def main(folder, cases, rounds):
     with closing(StandInPacs()) as pacs:
-        site, port = Site(folder / "site", pacs.port, intake={"patience_seconds": 60}), free_port()
+        site, port = (
+            Site(folder / "site", pacs.port, {"outputs": OUTPUTS}, intake={"patience_seconds": 60}),
+            free_port(),
+        )
         command = [sys.executable, "-m", "benchmarks.stock_service", port, pacs.port]
         with (
             site.process("serve") as service,

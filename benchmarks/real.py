@@ -5,6 +5,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+from hepacs.imaging.dicom.instances import files_in
+
 ARCHIVES = {
     "hcc_ct": "hcc_tace_seg/HCC_007_s4_contrast.zip",
     "unenhanced_ct": "hcc_tace_seg/HCC_007_s2_precontrast.zip",
@@ -23,3 +25,8 @@ def unpack(name, root):
         with zipfile.ZipFile(data_folder() / "imaging/dicom" / ARCHIVES[name]) as archive:
             archive.extractall(root / name)
     return root / name
+
+
+def three_phases(root):
+    """The files of one CT study: unenhanced, arterial and portal."""
+    return [*files_in(unpack("unenhanced_ct", root)), *files_in(unpack("hcc_ct", root))]
