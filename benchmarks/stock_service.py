@@ -21,7 +21,7 @@ from benchmarks.registration import stock_registration
 from benchmarks.segmentation import stock_runtime
 from hepacs.clinical.record import ClinicalRecord
 from hepacs.domain.result import Phase, Result, Status
-from hepacs.imaging.dicom.instances import Instance
+from hepacs.imaging.dicom.instances import DicomInstance
 from hepacs.imaging.dicom.stacks import find_stacks
 from hepacs.imaging.volume import Volume
 from hepacs.models.bundle import SegmenterRole
@@ -51,7 +51,7 @@ def decoded(stack):
 
 def analyse(paths, segmenter):
     """One phase is taken as the arterial one, and three as unenhanced, arterial and portal."""
-    stacks = find_stacks(Instance(path, pydicom.dcmread(path)) for path in paths)
+    stacks = find_stacks(DicomInstance(path, pydicom.dcmread(path)) for path in paths)
     stacks.sort(key=lambda each: each.middle.number("AcquisitionNumber") or 0)
     names = [Phase.ARTERIAL] if len(stacks) == 1 else [Phase.UNENHANCED, Phase.ARTERIAL, Phase.PORTAL]
     others = dict(zip(names, stacks, strict=True))

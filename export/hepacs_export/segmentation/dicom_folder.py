@@ -11,7 +11,7 @@ from hepacs.cli.terminal import print_note
 from hepacs.domain.errors import InputError
 from hepacs.domain.identity import is_own_output
 from hepacs.imaging.dicom.elements import items, string
-from hepacs.imaging.dicom.instances import Instance, files_in, read_instances, sop_class
+from hepacs.imaging.dicom.instances import DicomInstance, files_in, read_instances, sop_class
 from hepacs.imaging.dicom.pixels import load_volume
 from hepacs.imaging.dicom.seg import SEGMENTATION_CLASSES, stack_drawn_on
 from hepacs.imaging.dicom.stacks import Stack, find_stacks
@@ -52,7 +52,7 @@ def _patient_of(stack: Stack) -> str:
     return stack.middle.string("PatientID") or stack.middle.string("StudyInstanceUID")
 
 
-def _stack_under(seg: Instance, stacks_of: dict[str, list[Stack]]) -> Stack:
+def _stack_under(seg: DicomInstance, stacks_of: dict[str, list[Stack]]) -> Stack:
     series = {string(item, "SeriesInstanceUID") for item in items(seg.header, "ReferencedSeriesSequence")}
     stacks = [stack for uid in series for stack in stacks_of.get(uid, [])]
     if not stacks:

@@ -7,7 +7,7 @@ from pydicom.dataset import Dataset
 
 from hepacs.domain.header_text import header_text
 from hepacs.imaging.dicom import elements
-from hepacs.imaging.dicom.instances import Instance
+from hepacs.imaging.dicom.instances import DicomInstance
 
 # Only these are searched: others, Philips's private one above all, hold look-alikes of the same elements.
 _MACROS = (
@@ -31,7 +31,7 @@ _MACROS = (
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    instance: Instance
+    instance: DicomInstance
     frame_number: int | None
     """From 1. None for a single-frame image."""
     datasets: tuple[Dataset, ...]
@@ -104,7 +104,7 @@ class Frame:
         return elements.as_number(self.private("Philips MR Imaging DD 001", 0x2005, 0xA0, "FL"))
 
 
-def frames_of(instance: Instance) -> list[Frame]:
+def frames_of(instance: DicomInstance) -> list[Frame]:
     header = instance.header
     if instance.defect or "PerFrameFunctionalGroupsSequence" not in header:
         return [Frame(instance, None, (header,))]

@@ -31,7 +31,7 @@ _TRUNCATED = "is truncated: it ends before its pixel data does"
 
 
 @dataclass(frozen=True, eq=False)
-class Instance:
+class DicomInstance:
     """One DICOM file, without its pixels."""
 
     path: Path
@@ -92,7 +92,7 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(paths)
 
 
-def read_instances(paths: Iterable[Path]) -> tuple[list[Instance], list[str]]:
+def read_instances(paths: Iterable[Path]) -> tuple[list[DicomInstance], list[str]]:
     """The DICOM files among `paths`, and a sentence for each file that is unreadable or damaged."""
     instances, problems = [], []
     for path in paths:
@@ -107,7 +107,7 @@ def read_instances(paths: Iterable[Path]) -> tuple[list[Instance], list[str]]:
     return instances, problems
 
 
-def lost_images(paths: Iterable[Path], instances: Sequence[Instance]) -> list[Path]:
+def lost_images(paths: Iterable[Path], instances: Sequence[DicomInstance]) -> list[Path]:
     """Of the `paths` that gave no instance, those that may have been images. Their series is not known."""
     read = {instance.path for instance in instances}
     # Systems keep their own notes in hidden files, and macOS names them after the images.
@@ -125,18 +125,18 @@ def _may_be_dicom(path: Path) -> bool:
         return True
 
 
-def _read(path: Path) -> Instance:
+def _read(path: Path) -> DicomInstance:
     try:
         if not path.is_file():
             raise InputError("is a folder that cannot be read" if path.is_dir() else "is not a regular file")
         with path.open("rb") as file:
             header = _read_header(file)
             if sop_class(header) not in IMAGE_CLASSES:
-                return Instance(path, header)
+                return DicomInstance(path, header)
             try:
-                return Instance(path, header, pixel_offset=_find_pixels(file, header))
+                return DicomInstance(path, header, pixel_offset=_find_pixels(file, header))
             except InputError as error:
-                return Instance(path, header, defect=f"{name_of(path)} {error}")
+                return DicomInstance(path, header, defect=f"{name_of(path)} {error}")
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from error
 

@@ -16,7 +16,7 @@ from hepacs.domain.errors import InputError
 from hepacs.imaging import large_arrays
 from hepacs.imaging.dicom.elements import integer, items
 from hepacs.imaging.dicom.frames import Frame
-from hepacs.imaging.dicom.instances import Instance, transfer_syntax
+from hepacs.imaging.dicom.instances import DicomInstance, transfer_syntax
 from hepacs.imaging.dicom.limits import check_voxels
 from hepacs.imaging.volume import Volume
 
@@ -118,7 +118,7 @@ def stored_values(frame: Frame) -> NDArray[np.integer]:
         raise InputError(f"{instance.name} is truncated or damaged: {cause}") from error
 
 
-def _decode(instance: Instance, index: int) -> NDArray[np.integer]:
+def _decode(instance: DicomInstance, index: int) -> NDArray[np.integer]:
     header, syntax = instance.header, UID(transfer_syntax(instance.header))
     allocated, signed = integer(header, "BitsAllocated"), integer(header, "PixelRepresentation")
     stored = min(integer(header, "BitsStored") or allocated, allocated)
@@ -149,5 +149,5 @@ def _decode(instance: Instance, index: int) -> NDArray[np.integer]:
 
 
 @lru_cache(maxsize=1)
-def _inflated(instance: Instance) -> pydicom.Dataset:
+def _inflated(instance: DicomInstance) -> pydicom.Dataset:
     return pydicom.dcmread(instance.path)

@@ -15,7 +15,7 @@ from hepacs.domain.header_text import header_text
 from hepacs.imaging.dicom.elements import as_numbers, integer, items, string, strings
 from hepacs.imaging.dicom.frames import Frame, frames_of
 from hepacs.imaging.dicom.geometry import levels, missing_geometry
-from hepacs.imaging.dicom.instances import Instance, read_instances, sop_class
+from hepacs.imaging.dicom.instances import DicomInstance, read_instances, sop_class
 from hepacs.imaging.dicom.limits import MAX_FRAMES, check_voxels
 from hepacs.imaging.dicom.stacks import Stack
 from hepacs.imaging.dicom.syntaxes import SEGMENTATION_CLASSES
@@ -94,7 +94,7 @@ def _is_among(frame: Frame, images: dict[str, set[float]]) -> bool:
     return numbers is not None and (not numbers or not frame.frame_number or frame.frame_number in numbers)
 
 
-def _draw(instance: Instance, geometry: Geometry) -> NDArray[np.uint8]:
+def _draw(instance: DicomInstance, geometry: Geometry) -> NDArray[np.uint8]:
     header = instance.header
     if instance.frame_count > MAX_FRAMES:
         raise InputError(f"it has more than {MAX_FRAMES:,} frames")

@@ -16,7 +16,7 @@ from hepacs.imaging.dicom import counts, provenance
 from hepacs.imaging.dicom.elements import string
 from hepacs.imaging.dicom.frames import Frame, frames_of
 from hepacs.imaging.dicom.geometry import geometry_of, heights, levels, missing_geometry, runs_of_even_spacing
-from hepacs.imaging.dicom.instances import Instance, sop_class
+from hepacs.imaging.dicom.instances import DicomInstance, sop_class
 from hepacs.imaging.dicom.pixels import same_pixels
 from hepacs.imaging.dicom.splitting import grouped, split
 from hepacs.imaging.dicom.syntaxes import IMAGE_CLASSES
@@ -99,7 +99,7 @@ class Stack:
         )
 
 
-def find_stacks(instances: Iterable[Instance]) -> list[Stack]:
+def find_stacks(instances: Iterable[DicomInstance]) -> list[Stack]:
     """The stacks of the CT and MR images, the broken ones too, in order of series number."""
     images = sorted((instance for instance in instances if instance.is_image), key=lambda image: image.path)
     series = grouped(images, lambda image: string(image.header, "SeriesInstanceUID"))
@@ -107,7 +107,7 @@ def find_stacks(instances: Iterable[Instance]) -> list[Stack]:
     return sorted(stacks, key=lambda stack: (stack.middle.number("SeriesNumber") or 0, stack.series_uid))
 
 
-def _stacks_of(images: list[Instance]) -> list[Stack]:
+def _stacks_of(images: list[DicomInstance]) -> list[Stack]:
     intact = {string(image.header, "SOPInstanceUID") for image in images if not image.defect}
     images = [
         image for image in images if not (image.defect and string(image.header, "SOPInstanceUID") in intact)
@@ -177,7 +177,7 @@ def _lacking_rescale(frames: list[Frame]) -> str | None:
     return None
 
 
-def mixed_owners(images: Sequence[Instance]) -> str | None:
+def mixed_owners(images: Sequence[DicomInstance]) -> str | None:
     """Such as "2 patients", if the images are not all of one patient and one study."""
     images = [image for image in images if not image.defect]
     spellings = {

@@ -8,7 +8,7 @@ from pynetdicom import AllStoragePresentationContexts, build_context, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from hepacs.domain.errors import HepacsError
-from hepacs.imaging.dicom.instances import Instance, sop_class, transfer_syntax
+from hepacs.imaging.dicom.instances import DicomInstance, sop_class, transfer_syntax
 from hepacs_service.demo.ports import HOST
 from hepacs_service.dicom.application_entity import application_entity, tune_connection
 
@@ -31,7 +31,7 @@ class StandInPacs:
         return 0x0000
 
     def send(
-        self, instances: Sequence[Instance], port: int, sent: Callable[[], object] = lambda: None
+        self, instances: Sequence[DicomInstance], port: int, sent: Callable[[], object] = lambda: None
     ) -> list[str]:
         """Store the files on one association. Gives a sentence for each that was not taken."""
         kinds = {(sop_class(each.header), transfer_syntax(each.header)) for each in instances}

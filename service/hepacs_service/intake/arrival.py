@@ -11,7 +11,7 @@ from hepacs.domain.errors import InputError
 from hepacs.domain.header_text import header_text
 from hepacs.domain.identity import is_own_output
 from hepacs.imaging.dicom.elements import integer, string
-from hepacs.imaging.dicom.instances import Instance, read_instances, sop_class
+from hepacs.imaging.dicom.instances import DicomInstance, read_instances, sop_class
 from hepacs.imaging.dicom.syntaxes import SEGMENTATION_CLASSES
 from hepacs.store import identity
 from hepacs.store.tables import Role, Series, Study
@@ -24,7 +24,7 @@ class ContradictsRequest(InputError):
 
 @dataclass(frozen=True)
 class Arrival:
-    instance: Instance
+    instance: DicomInstance
     size: int
 
     @classmethod

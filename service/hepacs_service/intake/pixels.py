@@ -15,12 +15,12 @@ from pydicom.pixels import iter_pixels
 from pydicom.uid import UID
 
 from hepacs.imaging.dicom.frames import frames_of
-from hepacs.imaging.dicom.instances import Instance, inflate, read_instances, transfer_syntax
+from hepacs.imaging.dicom.instances import DicomInstance, inflate, read_instances, transfer_syntax
 from hepacs.imaging.dicom.pixels import same_pixels
 from hepacs.imaging.dicom.syntaxes import DEFLATED, EXPLICIT
 
 
-def has_pixels_of(new: Instance, earlier: Path) -> bool:
+def has_pixels_of(new: DicomInstance, earlier: Path) -> bool:
     """Whatever transfer syntax each came in."""
     if "Rows" not in new.header or filecmp.cmp(new.path, earlier, shallow=False):
         return True
@@ -34,7 +34,7 @@ def has_pixels_of(new: Instance, earlier: Path) -> bool:
 
 
 @contextmanager
-def inflated(instance: Instance, folder: Path) -> Iterator[Instance]:
+def inflated(instance: DicomInstance, folder: Path) -> Iterator[DicomInstance]:
     """A plain copy in `folder` stands in for a deflated object, which pydicom would inflate in memory."""
     header, copy = instance.header, folder / f"{uuid.uuid4().hex}.dcm"
     if transfer_syntax(header) != DEFLATED:

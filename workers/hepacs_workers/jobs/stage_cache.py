@@ -15,7 +15,7 @@ from pydantic_core import to_json
 
 from hepacs.domain.identity import software_version
 from hepacs.imaging.boxes import bounding_box, corner
-from hepacs.imaging.dicom.instances import Instance
+from hepacs.imaging.dicom.instances import DicomInstance
 from hepacs.imaging.dicom.stacks import Stack
 from hepacs.models.bundle import Bundle
 from hepacs.settings import Settings
@@ -88,7 +88,7 @@ def _digest(value: Any) -> str:
 def _plain(value: Any, name_of: Callable[[NDArray[np.generic]], str]) -> Any:
     """For JSON. Images and bundles go by their names, as a received file or a version never changes."""
     match value:
-        case Instance():
+        case DicomInstance():
             return value.path.name
         case Stack():
             return [(frame.instance.path.name, frame.frame_number) for frame in value.frames]

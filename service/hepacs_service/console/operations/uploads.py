@@ -23,7 +23,13 @@ from hepacs.clinical.identity import PatientIdentity
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import Modality
 from hepacs.imaging.dicom.elements import string
-from hepacs.imaging.dicom.instances import Instance, lost_images, read_instances, sop_class, transfer_syntax
+from hepacs.imaging.dicom.instances import (
+    DicomInstance,
+    lost_images,
+    read_instances,
+    sop_class,
+    transfer_syntax,
+)
 from hepacs.imaging.files import is_nifti, read_image
 from hepacs.imaging.volume import Volume
 from hepacs.settings import Peer, Settings
@@ -96,7 +102,7 @@ def prepare(settings: Settings, uploaded: dict[Path, str], facts: ScanFacts) -> 
     return Unpacked(paths, identity_of(first), scan_date_of(first), arterial, unread)
 
 
-def _images(files: dict[Path, str]) -> tuple[list[Instance], list[str]]:
+def _images(files: dict[Path, str]) -> tuple[list[DicomInstance], list[str]]:
     """The images whose series is known, and a sentence on each file that is damaged."""
     images, damaged = [], []
     for path, name in files.items():

@@ -11,7 +11,7 @@ from hepacs.domain.errors import InputError
 from hepacs.domain.header_text import header_text
 from hepacs.domain.result import Phase, SeriesVerdict, Status, Value
 from hepacs.imaging.dicom.elements import string
-from hepacs.imaging.dicom.instances import Instance, name_of, sop_class
+from hepacs.imaging.dicom.instances import DicomInstance, name_of, sop_class
 from hepacs.imaging.dicom.limits import MAX_CANDIDATES
 from hepacs.imaging.dicom.splitting import grouped
 from hepacs.imaging.dicom.stacks import Stack, mixed_owners
@@ -238,7 +238,7 @@ def _verdict(stack: Stack, choice: _Decision, phase: Phase | None, reason: str) 
     )
 
 
-def _other_objects(instances: Sequence[Instance]) -> list[SeriesVerdict]:
+def _other_objects(instances: Sequence[DicomInstance]) -> list[SeriesVerdict]:
     """A verdict for each series that holds no CT or MR image."""
     series = grouped(instances, lambda instance: string(instance.header, "SeriesInstanceUID"))
     return [

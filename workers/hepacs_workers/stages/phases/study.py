@@ -10,7 +10,7 @@ from pydicom import Dataset
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import Phase, SeriesVerdict, Source
-from hepacs.imaging.dicom.instances import Instance, lost_images, read_instances
+from hepacs.imaging.dicom.instances import DicomInstance, lost_images, read_instances
 from hepacs.imaging.dicom.pixels import load_volume
 from hepacs.imaging.dicom.stacks import Stack, find_stacks
 from hepacs.imaging.volume import Volume
@@ -20,7 +20,7 @@ _volumes: WeakKeyDictionary[Stack, Volume] = WeakKeyDictionary()
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    instances: Sequence[Instance]
+    instances: Sequence[DicomInstance]
     stacks: Sequence[Stack]
     unreadable: Sequence[str]
     """What is wrong with each file that cannot be read."""
