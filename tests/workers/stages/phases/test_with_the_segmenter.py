@@ -21,7 +21,7 @@ def segment(tmp_path_factory):
     )
 
     def once(volume):
-        key = volume.voxels[len(volume.voxels) // 2].tobytes()
+        key = volume.geometry.shape, volume.voxels[len(volume.voxels) // 2].tobytes()
         if key not in known:
             known[key] = segmenter.segment(volume)
         return known[key]

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -101,7 +102,7 @@ def test_what_is_no_liver_never_passes(segmenter, thing, modality):
             voxels[ball(geometry, (0, 0, 0), radii + 7) & ~ball(geometry, (0, 0, 0), radii)] = 150
             voxels[ball(geometry, (-12, 0, 0), (6, 28, 12)) | ball(geometry, (12, 0, 0), (6, 28, 12))] = 10
     volume = Volume(voxels, geometry, modality)
-    assert check(volume, segmenter.segment(volume))
+    assert [concern.kind for concern in check(volume, segmenter.segment(volume))] == ["no_liver"]
 
 
 def test_the_real_arterial_ct(segmenter, real_series):
@@ -114,6 +115,14 @@ def test_the_real_arterial_ct(segmenter, real_series):
     assert 1 not in segmentation.doubtful
     counted = (segmentation.lesion_map > 0) & ~np.isin(segmentation.lesion_map, list(segmentation.doubtful))
     assert not counted[:, :, 280:].any()  # The left lobe looks normal.
+
+
+def test_the_large_tumour_that_is_as_bright_as_the_liver_is_one_lesion(segmenter, real_data, tmp_path):
+    zipfile.ZipFile(real_data / "imaging/dicom/hcc_tace_seg_009/HCC_009_s4_arterial.zip").extractall(tmp_path)
+    volume = read_image(tmp_path)
+    segmentation = segmenter.segment(volume)
+    assert 800 < millilitres(segmentation.lesion_map == 1, volume) < 1500
+    assert 1 not in segmentation.doubtful
 
 
 def test_the_real_mr_passes_whole_but_not_in_part(segmenter, real_series):
@@ -135,7 +144,10 @@ def test_the_validation_scans_that_go_to_review_are_the_worst(segmenter, real_da
             labels = segmentation.mask.labels
             assert dice(labels >= LIVER, truth.labels >= LIVER) > 0.92
             group = flagged if check(volume, segmentation) else passed
-            group.append(dice(labels == TUMOUR, truth.labels == TUMOUR))
+            tumour, shown = truth.labels == TUMOUR, labels == TUMOUR
+            if not tumour.any():  # Any speck would score 0, so a healthy liver is judged by what counts.
+                shown &= ~np.isin(segmentation.lesion_map, list(segmentation.doubtful))
+            group.append(dice(shown, tumour))
     assert len(passed) == 3
     assert max(flagged) < 0.6 < min(passed)
 

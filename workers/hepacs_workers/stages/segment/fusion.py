@@ -18,10 +18,11 @@ from hepacs_workers.stages.measure.enhancement import enhancement_of
 from hepacs_workers.stages.measure.region import Region
 from hepacs_workers.stages.register import AlignedPhase
 from hepacs_workers.stages.register.transforms import labels_on
-from hepacs_workers.stages.segment.checks import LEAST_CONFIDENCE, LEAST_LESION_SLICES, Concern
+from hepacs_workers.stages.segment.checks import LEAST_LESION_SLICES, Concern
 from hepacs_workers.stages.segment.lesions import MAX_LESIONS, number_lesions, sphere_diameter_mm
 from hepacs_workers.stages.segment.outlines import Outline
 
+_LEAST_AGREEMENT = 0.7
 _MISALIGNMENT_MM = 2.0
 """Two equal balls that lie this far apart lose 1.5 times its share of their diameter in Dice."""
 _INCONSPICUOUS = 10
@@ -88,7 +89,7 @@ def fuse(outlines: Sequence[Outline], phases: Sequence[AlignedPhase]) -> Fusion:
             for other in judges
             if lead and other is not lead
         }
-        objectors = [other for other, dice in agreement.items() if dice < LEAST_CONFIDENCE]
+        objectors = [other for other, dice in agreement.items() if dice < _LEAST_AGREEMENT]
         is_minor = has_counted and size_mm < _SMALL_MM
         for each in (*objectors, shown):
             own, inside = each.outline.segmentation, seen[each] > 0
@@ -163,7 +164,7 @@ def _unregistered(outlines: Sequence[Outline], phases: Sequence[AlignedPhase]) -
     aligned, concerns = {each.phase for each in phases}, []
     for other in (each for each in outlines if each.phase not in (*aligned, Phase.UNENHANCED)):
         ours, theirs = (_counted_ml(each.segmentation) for each in (outlines[0], other))
-        if sphere_diameter_mm(theirs) >= _SMALL_MM and 2 * ours / (ours + theirs) < LEAST_CONFIDENCE:
+        if sphere_diameter_mm(theirs) >= _SMALL_MM and 2 * ours / (ours + theirs) < _LEAST_AGREEMENT:
             concerns.append(_disagreement(outlines[0], other, ours, theirs))
     return concerns
 
