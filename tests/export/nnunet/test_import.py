@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 
+from hepacs.domain.result import Phase
 from hepacs.imaging.files import read_labels, write_volume
 from hepacs.models.bundle import Bundle, SegmenterRole, in_role
 from hepacs.models.registry import Registry
@@ -19,6 +20,10 @@ from hepacs.settings import load_settings
 from hepacs_export.nnunet import totalsegmentator
 from hepacs_export.nnunet.totalsegmentator import MODELS
 from hepacs_workers.phantom import liver_phantom, write_study
+from hepacs_workers.stages.anatomy import anatomy_of
+from hepacs_workers.stages.register import AlignedPhase
+from hepacs_workers.stages.segment.lesions import from_person
+from hepacs_workers.stages.segment.segmenter import Segmenters
 from tests.support.nnunet import write_model
 from tests.support.shell import hepacs_here
 
@@ -214,3 +219,14 @@ def test_what_cannot_be_run_faithfully_is_refused_with_the_cause(tmp_path, spoil
     printed = hepacs_here("models", "import", "nnunet", tmp_path / "model", "--out", tmp_path / "b", status=2)
     assert message in printed
     assert not (tmp_path / "b").exists()
+
+
+def test_imported_segments_and_veins_take_the_shipped_ones_place(site, published):
+    hepacs_here("models", "import", "totalsegmentator", published / "results", *site)
+    volume, mask = liver_phantom(matrix=64, slices=28)
+    segmenters = Segmenters(Registry(load_settings(site[1]).models_dir).active("segmenter"), "cpu")
+    anatomy = anatomy_of(volume, from_person(mask), AlignedPhase(Phase.PORTAL, volume, None), segmenters)
+    facts = anatomy.facts
+    assert (facts.segments_by.name, facts.errors) == ("totalsegmentator-liver-segments", None)
+    assert facts.vein_problem or facts.veins_by.name == "totalsegmentator-liver-vessels"
+    assert ((anatomy.segments_on(mask) > 0) == (mask.labels > 0)).all()

@@ -2,16 +2,22 @@
 
 import dataclasses
 import io
+import subprocess
+import sys
 import zipfile
+from pathlib import Path
 
 import highdicom
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import trimesh
+from playwright.sync_api import expect
 
 from hepacs.domain import couinaud
 from hepacs.domain.identity import is_own_output
 from hepacs.domain.result import Phase
+from hepacs.imaging.files import read_labels, write_volume
 from hepacs.models.registry import Registry
 from hepacs.report.document import Part
 from hepacs.report.narrative import document_of
@@ -28,6 +34,9 @@ from hepacs_workers.stages.segment.segmenter import Segmenters
 from hepacs_workers.writers import write_outputs
 from tests.support.cases import record
 from tests.support.reports import Written, dciodvfy_errors, phantom_case
+from tests.support.servers import Orthanc
+from tests.support.shell import hepacs_here
+from tests.support.viewer import ohif_dist, viewer_page
 
 SHAPE = {"matrix": 150, "slices": 45}  # A frame of 150 by 150 ends within a byte.
 
@@ -69,6 +78,50 @@ def test_the_second_seg_has_standard_codes_and_the_right_voxels(planned):
     assert masks[..., 9][case.segmentation.lesion_map > 0].all()
     removed_ml = masks[..., 9].sum() * case.volume.geometry.voxel_ml
     assert removed_ml == pytest.approx(case.result.proposed.removed_ml, rel=0.03)
+
+
+def test_dcmqi_reads_it(planned, tmp_path):
+    written, anatomy = planned
+    tool = Path(sys.executable).with_name("segimage2itkimage")
+    subprocess.run(
+        [tool, "--inputDICOM", written.folder / "anatomy.dcm", "--outputDirectory", tmp_path], check=True
+    )
+    assert len(list(tmp_path.glob("*.nrrd"))) == 10
+    mask = written.case.segmentation.mask
+    ours = mask.geometry.image(anatomy.segments_on(mask))
+    theirs = sitk.Resample(sitk.ReadImage(tmp_path / "7.nrrd"), ours, interpolator=sitk.sitkNearestNeighbor)
+    assert np.array_equal(sitk.GetArrayFromImage(theirs) > 0, sitk.GetArrayFromImage(ours) == 7)
+
+
+def test_ohif_opens_it(planned, tmp_path):
+    written, _ = planned
+    seg, dist = written.read("anatomy"), ohif_dist()
+    with Orthanc(tmp_path) as orthanc, viewer_page(orthanc, dist) as page:
+        orthanc.upload(
+            [*(frame.instance.path for frame in written.case.stack.frames), written.folder / "anatomy.dcm"]
+        )
+        exceptions = []
+        page.on("pageerror", lambda error: exceptions.append(error.stack))
+        page.goto(
+            f"/viewer?StudyInstanceUIDs={seg.StudyInstanceUID}&initialSeriesInstanceUID={seg.SeriesInstanceUID}"
+        )
+        page.click("[data-cy=panelSegmentation-btn]")
+        expect(page.get_by_text("Proposed resection")).to_be_visible(timeout=180_000)
+        assert exceptions == []
+
+
+def test_the_segment_command_writes_both_maps_on_the_image_s_grid(tmp_path):
+    volume, _ = liver_phantom(phase="portal", **SHAPE)
+    write_volume(volume, tmp_path / "image.nii")
+    paths = {name: tmp_path / f"{name}.nii" for name in ("out", "segments", "veins")}
+    options = [each for name, path in paths.items() for each in (f"--{name}", path)]
+    assert "of its own" in hepacs_here(
+        "segment", tmp_path / "image.nii", *options[:5], paths["out"], status=2
+    )
+    hepacs_here("segment", tmp_path / "image.nii", *options)
+    mask, segments, veins = (read_labels(path, volume.geometry) for path in paths.values())
+    assert np.array_equal(segments > 0, mask > 0) and set(np.unique(segments)) == set(range(9))
+    assert volume.voxels[veins > 0].mean() > volume.voxels[mask == 1].mean() + 20
 
 
 def test_the_surfaces_are_closed_and_hold_the_volumes_of_the_report(planned):
