@@ -41,7 +41,10 @@ def demo(
     with throwaway_site(arterial_only=arterial_only) as site:
         if dicom_dir is None:
             print_note("Generating a liver CT in three phases. It is a phantom, not a patient.")
-            write_study(dicom_dir := site.folder / "study", phases=("unenhanced", "arterial", "portal"))
+            # In slices of 3 mm. At 4 mm the segmenter takes the liver's last slices for doubtful lesions.
+            write_study(
+                dicom_dir := site.folder / "study", phases=("unenhanced", "arterial", "portal"), slices=75
+            )
         for problem in site.send(files_in(dicom_dir)):
             print_note(f"Not stored: {problem}")
         print_note("Analysing. The first run also compiles the radiomics kernels, which takes a while.")
