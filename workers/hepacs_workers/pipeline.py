@@ -12,6 +12,7 @@ from typing import Any
 
 from hepacs.cli.terminal import spinner
 from hepacs.clinical.record import ClinicalRecord
+from hepacs.imaging import large_arrays
 from hepacs.imaging.files import read_mask
 from hepacs.imaging.volume import LIVER
 from hepacs.models.bundle import SegmenterRole
@@ -181,6 +182,7 @@ def calls(analysis: Analysis, stages: Sequence[PipelineStage]) -> Iterator[tuple
     for stage in stages:
         if analysis.has_study and (call := stage.bind(analysis)):
             yield stage, call
+            large_arrays.release_pages()
 
 
 def run_stages(analysis: Analysis, stages: Sequence[PipelineStage], *, shows_progress: bool = False) -> None:

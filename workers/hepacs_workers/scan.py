@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from hepacs.domain.evidence import Evidence
 from hepacs.domain.prompt import Prompt
 from hepacs.domain.result import ModelUse, Provenance, Value
+from hepacs.imaging import large_arrays
 from hepacs.imaging.boxes import bounding_box, corner
 from hepacs.imaging.dicom.stacks import Stack
 from hepacs.imaging.volume import Geometry, Mask, Segmentation, Volume
@@ -100,4 +101,7 @@ def packed(description: str | bytes, arrays: Mapping[str, NDArray[np.generic]]) 
 
 def padded(part: NDArray, start: ArrayLike, shape: tuple[int, ...]) -> NDArray:
     """Zeros of `shape`, with `part` at `start`."""
-    return np.pad(part, np.column_stack([start, np.subtract(shape, start) - part.shape]))
+    whole = large_arrays.zeros(shape, part.dtype)
+    whole[tuple(map(slice, np.asarray(start), np.add(start, part.shape)))] = part
+    large_arrays.release_pages()
+    return whole

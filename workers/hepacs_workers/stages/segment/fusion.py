@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from scipy import ndimage
 
 from hepacs.domain.evidence import weakest
 from hepacs.domain.result import ModelUse, Phase
+from hepacs.imaging import large_arrays
 from hepacs.imaging.boxes import Box, bounding_box, grown
 from hepacs.imaging.resampling import within
 from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Segmentation
@@ -71,9 +73,12 @@ def fuse(outlines: Sequence[Outline], phases: Sequence[AlignedPhase]) -> Fusion:
         return Fusion(first)
     box = grown(around, _BULGE_MM / geometry.spacing[::-1], geometry.shape)
     opinions, concerns = _opinions(outlines, phases, box), _unregistered(outlines, phases)
-    marked = np.logical_or.reduce([each.lesion_map > 0 for each in opinions])
+    marked = reduce(np.logical_or, (each.lesion_map for each in opinions), np.False_)
+    tight = bounding_box(marked) or (slice(0, 1),) * 3
+    box, marked = within(box, tight), marked[tight]
+    opinions = [replace(each, lesion_map=each.lesion_map[tight]) for each in opinions]
     groups, sizes = number_lesions(marked)
-    confidence, doubt = np.zeros(marked.shape, np.float32), np.zeros(marked.shape, bool)
+    confidence, doubt = large_arrays.zeros(marked.shape, np.float32), np.zeros(marked.shape, bool)
     of_models, has_counted = [], False
     for number, place in enumerate(ndimage.find_objects(groups)[:MAX_LESIONS], 1):
         seen = {each: each.lesion_map[place] * (groups[place] == number) for each in opinions}
@@ -123,9 +128,7 @@ def _opinions(outlines: Sequence[Outline], phases: Sequence[AlignedPhase], box: 
         if seen_in.displacement is None:
             opinions.append(_Opinion(outline, seen_in, found.lesion_map[box]))
             continue
-        lesion_map = np.zeros(part.shape, np.uint8)
-        if found.lesion_confidence:
-            lesion_map = labels_on(found.lesion_map, found.mask.geometry, seen_in.displacement, part)
+        lesion_map = labels_on(found.lesion_map, found.mask.geometry, seen_in.displacement, part)
         opinion = _Opinion(outline, seen_in, lesion_map)
         # Of its own doubtful lesions, another phase adds only those of some size that lie in the liver.
         marked = lesion_map > 0
@@ -193,7 +196,9 @@ def _numbered(
     numbers, sizes = number_lesions(confidence > 0)
     numbers[numbers > MAX_LESIONS] = 0
     inside, count = numbers > 0, min(len(sizes), MAX_LESIONS)
-    labels, lesion_map = np.minimum(liver.mask.labels, LIVER), np.zeros_like(liver.lesion_map)
+    labels, lesion_map = (large_arrays.zeros(liver.lesion_map.shape, np.uint8) for _ in range(2))
+    for slab in large_arrays.slabs(labels.shape):
+        np.minimum(liver.mask.labels[slab], LIVER, out=labels[slab])
     labels[box][inside], lesion_map[box] = TUMOUR, numbers
     means = np.bincount(numbers[inside], confidence[inside], count + 1)[1:] / sizes[:count]
     doubtful = frozenset(range(1, count + 1)) - set(np.unique(numbers[inside & ~doubt]).tolist())

@@ -10,6 +10,7 @@ from scipy import ndimage
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
 from hepacs.domain.result import Lesion, Provenance, Result, Source
+from hepacs.imaging import large_arrays
 from hepacs.imaging.boxes import bounding_box
 from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Segmentation
 
@@ -18,7 +19,8 @@ MAX_LESIONS = 255
 
 def number_lesions(tumour: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
     """The connected parts numbered from the largest, and the count of voxels in each."""
-    parts, count = ndimage.label(tumour, np.ones((3, 3, 3)))
+    parts = large_arrays.zeros(tumour.shape, np.int32)
+    count = ndimage.label(tumour, np.ones((3, 3, 3)), parts)
     found = parts[tumour] - 1
     sizes = np.bincount(found, minlength=count)
     order = np.argsort(-sizes, kind="stable")
