@@ -9,6 +9,7 @@ from pydicom.sr.codedict import codes
 
 from hepacs.domain import couinaud, identity
 from hepacs.domain.result import Provenance, Result
+from hepacs.imaging import large_arrays
 from hepacs.imaging.boxes import bounding_box, grown
 from hepacs.report import wording
 from hepacs.report.anatomy import operation
@@ -47,14 +48,15 @@ def anatomy_seg(
     maps += [(structure, veins, label) for structure, label in _veins(anatomy)]
     if removed is not None and (proposed := result.proposed):
         if proposed.kind == "AR":
-            cut = np.isin(segments, list(couinaud.numbers(proposed.segments)))
+            # By a table, as np.isin would take eight bytes a voxel.
+            cut = np.isin(np.arange(256), list(couinaud.numbers(proposed.segments)))[segments]
         else:
             cut = nearest(removed.view(np.uint8), anatomy.grid, grid).view(bool) & liver
         maps.append((_resection(operation(proposed), anatomy), cut.view(np.uint8), 1))
     present = [(labels == label).any(axis=(1, 2)) for _, labels, label in maps]
     if not (maps := [each for each, on_slices in zip(maps, present, strict=True) if on_slices.any()]):
         return None
-    layout = np.zeros(mask.geometry.shape, np.uint8)
+    layout = large_arrays.zeros(mask.geometry.shape, np.uint8)
     for index, on_slices in enumerate(each for each in present if each.any()):
         layout[box[0]].reshape(len(on_slices), -1)[on_slices, index] = index + 1
     seg, slices = build_seg(
