@@ -73,7 +73,7 @@ def fuse(outlines: Sequence[Outline], phases: Sequence[AlignedPhase]) -> Fusion:
         return Fusion(first)
     box = grown(around, _BULGE_MM / geometry.spacing[::-1], geometry.shape)
     opinions, concerns = _opinions(outlines, phases, box), _unregistered(outlines, phases)
-    marked = reduce(np.logical_or, (each.lesion_map for each in opinions), np.False_)
+    marked = reduce(np.logical_or, (each.lesion_map > 0 for each in opinions))
     tight = bounding_box(marked) or (slice(0, 1),) * 3
     box, marked = within(box, tight), marked[tight]
     opinions = [replace(each, lesion_map=each.lesion_map[tight]) for each in opinions]
