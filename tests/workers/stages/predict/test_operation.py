@@ -119,3 +119,10 @@ def test_whether_to_resect_comes_before_how(values, opening):
 def test_a_row_of_a_table_is_referred_too():
     prediction = predict(record(hcc="yes", satellites="yes", portal_hypertension="yes"), Registry())
     assert document_of(prediction).headline.endswith("If resected, anatomical resection (AR)")
+
+
+def test_where_none_leaves_enough_the_one_that_leaves_most_is_named():
+    result, _ = advised((100, 16, 50, 46), right_mm=150)
+    anatomical = [each for each in result.resections if each.kind == "AR"]
+    assert result.referral and all(each.remnant_fraction <= 0.4 for each in anatomical)
+    assert result.proposed == anatomical[0] and result.proposed.margin_mm < 10 <= anatomical[-1].margin_mm

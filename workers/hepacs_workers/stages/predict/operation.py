@@ -52,7 +52,9 @@ def _proposed(case: PatientInputs, options: Sequence[Resection], advice: Recomme
     if not (case.scan and case.scan.anatomy and (same := [each for each in options if each.kind == kind])):
         return None
     wanted_mm = case.scan.anatomy.margin_mm
-    enough = [each for each in same if each.remnant_fraction > LEAST_REMNANT] or same
+    enough = [each for each in same if each.remnant_fraction > LEAST_REMNANT]
+    if not enough:
+        return max(same, key=lambda each: each.remnant_ml)
     return max(enough, key=lambda each: (min(each.margin_mm, wanted_mm), each.remnant_ml))
 
 
