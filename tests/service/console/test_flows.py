@@ -144,13 +144,13 @@ def test_an_admin_watches_a_job_arrive_chooses_its_series_and_resends_it(site, p
     expect(portal).to_contain_text("Chosen")
     expect(portal).to_contain_text("portal venous")
     expect(page.locator("#timeline")).to_contain_text("Radiomics")
-    expect(page.locator("#deliveries .badge", has_text="Sent")).to_have_count(5)
+    expect(page.locator("#deliveries .badge", has_text="Sent")).to_have_count(6)
 
     first = {each.SOPInstanceUID for each in received(site, job)}
     site.pacs.received.clear()
     press(page, "Resend")
-    expect(page.locator("#deliveries .badge", has_text="Sent")).to_have_count(10)
-    assert {each.SOPInstanceUID for each in received(site, job)} == first and len(first) == 5
+    expect(page.locator("#deliveries .badge", has_text="Sent")).to_have_count(12)
+    assert {each.SOPInstanceUID for each in received(site, job)} == first and len(first) == 6
 
     with site.database.write() as session:
         session.query(Delivery).order_by(Delivery.id.desc()).first().status = DeliveryStatus.HELD
@@ -213,7 +213,7 @@ def test_a_surgeon_accepts_reads_corrects_and_signs_a_case(site, page):
     expect(page.get_by_role("dialog")).to_contain_text("Your changes under Review are not saved")
     confirm(page, "Go back")
     press(page, "See the effect")
-    expect(page.locator(".preview .headline")).to_have_text("Non-anatomical resection (NAR)")
+    expect(page.locator(".preview .headline")).to_contain_text("Non-anatomical resection: wedge resection")
     promised = page.locator(".preview ins").all_text_contents()
     case = f"/api/v1/cases/{job['id']}"
     assert "afp" not in site.api.get(case).json()["values"] and site.result().version == 2
