@@ -12,11 +12,12 @@ from hepacs.domain.errors import InputError
 from hepacs.settings import Queue, Settings
 from hepacs.store import outbox, pending_deletions
 from hepacs.store.base import after, batches
+from hepacs.store.file_names import EDITED_SUFFIX
 from hepacs.store.review import BROKEN_OFF, Review
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
 from hepacs.system.durable import make_folder, write_durably
 
-_MASK_SUFFIXES = (".nii.gz", ".nii", ".json")
+_MASK_SUFFIXES = (".nii.gz", ".nii", ".json", EDITED_SUFFIX)
 _LARGEST_ID = 2**63 - 1
 
 

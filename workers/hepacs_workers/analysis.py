@@ -18,6 +18,7 @@ from hepacs.imaging.volume import Mask, Segmentation, Volume
 from hepacs.models.registry import Registry
 from hepacs.settings.clinical import Clinical
 from hepacs.settings.jobs import Worker
+from hepacs.store.file_names import EDITED_SUFFIX
 from hepacs_workers.scan import Scan, read_segmentation
 from hepacs_workers.stages.anatomy import Anatomy
 from hepacs_workers.stages.phases import Images, MultiphaseStudy, PhaseChoice, volume_of
@@ -60,6 +61,11 @@ class Request:
     """The last version that has outlines, and its folder."""
     reuses_outlines: bool = False
     """The outlines of `previous` take the place of a segmenter's."""
+
+    @property
+    def edited(self) -> Path | None:
+        """`mask`, if it holds outlines that a reader finished in the console. They stand as they are."""
+        return self.mask if self.mask and self.mask.suffix == EDITED_SUFFIX else None
 
 
 @dataclass(eq=False)
@@ -168,7 +174,7 @@ class Analysis:
         segmenters = [*segmenters, *filter(None, [segmentation.diameter_model])]
         known |= dict(self.prediction) | {
             "registrations": [each.registration for each in self.transforms],
-            "mask_source": "person" if self.reader_mask else "model",
+            "mask_source": "person" if self.reader_mask or self.request.edited else "model",
             "liver_provenance": segmentation.liver_provenance,
             "mask_evidence": segmentation.evidence,
             "mask_confidence": segmentation.confidence,

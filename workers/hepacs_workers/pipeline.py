@@ -18,6 +18,7 @@ from hepacs.imaging.volume import LIVER
 from hepacs.models.bundle import SegmenterRole
 from hepacs.settings import Queue
 from hepacs_workers.analysis import Analysis, Request
+from hepacs_workers.scan import read_edited
 from hepacs_workers.stages.anatomy import study_anatomy
 from hepacs_workers.stages.measure import measure
 from hepacs_workers.stages.phases import choose_phases, read_images
@@ -63,12 +64,13 @@ def _prompts(so_far: Analysis) -> Call | None:
     request = so_far.request
     if request.diameters:
         return partial(list, request.diameters)
-    return partial(read_prompts, request.mask, so_far.study) if request.mask else None
+    return partial(read_prompts, request.mask, so_far.study) if request.mask and not request.edited else None
 
 
 def _mask(so_far: Analysis) -> Call | None:
     stack, path = so_far.study.arterial, so_far.request.mask
-    return partial(read_mask, path, stack.geometry, stack) if path and not so_far.prompts else None
+    is_mask = not (so_far.prompts or so_far.request.edited)
+    return partial(read_mask, path, stack.geometry, stack) if path and is_mask else None
 
 
 def _segment(so_far: Analysis) -> Call | None:
@@ -91,6 +93,8 @@ def _fuse(so_far: Analysis) -> Call | None:
 
 
 def _outline(so_far: Analysis) -> Call:
+    if so_far.request.edited:
+        return partial(read_edited, so_far.request.edited, so_far.study.arterial.geometry)
     fused = so_far.fusion.segmentation if so_far.fusion else None
     return partial(final_outline, fused, so_far.reader_mask, so_far.previous[1] if so_far.previous else None)
 

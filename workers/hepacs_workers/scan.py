@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence
 from hepacs.domain.prompt import Prompt
 from hepacs.domain.result import ModelUse, Provenance, Value
@@ -47,19 +48,41 @@ class _MaskDescription(Value):
 
 
 def write_segmentation(segmentation: Segmentation, folder: Path) -> None:
+    (folder / _MASK_FILE).write_bytes(_packed_segmentation(segmentation))
+
+
+def write_edited(segmentation: Segmentation, path: Path) -> None:
+    """A reader's outlines. They name their grid, as the job's images may yet change."""
+    geometry = segmentation.mask.geometry
+    path.write_bytes(
+        _packed_segmentation(segmentation, affine=geometry.affine, shape=np.array(geometry.shape))
+    )
+
+
+def read_edited(path: Path, geometry: Geometry) -> Segmentation:
+    """Raises InputError if they were drawn on another grid."""
+    with np.load(path) as archive:
+        if tuple(archive["shape"]) != geometry.shape or not np.allclose(archive["affine"], geometry.affine):
+            raise InputError("The reader's outlines were drawn on other images than the series now has.")
+    return _read_segmentation(path, geometry)
+
+
+def _packed_segmentation(segmentation: Segmentation, **more: NDArray[np.generic]) -> bytes:
     """Only the box around the liver: packing the emptiness outside it would take most of the time."""
     labels = segmentation.mask.labels
     box = bounding_box(labels) or (slice(0, 0),) * 3
     arrays: dict[str, NDArray] = {"labels": labels[box], "lesion_map": segmentation.lesion_map[box]}
     description = _MaskDescription.model_validate(segmentation, from_attributes=True)
-    (folder / _MASK_FILE).write_bytes(packed(description.model_dump_json(), arrays | {"corner": corner(box)}))
+    return packed(description.model_dump_json(), arrays | more | {"corner": corner(box)})
 
 
 def read_segmentation(folder: Path, geometry: Geometry) -> Segmentation | None:
     """That of the result in `folder`, if it has one."""
-    if not (folder / _MASK_FILE).exists():
-        return None
-    with np.load(folder / _MASK_FILE) as archive:
+    return _read_segmentation(folder / _MASK_FILE, geometry) if (folder / _MASK_FILE).exists() else None
+
+
+def _read_segmentation(path: Path, geometry: Geometry) -> Segmentation:
+    with np.load(path) as archive:
         described = dict(_MaskDescription.model_validate_json(archive["description.json"]))
         start = archive.get("corner", np.zeros(3, int))  # Release 0.1.0 stored the whole grid.
         labels, lesion_map = (

@@ -47,6 +47,7 @@ LEAST_ROLE = {
         DELETE /api/v1/uploads/{upload},
         POST /api/v1/uploads/{upload}/analysis, POST /api/v1/cases/{job_id}/preview,
         POST /api/v1/cases/{job_id}/changes, POST /api/v1/cases/{job_id}/follow-up,
+        POST /api/v1/cases/{job_id}/results/{result_id}/outlines,
         POST /api/v1/cases/{job_id}/sign-off, POST /api/v1/cases/{job_id}/retract,
         POST /api/v1/jobs/{job_id}/retry, GET /families, POST /api/v1/families/{family}, GET /automl,
         GET /automl/{key}, GET /automl/{key}/report, GET /api/v1/automl, POST /api/v1/automl,

@@ -2,24 +2,30 @@
 
 import base64
 import io
+import json
 import re
 from itertools import count
+from unittest.mock import patch
 
 import numpy as np
 import pydicom
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
+from scipy import ndimage
 
 from hepacs.domain.result import Result
+from hepacs.imaging.volume import LIVER
 from hepacs.store.tables import StoredResult
 from hepacs_workers.jobs.stored_scan import stored_scan
 from hepacs_workers.phantom import liver_phantom, write_study
-from tests.support.console import add_user, client, console_running, press, visit
+from hepacs_workers.stages.segment import Concern, outlines
+from tests.support.console import add_user, client, confirm, console_running, press, visit
 from tests.support.site import SMALL, running_site
 
 FIRST_IMAGE = 140
 PORTAL_SHIFT_MM = 12
+DOUBT = Concern("implausible", "Check the outlines.")
 _numbers = count(1)
 
 
@@ -217,3 +223,120 @@ def test_the_planes_and_the_phases_are_linked(case, page):
     assert len(orange(pixels(portal))) == pytest.approx(len(orange(pixels(arterial))), rel=0.2)
     page.set_viewport_size({"width": 375, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def lesions_shown(page):
+    expect(page.locator(".note")).not_to_have_text("Outlining…")
+    drawn(page)
+    return page.get_by_role("list", name="Lesions").locator("span").all_inner_texts()
+
+
+def test_a_reader_corrects_outlines_previews_saves_and_undoes_the_save(site, page):
+    case = Case(site)
+    first, seen = case.result, {"result_id": case.result_id}
+    case.open(page)
+    pane, line = page.locator(".pane"), first.lesions[0].long_axis
+    for doubtful in (each for each in first.lesions if each.doubtful):
+        press(page, f"Reject lesion {doubtful.number}")
+    (automatic,) = lesions_shown(page)
+    before = pixels(pane)
+    start, end = (np.array(case.on_screen(pane, *each)) for each in (line.start, line.end))
+    start, end = np.rint([start + 0.1 * (end - start), end])
+    per_pixel = SMALL["matrix"] * case.geometry.spacing[0] / min(before.shape[:2])
+
+    choose(page, "Include")
+    page.mouse.click(*(start + end) / 2)
+    expect(page.locator(".note")).to_contain_text("Draw its diameter first")
+    choose(page, "Diameter")
+    drag(page, start, end)
+    (prompted,) = lesions_shown(page)
+    assert prompted.endswith("prompted") and not np.array_equal(pixels(pane), before)
+    press(page.locator(".viewer"), "Undo")
+    assert lesions_shown(page) == [automatic] and np.array_equal(pixels(pane), before)
+    press(page, "Redo")
+    choose(page, "Exclude")
+    page.mouse.click(*(0.8 * start + 0.2 * end + 6))
+    (clicked,) = lesions_shown(page)
+    assert clicked != prompted and clicked.split("·")[0] == prompted.split("·")[0]
+
+    liver = case.segmentation.mask.labels[line.slice_index] == LIVER
+    row, column = np.unravel_index(ndimage.distance_transform_edt(liver).argmax(), liver.shape)
+    x, y = case.on_screen(pane, column, row)
+    choose(page, "Brush")
+    page.get_by_label("Depth of the brush").select_option("ball")
+    drag(page, (x - 12, y), (x + 12, y))
+    choose(page, "Split")
+    drag(page, (x, y - 20), (x, y + 20))
+    assert len(lesions_shown(page)) == 3
+    choose(page, "Join")
+    for side in (-10, 10):
+        page.mouse.click(x + side, y)
+    shown = lesions_shown(page)
+    assert len(shown) == 2 and shown[1].endswith("drawn")
+
+    page.get_by_role("link", name="Worklist").click()
+    case.open(page)
+    assert lesions_shown(page) == shown  # nothing is lost by leaving
+    edits = json.loads(page.locator("[name=lesion_edits]").input_value())
+    press(page.locator(".viewer"), "Preview")
+    expect(page.locator(".preview")).to_be_visible()
+    promised = page.locator(".preview ins").all_text_contents()
+    assert promised and site.result().version == 1
+    page.get_by_label("Capsule", exact=True).select_option("yes")
+    with page.expect_response("**/changes") as answer:
+        page.locator(".viewer").get_by_role("button", name="Save", exact=True).click()
+    assert answer.value.status == 202
+    assert site.api.post(f"{case.api}/changes", json=seen | {"lesion_edits": edits}).status_code == 409
+
+    site.work()
+    saved = site.result()
+    assert [each.provenance for each in saved.lesions] == ["prompted", "drawn"]
+    assert saved.lesions[0].long_axis_mm == pytest.approx(np.linalg.norm(end - start) * per_pixel, abs=0.2)
+    assert saved.lesions[0].tracking_uid == first.lesions[0].tracking_uid
+    assert (saved.mask_source, saved.liver_provenance) == ("person", "accepted")
+    assert "capsule" in {each.name for each in saved.inputs}
+    text = site.api.get(case.api).json()["text"].splitlines()
+    assert {each for each in promised if each.startswith("Mass")} <= set(text) != set()
+    assert site.api.post(f"{case.api}/changes", json=seen | {"lesion_edits": edits}).status_code == 409
+
+    expect(page.locator(".verdict")).to_contain_text("Version 2")
+    press(page, "Undo the outlines")
+    with page.expect_response("**/retry"):
+        confirm(page, "Undo the outlines")
+    site.work()
+    assert site.result().lesions == first.lesions
+
+
+def test_a_diameter_can_be_drawn_on_another_phase(site, case):
+    line = case.result.lesions[0].long_axis
+    start, end = (
+        (case.geometry.affine @ (*each, line.slice_index, 1))[:3].tolist() for each in (line.start, line.end)
+    )
+    edit = {"tool": "diameter", "start": start, "end": end, "phase": "portal venous"}
+    lesion = site.api.post(f"{case.stored}/outlines", json={"edits": [edit]}).json()["lesions"][0]
+    assert lesion["provenance"] == "prompted"
+    assert lesion["volume_ml"] == pytest.approx(case.result.lesions[0].volume_ml, rel=0.4)
+    refused = site.api.post(f"{case.stored}/outlines", json={"edits": [edit | {"end": [0, 0, 390 + end[2]]}]})
+    assert refused.status_code == 409
+
+
+def test_a_reader_finishes_a_draft(site, page):
+    with patch.object(outlines, "check", lambda _, found: [DOUBT] * (found.confidence is not None)):
+        case = Case(site, tumour_mm=0)
+        assert case.result.is_draft
+        case.open(page)
+        pane, index = (
+            page.locator(".pane"),
+            int(page.evaluate("document.querySelector('[name=slice]').value")),
+        )
+        liver = case.segmentation.mask.labels[SMALL["slices"] - 1 - index] == LIVER
+        row, column = np.unravel_index(ndimage.distance_transform_edt(liver).argmax(), liver.shape)
+        for doubtful in case.result.lesions:
+            press(page, f"Reject lesion {doubtful.number}")
+        choose(page, "Diameter")
+        drag(page, case.on_screen(pane, column - 4, row), case.on_screen(pane, column + 4, row))
+        assert len(lesions_shown(page)) == 1
+        with page.expect_response("**/changes"):
+            page.locator(".viewer").get_by_role("button", name="Save", exact=True).click()
+        assert site.work()["status"] == "done"
+    assert [round(each.long_axis_mm) for each in site.result().lesions] == [24]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from hepacs.imaging.volume import Geometry, Segmentation, Volume
 from hepacs.store.tables import StoredResult
 from hepacs_service.console.state import ConsoleState
 from hepacs_workers.jobs.stored_scan import stored_mask, stored_registrations
+from hepacs_workers.scan import read_segmentation
 from hepacs_workers.stages.register import AlignedPhase
 from hepacs_workers.stages.register.transforms import Displacement
 from hepacs_workers.writers.pictures import widest_slice
@@ -69,6 +71,7 @@ class StoredVolume:
 
     console: ConsoleState
     result_id: int
+    folder: Path
     stack: Stack
     description: VolumeDescription
     outlines: Outlines
@@ -100,6 +103,11 @@ class StoredVolume:
             packed[place] = np.rint(plane / factors[place])
             packed[place][missing] = NOT_SCANNED
         return factors.tobytes() + packed.tobytes()
+
+    def segmentation(self) -> Segmentation:
+        if (found := read_segmentation(self.folder, self.stack.geometry)) is None:
+            raise InputError("This result has no mask.")
+        return found
 
     def codes(self, index: int) -> NDArray[np.uint16]:
         """One slice of the outlines."""
@@ -136,7 +144,7 @@ def _open(console: ConsoleState, result_id: int, folder: str) -> StoredVolume:
     )
     runs = {index: runs_of(segmentation, index) for index, plane in enumerate(labels) if plane.any()}
     outlines = Outlines(runs=runs, lesions=result.lesions, doubtful=segmentation.doubtful)
-    return StoredVolume(console, result_id, stack, description, outlines)
+    return StoredVolume(console, result_id, console.settings.data_dir / folder, stack, description, outlines)
 
 
 def runs_of(segmentation: Segmentation, index: int) -> list[int]:

@@ -18,7 +18,7 @@ from hepacs.store.tables import Job, JobStatus
 from hepacs_service.console.access import API, Clinician, Visit, job_or_404
 from hepacs_service.console.decisions import MaskDecisions, MaskEdit
 from hepacs_service.console.entries import Strict, Values, enter, scan_date_of, undone
-from hepacs_service.console.operations.review import apply_edit, preview
+from hepacs_service.console.operations.review import Trial, apply_edit
 from hepacs_service.console.rendering import fragment
 from hepacs_service.console.seen import Seen, require_seen, require_settled
 from hepacs_service.console.state import one_at_a_time
@@ -63,39 +63,28 @@ def _checked(
     return job, result, edit
 
 
-def _record(session: Session, visit: Visit, job: Job, result: Result, edit: MaskEdit) -> ClinicalRecord:
+def _record(session: Session, visit: Visit, job: Job, result: Result, lesion: str | None) -> ClinicalRecord:
     patient, day = patients.of_study(job.study), scan_date_of(job.study, result)
-    return stored_record(
-        session, patient, day, visit.settings.clinical, job.study, _index_after(job, result, edit)
-    )
+    return stored_record(session, patient, day, visit.settings.clinical, job.study, lesion)
 
 
-def _index_after(job: Job, result: Result, edit: MaskEdit) -> str | None:
-    """The lesion that findings saved with this edit describe: the one that will then be the index lesion."""
-    counted = [each for each in result.lesions if not each.doubtful or each.number in edit.confirmed]
-    counted = [each for each in counted if each.number not in edit.rejected]
-    # An earlier choice stands. Without one, it is the largest.
-    chosen = edit.index_lesion or next(
-        (each.number for each in counted if each.is_index and job.review.get("index_point")), None
-    )
-    index = max(counted, key=lambda each: (each.number == chosen, each.volume_ml), default=None)
-    return index.identity_in(result.source) if index and result.source else None
-
-
-def _enter(session: Session, visit: Visit, job: Job, result: Result, changes: Changes) -> None:
+def _enter(
+    session: Session, visit: Visit, job: Job, result: Result, changes: Changes, lesion: str | None
+) -> None:
+    """`lesion` is the one that the findings describe: that which will then be the index lesion."""
     patient, person, day = patients.of_study(job.study), visit.user.full_name, scan_date_of(job.study, result)
-    edit, settings = changes.edit_of(result), visit.settings.clinical
+    settings = visit.settings.clinical
     pin_findings(session, job.study, settings)
     store = partial(
         enter,
         session,
         patient,
         study=job.study,
-        lesion=_index_after(job, result, edit),
+        lesion=lesion,
         local_issuer=settings.local_issuer,
     )
     withdrawn = [name for name, value in changes.values.items() if value is None]
-    holding = _record(session, visit, job, result, edit).values if withdrawn else {}
+    holding = _record(session, visit, job, result, lesion).values if withdrawn else {}
     for name in withdrawn:
         # It is found by its own date, whatever the date of the other values.
         store({name: None}, person, holding[name].date if name in holding else changes.date, day)
@@ -110,15 +99,19 @@ def _enter(session: Session, visit: Visit, job: Job, result: Result, changes: Ch
 @router.post("/preview", dependencies=[one_at_a_time("preview")])
 def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
     """The result that these changes would give. Nothing is saved or sent."""
-    with visit.database.write() as session:
-        job, before, edit = _checked(session, visit, job_id, changes)
-        with undone(session):
-            _enter(session, visit, job, before, changes)
-            record = _record(session, visit, job, before, edit)
-        visit.audit(session, "preview changes", [job_id])
+    with visit.database.read() as session:
+        *_, edit = _checked(session, visit, job_id, changes)
     with visit.console.staging.scratch() as folder:
-        file = folder / (edit.mask_file or "")
-        after = preview(visit.console, changes.result_id, record, edit, file)
+        trial = Trial(
+            visit.console, changes.result_id, *apply_edit(visit.console, changes.result_id, edit, folder)
+        )
+        with visit.database.write() as session:
+            job, before, _ = _checked(session, visit, job_id, changes)
+            with undone(session):
+                _enter(session, visit, job, before, changes, trial.index_lesion)
+                record = _record(session, visit, job, before, trial.index_lesion)
+            visit.audit(session, "preview changes", [job_id])
+        after = trial.result(record)
     unused = {VARIABLES[name].label: why for name, why in record.unused.items() if name in changes.values}
     html = fragment("preview.html", before=before, after=after, unused=unused)
     return Preview(result=after, text=narrative.as_text(after), html=html)
@@ -128,16 +121,18 @@ def preview_changes(visit: Clinician, job_id: int, changes: Changes) -> Preview:
 def save_changes(visit: Clinician, job_id: int, changes: Changes) -> dict[str, str]:
     """Save values and decisions on the mask, and reissue the report if it then differs."""
     with visit.database.read() as session:
-        *_, edit = _checked(session, visit, job_id, changes)
+        _, before, edit = _checked(session, visit, job_id, changes)
     with visit.console.staging.scratch() as folder:
-        file = folder / (edit.mask_file or "")
-        if edit.diameters:  # A line that misses the liver is refused now, while the reader is there.
-            preview(visit.console, changes.result_id, ClinicalRecord(), edit, file)
-        point = apply_edit(visit.console, changes.result_id, edit, file) if edit else None
+        file, point = apply_edit(visit.console, changes.result_id, edit, folder)
+        if edit:  # What cannot be analysed is refused now, while the reader is there.
+            lesion = Trial(visit.console, changes.result_id, file, point).index_lesion
+        else:
+            index = next((each for each in before.lesions if each.is_index), None)
+            lesion = index.identity_in(before.source) if index and before.source else None
         with visit.database.write() as session:
             job, result, _ = _checked(session, visit, job_id, changes, lock=True)
-            _enter(session, visit, job, result, changes)
-            if edit.mask_file:
+            _enter(session, visit, job, result, changes, lesion)
+            if file:
                 jobs.add_mask(session, job, file, visit.settings)
             jobs.reissue(job, **({"index_point": point} if point else {}))
             visit.audit(

@@ -4,9 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
+from hepacs.domain.edits import Edits
 from hepacs.domain.result import Phase
-from hepacs_service.console.access import API, Viewer, Visit, job_or_404, result_or_404
+from hepacs_service.console.access import API, Clinician, Viewer, Visit, job_or_404, result_or_404
+from hepacs_service.console.entries import Strict
 from hepacs_service.console.operations import slices
+from hepacs_service.console.operations.editing import changed_outlines
 from hepacs_service.console.operations.volume import (
     MOST_SLICES,
     Outlines,
@@ -18,6 +21,10 @@ from hepacs_service.console.state import one_at_a_time
 
 router = APIRouter(prefix=f"{API}/cases/{{job_id}}/results/{{result_id}}", tags=["Cases"])
 _IN_TURN = [one_at_a_time("slices")]
+
+
+class TriedEdits(Strict):
+    edits: Edits
 
 
 def _viewed(visit: Visit, job_id: int, result_id: int) -> StoredVolume:
@@ -70,3 +77,9 @@ def get_voxels(
 def get_outlines(visit: Viewer, job_id: int, result_id: int) -> Outlines:
     """The liver and the lesions, on each slice that has any."""
     return _viewed(visit, job_id, result_id).outlines
+
+
+@router.post("/outlines", dependencies=[one_at_a_time("outlines")])
+def try_edits(visit: Clinician, job_id: int, result_id: int, tried: TriedEdits) -> Outlines:
+    """The lesions after these edits, and the slices that they change. `/changes` saves them."""
+    return changed_outlines(_viewed(visit, job_id, result_id), tried.edits)

@@ -1,6 +1,7 @@
 // A form with data-api="METHOD /path" is sent to the API as JSON, and stays as typed if that is refused.
 //
 //   name="a.b"          nests; an empty control, or a radio button left as it was, is not sent
+//   data-json           on a control, sends its value as the JSON that it is
 //   data-confirm="..."  asks first
 //   data-unsaved="..."  is what other actions ask first while this one has been edited; see also drafts.js
 //   data-changes-only   sends only what was changed, so a stale page undoes nobody's work
@@ -29,7 +30,8 @@ export function fieldsOf(form) {
     } else if (name && type === "checkbox") put(name, control.checked);
     else if (name && type === "radio") {
       if (control.checked && !control.defaultChecked) put(name, value);
-    } else if (name && value !== "") {
+    } else if (value && "json" in control.dataset) put(name, JSON.parse(value));
+    else if (name && value !== "") {
       // A unit that was typed counts before the one in the list.
       const unit = control.nextElementSibling;
       const isBare = unit?.matches("select.unit") && /\p{Nd}/u.test(value) && !ENDS_IN_UNIT.test(value);

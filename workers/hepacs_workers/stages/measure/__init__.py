@@ -10,11 +10,11 @@ from hepacs_workers.stages.measure.border import estimate_border
 from hepacs_workers.stages.measure.edge import read_edge
 from hepacs_workers.stages.measure.enhancement import enhancement_of, with_enhancement
 from hepacs_workers.stages.measure.long_axis import as_measured, long_axis
-from hepacs_workers.stages.measure.region import lesion_regions
+from hepacs_workers.stages.measure.region import Region, lesion_regions
 from hepacs_workers.stages.measure.satellites import estimate_satellites
 from hepacs_workers.stages.register import AlignedPhase
 
-__all__ = ["measure"]
+__all__ = ["measure", "sized"]
 
 
 def measure(
@@ -36,18 +36,7 @@ def measure(
 
     lesions = []
     for number, region in regions.items():
-        prompt = segmentation.diameters.get(number)
-        length, line = as_measured(prompt, region) if prompt else long_axis(region)
-        lesion = Lesion(
-            number=number,
-            volume_ml=region.volume_ml,
-            long_axis_mm=length,
-            long_axis=line,
-            confidence=segmentation.lesion_confidence[number - 1],
-            doubtful=number in segmentation.doubtful,
-            is_index=number == index_lesion,
-            provenance=segmentation.provenance_of(number),
-        )
+        lesion = sized(number, region, segmentation).model_copy(update={"is_index": number == index_lesion})
         lesions.append(with_enhancement(lesion, enhancement_of(region, labels, phases)))
 
     if index_lesion is None:
@@ -67,4 +56,19 @@ def measure(
         tumour_free_volume_ml=parenchyma_ml + sum(lesion.volume_ml for lesion in lesions if lesion.doubtful),
         lesions=lesions,
         criteria=criteria,
+    )
+
+
+def sized(number: int, region: Region, segmentation: Segmentation) -> Lesion:
+    """A lesion with what its outline alone says of it."""
+    prompt = segmentation.diameters.get(number)
+    length, line = as_measured(prompt, region) if prompt else long_axis(region)
+    return Lesion(
+        number=number,
+        volume_ml=region.volume_ml,
+        long_axis_mm=length,
+        long_axis=line,
+        confidence=segmentation.lesion_confidence[number - 1],
+        doubtful=number in segmentation.doubtful,
+        provenance=segmentation.provenance_of(number),
     )

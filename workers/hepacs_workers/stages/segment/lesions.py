@@ -59,7 +59,7 @@ def corrected(mask: Mask, automatic: Segmentation | None, seen: Segmentation | N
     drawn, known = from_person(mask), [each for each in (seen, automatic) if each]
     tumour, whole = mask.labels == TUMOUR, mask.labels > 0
     same = (each for each in known if np.array_equal(whole, (each.mask.labels > 0) | tumour))
-    liver = next((_as_accepted(each.liver_provenance) for each in same), Provenance.DRAWN)
+    liver = next((as_accepted(each.liver_provenance) for each in same), Provenance.DRAWN)
     lesions = [Provenance.DRAWN] * len(drawn.lesion_confidence)
     diameters, diameter_model = {}, None
     for each in reversed(known):
@@ -67,7 +67,7 @@ def corrected(mask: Mask, automatic: Segmentation | None, seen: Segmentation | N
         for number in range(1, len(lesions) + 1):
             parts = np.flatnonzero(shared[number]).tolist()
             if parts[0] and not shared[0, parts].any():  # It has neither grown nor shrunk.
-                found = (_as_accepted(each.provenance_of(part)) for part in parts)
+                found = (as_accepted(each.provenance_of(part)) for part in parts)
                 lesions[number - 1] = max(found, key=list(Provenance).index)
                 if len(parts) == 1 and parts[0] in each.diameters:
                     diameters[number], diameter_model = each.diameters[parts[0]], each.diameter_model
@@ -85,7 +85,7 @@ def corrected(mask: Mask, automatic: Segmentation | None, seen: Segmentation | N
     )
 
 
-def _as_accepted(provenance: Provenance) -> Provenance:
+def as_accepted(provenance: Provenance) -> Provenance:
     return Provenance.ACCEPTED if provenance is Provenance.AUTOMATIC else provenance
 
 

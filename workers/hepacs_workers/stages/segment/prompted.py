@@ -12,7 +12,7 @@ from scipy import ndimage
 from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import weakest
 from hepacs.domain.prompt import PROMPTS, Prompt
-from hepacs.domain.result import Provenance
+from hepacs.domain.result import Modality, Provenance
 from hepacs.imaging.boxes import Box, bounding_box, grown
 from hepacs.imaging.dicom.instances import read_instances
 from hepacs.imaging.dicom.lengths import as_prompts, lengths_in
@@ -40,6 +40,12 @@ def read_prompts(path: Path, study: MultiphaseStudy) -> list[Prompt]:
     return as_prompts(lengths, study.stacks) if lengths else []
 
 
+def diameter_model(bundles: Sequence[Bundle], modality: Modality) -> Bundle:
+    if (bundle := in_role(bundles, SegmenterRole.PROMPT, modality)) is None:
+        raise InputError(f"No model in use outlines a lesion from its diameter on {modality}.")
+    return bundle
+
+
 def from_prompts(
     prompts: Sequence[Prompt],
     automatic: Segmentation,
@@ -54,11 +60,7 @@ def from_prompts(
     Several lines across one lesion, such as its long and short axes, give the longest one's outline. Raises
     InputError if a line lies outside the liver, or on a phase that could not be registered.
     """
-    bundle = in_role(bundles, SegmenterRole.PROMPT, phases[0].volume.modality)
-    if bundle is None:
-        raise InputError(
-            f"No model in use outlines a lesion from its diameter on {phases[0].volume.modality}."
-        )
+    bundle = diameter_model(bundles, phases[0].volume.modality)
     geometry = automatic.mask.geometry
     lesion_map, named = np.zeros(geometry.shape, np.uint8), []
     for prompt in sorted(prompts, key=lambda each: -each.length_mm):

@@ -1,6 +1,7 @@
 // The viewer of the case page: its layouts and controls.
 
 import { Refusal, api } from "../api.js";
+import { startEditing } from "./editing.js";
 import { TOOLS, listenTo } from "./gestures.js";
 import { Outlines } from "./outlines.js";
 import { Pane } from "./pane.js";
@@ -96,6 +97,7 @@ function lesionRow({ number, doubtful, provenance, long_axis_mm: length, volume_
   jump.textContent = `${number}${doubtful ? "?" : ""}`;
   jump.ariaLabel = `Show lesion ${number}`;
   jump.classList.toggle("doubtful", doubtful);
+  for (const button of row.querySelectorAll("[data-verdict]")) button.ariaLabel = `${button.textContent} lesion ${number}`;
   const origin = doubtful ? "doubtful" : provenance;
   row.querySelector("span").textContent = [`${length.toFixed(0)} mm`, `${volume.toFixed(volume < 10 ? 1 : 0)} mL`, origin].filter(Boolean).join(" · ");
   return row;
@@ -125,6 +127,7 @@ async function start() {
   connectLesions(view);
   const index = view.outlines.lesions.find((each) => each.is_index) ?? view.outlines.lesions[0];
   if (index) view.showLesion(index);
+  if (controls.undo) Object.assign(tools, startEditing(viewer, view, controls));
   part(".message").hidden = true;
   part("fieldset").disabled = false;
   view.redraw();
