@@ -16,7 +16,7 @@ NAMED = "study "
 OF_A_LESION = frozenset(
     {"tumour_size", "unclear_border", "capsule", "satellites", "expected_margin", "couinaud_segments"}
     | {"planned_remnant", "remnant_volume", "major_resection", "ablation_feasible", "non_smooth_margin"}
-    | {"peritumoural_enhancement", "peritumoural_hypointensity"}
+    | {"peritumoural_enhancement", "peritumoural_hypointensity", "planned_operation", "planned_segments"}
 )
 """The findings that describe the index lesion. The others, such as invasion, are of the whole study."""
 

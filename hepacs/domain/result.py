@@ -219,6 +219,7 @@ class Resection(Value):
     intervals: dict[str, tuple[float, float]] = Field(default={}, description="90%, by the figure's name.")
     cautions: list[str] = []
     is_proposed: bool = Field(default=False, description="The one that the recommendation means.")
+    is_chosen: bool = Field(default=False, description="A surgeon's own choice. It may leave tumour behind.")
 
 
 class AnatomySummary(Value):
@@ -328,6 +329,10 @@ class Prediction(Value):
     @property
     def proposed(self) -> Resection | None:
         return next((each for each in self.resections if each.is_proposed), None)
+
+    @property
+    def chosen(self) -> Resection | None:
+        return next((each for each in self.resections if each.is_chosen), None)
 
 
 class Result(Prediction):

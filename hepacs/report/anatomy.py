@@ -27,6 +27,27 @@ def operation(resection: Resection) -> str:
     return f"{resection.name} ({', '.join(resection.segments)})"
 
 
+def outcome(resection: Resection) -> str:
+    """One resection with its figures and cautions, as a sentence."""
+    figures = (
+        f"{wording.capitalised(operation(resection))} removes {resection.removed_ml:.0f} mL and leaves"
+        f" {resection.remnant_ml:.0f} mL, {resection.remnant_fraction:.0%} of the tumour-free liver,"
+        f" with a least margin of {math.floor(resection.margin_mm)} mm"
+    )
+    is_small = resection.remnant_fraction <= LEAST_REMNANT
+    small = [f"the remnant is not over the limit of {LEAST_REMNANT:.0%}"] * is_small
+    return wording.sentence("; ".join([figures, *resection.cautions, *small]))
+
+
+def surgeons_choice(result: Prediction) -> list[str]:
+    """For the lines under the headline."""
+    if (chosen := result.chosen) is None:
+        return []
+    inputs = {each.name: each for each in result.inputs}
+    entry = inputs.get("planned_segments") or inputs["planned_operation"]
+    return [f"The surgeon's choice, {entry.source}: {wording.within_sentence(outcome(chosen))}"]
+
+
 def with_operation(choice: Choice, result: Prediction) -> str:
     """The choice, and the operation that it means where that is known."""
     words = codes.CHOICES[choice].meaning
@@ -100,7 +121,9 @@ def anatomy_sections(result: Result) -> list[Section]:
 def _resections(result: Result, anatomy: AnatomySummary) -> Section:
     options = result.resections
     figures = [name for name in _FIGURES if any(getattr(each, name) is not None for each in options)]
-    first = sorted(options, key=lambda each: not (each.is_proposed or each.kind == "NAR"))[:LISTED_RESECTIONS]
+    first = sorted(options, key=lambda each: not (each.is_proposed or each.is_chosen or each.kind == "NAR"))[
+        :LISTED_RESECTIONS
+    ]
     entries = [_resection(each, figures, anatomy.evidence) for each in options if each in first]
     notes = ["Estimates for discussion, not a surgical plan."] if options else []
     if any(each.intervals for each in options):
@@ -130,9 +153,10 @@ def _resection(resection: Resection, figures: Sequence[str], evidence: Evidence)
         )
         statements.append(Statement(code, value, interval=ends, evidence=evidence))
     label = wording.capitalised(operation(resection))
+    chosen = ["the surgeon's choice"] * resection.is_chosen
     if resection.is_proposed:
-        return Entry(label, values, "proposed", evidence, statements)
-    note = "; ".join(resection.cautions)
+        return Entry(label, values, "; ".join(["proposed", *chosen]), evidence, statements)
+    note = "; ".join([*chosen, *resection.cautions])
     text = Entry(label, values, note).text([_FIGURES[name][0] for name in figures])
     part = f"{resection.kind}-{'-'.join(resection.segments)}"
     return Entry(label, values, note, evidence, [Statement(codes.OTHER_OPERATION, text, part)])

@@ -95,6 +95,7 @@ def explanation(result: Prediction) -> list[str]:
         lines += [result.recommendation.grounds, *anatomy.caveats(result)]
     elif not lines:
         lines = [item.reason for item in result.withheld if item.what == codes.ALL_ADVICE]
+    lines += anatomy.surgeons_choice(result)
     return [wording.sentence(wording.readable(line)) for line in lines if line.strip()]
 
 

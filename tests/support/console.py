@@ -17,6 +17,12 @@ from tests.support.results import FIRST_DAY
 from tests.support.site import Site
 
 PASSWORD = "correct horse battery"
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--enable-unsafe-swiftshader",  # WebGL2 in software
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 _default_trust = cache(ssl.create_default_context)
 
 

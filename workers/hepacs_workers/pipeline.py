@@ -22,7 +22,7 @@ from hepacs_workers.scan import read_edited
 from hepacs_workers.stages.anatomy import study_anatomy
 from hepacs_workers.stages.measure import measure
 from hepacs_workers.stages.phases import choose_phases, read_images
-from hepacs_workers.stages.plan import plan_resections
+from hepacs_workers.stages.plan import ResectionGeometry, plan_resections, resection_of
 from hepacs_workers.stages.predict import ScanEvidence, predict
 from hepacs_workers.stages.radiomics import SEQUENCES, sequences_needed
 from hepacs_workers.stages.radiomics.features import cleared_sequences, index_region, lesion_features
@@ -157,6 +157,9 @@ def _predict(so_far: Analysis) -> Call | None:
         criteria = [*scan.measurements.criteria, *filter(None, [plan.margin])]
         measurements = scan.measurements.model_copy(update={"criteria": criteria})
         scan = replace(scan, measurements=measurements, anatomy=plan.summary, resections=plan.resections)
+    if so_far.anatomy and scan.resections:
+        geometry = ResectionGeometry(so_far.anatomy)
+        scan = replace(scan, resect=partial(resection_of, listed=scan.resections, geometry=geometry))
     return partial(predict, so_far.record, so_far.request.registry, scan)
 
 

@@ -5,6 +5,10 @@ from hepacs.clinical.vocabulary._define import choice, count, event_date, flag, 
 
 CURRENT, LASTING, CONSTANT = Timing.CURRENT, Timing.LASTING, Timing.CONSTANT
 FINDING, FOLLOW_UP = Timing.FINDING, Timing.FOLLOW_UP
+_OPERATIONS = {
+    "AR": "anatomical, anatomic, anatomical resection, anatomic resection",
+    "NAR": "non-anatomical, non-anatomic, non-anatomical resection, non-anatomic resection, wedge",
+}
 _MONTHS = {"a": 12, "wk": 7 / 30.4375, "d": 1 / 30.4375}
 
 # fmt: off
@@ -61,6 +65,8 @@ FINDINGS = (
            "planned margin, estimated margin, expected resection margin", "", {"mm": 0.1}, FINDING),
     Variable("couinaud_segments", "Couinaud segments", Kind.SEGMENTS, FINDING,
              ("segments", "segment", "Couinaud", "liver segments")),
+    choice("planned_operation", "Chosen operation", FINDING, "AR, NAR", "planned resection", _OPERATIONS),
+    Variable("planned_segments", "Segments chosen for resection", Kind.SEGMENTS, FINDING),
     number("planned_remnant", "Planned remnant", "%", (5, 200),
            "remnant, FLR, future liver remnant, remnant ratio", "", None, FINDING),
     number("remnant_volume", "Planned remnant volume", "mL", (50, 5000),
@@ -89,8 +95,7 @@ FINDINGS = (
 
 FOLLOW_UP_VARIABLES = (
     choice("operation", "Operation done", FOLLOW_UP, "AR, NAR", "resection type, surgery type, procedure",
-           {"AR": "anatomical, anatomic, anatomical resection, anatomic resection",
-            "NAR": "non-anatomical, non-anatomic, non-anatomical resection, non-anatomic resection, wedge"}),
+           _OPERATIONS),
     event_date("operation_date", "Date of operation", "surgery date, date of surgery, resection date"),
     choice("treatment", "First treatment", FOLLOW_UP,
            "resection, ablation, transplant, TACE, TACE with radiotherapy, radioembolisation, radiotherapy, "

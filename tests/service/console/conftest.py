@@ -1,21 +1,17 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.console import CHROMIUM_FLAGS
 from tests.support.servers import program
 
 PATIENCE_MS = 240_000
-_CHROMIUM_FLAGS = [
-    "--disable-gpu",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=_CHROMIUM_FLAGS)
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=CHROMIUM_FLAGS)
         yield browser
         browser.close()
 

@@ -37,6 +37,8 @@ LEAST_ROLE = {
         GET /api/v1/cases/{job_id}/results/{result_id}/volume,
         GET /api/v1/cases/{job_id}/results/{result_id}/voxels,
         GET /api/v1/cases/{job_id}/results/{result_id}/outlines,
+        GET /api/v1/cases/{job_id}/results/{result_id}/surfaces,
+        GET /api/v1/cases/{job_id}/results/{result_id}/resection,
         GET /api/v1/cases/{job_id}/results/{result_id}/slices,
         GET /api/v1/cases/{job_id}/results/{result_id}/slices/{number},
         GET /api/v1/cases/{job_id}/results/{result_id}/key-slices, GET /api/v1/variables, GET /api/v1/models,

@@ -14,6 +14,7 @@ from PIL import Image
 from playwright.sync_api import expect
 from scipy import ndimage
 
+from hepacs.domain import couinaud
 from hepacs.domain.result import Result
 from hepacs.imaging.volume import LIVER
 from hepacs.store.tables import StoredResult
@@ -340,3 +341,66 @@ def test_a_reader_finishes_a_draft(site, page):
             page.locator(".viewer").get_by_role("button", name="Save", exact=True).click()
         assert site.work()["status"] == "done"
     assert [round(each.long_axis_mm) for each in site.result().lesions] == [24]
+
+
+def open_3d(case, page, name):
+    case.open(page, name)
+    choose(page, "3D")
+    expect(page.locator(".planning .message")).not_to_contain_text("Building")
+    return page.locator(".model"), page.locator(".outcome")
+
+
+def test_a_surgeon_tries_resections_in_3d_and_the_choice_is_reported_as_theirs(site, page):
+    case = Case(site)
+    model, outcome = open_3d(case, page, "clinician")
+    for each in (case.result.resections[0], case.result.resections[-1]):
+        value = ",".join(map(str, sorted(couinaud.numbers(each.segments)))) if each.kind == "AR" else "wedge"
+        page.get_by_role("combobox", name="Resection").select_option(value)
+        expect(outcome).to_contain_text(f"leaves {each.remnant_ml:.0f} mL")
+    page.get_by_role("combobox", name="Resection").select_option("")
+    choose(page, "Remnant")
+    whole, box = pixels(model), model.bounding_box()
+    rows, columns = np.nonzero(whole.max(axis=2) > 40)
+    tip = columns > np.percentile(columns, 97)  # The patient's left is at the picture's right.
+    page.mouse.click(box["x"] + columns[tip].mean(), box["y"] + np.median(rows[tip]))
+    expect(outcome).to_have_text(re.compile(r"Segmentectomy \((II|III)\).*leaves tumour behind"))
+    assert np.count_nonzero(pixels(model).max(axis=2) > 40) < len(rows)
+    model.locator("canvas").press("ArrowLeft")
+    assert not np.array_equal(pixels(model), whole)
+
+    tried = outcome.inner_text()
+    with page.expect_response("**/changes"):
+        press(page, "Save as my choice")
+    site.work()
+    saved = site.result()
+    expect(page.locator(".verdict")).to_contain_text(f"choice, entered by Li Chen: s{tried[1:]}")
+    assert saved.chosen.name == "segmentectomy" and saved.proposed == case.result.proposed
+    assert saved.mask_source == "model"
+
+    def chosen_with(**values):
+        case.load()
+        body = {"result_id": case.result_id, "values": values}
+        return Result.model_validate(site.api.post(f"{case.api}/preview", json=body).json()["result"])
+
+    assert chosen_with(planned_operation="NAR").chosen.kind == "NAR"
+    assert (
+        chosen_with(planned_operation=None, planned_segments=None).resections == case.result.resections[:-1]
+    )
+    half = chosen_with(planned_segments="4a, 8")
+    assert half.chosen is None and any("IVa" in each.reason for each in half.withheld)
+
+
+def test_resections_can_be_tried_with_no_webgl(site, case, page):
+    page.add_init_script(
+        """const own = HTMLCanvasElement.prototype, give = own.getContext;
+        own.getContext = function (...all) { return all[0] === "2d" ? give.apply(this, all) : null; };"""
+    )
+    _, outcome = open_3d(case, page, "viewer")
+    expect(page.locator(".planning .message")).to_contain_text("no WebGL2")
+    page.get_by_role("combobox", name="Resection").select_option("")
+    for numeral in ("VI", "VII"):
+        choose(page, numeral)
+    expect(outcome).to_contain_text("Right posterior sectionectomy (VI, VII) removes")
+    expect(page.get_by_role("button", name="Save as my choice")).to_have_count(0)
+    for segments in ([9], list(range(1, 9))):
+        assert site.api.get(f"{case.stored}/resection", params={"segments": segments}).status_code == 409

@@ -1,14 +1,15 @@
 """What the viewer of the case page loads."""
 
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from hepacs.domain.edits import Edits
-from hepacs.domain.result import Phase
+from hepacs.domain.result import Phase, Result
 from hepacs_service.console.access import API, Clinician, Viewer, Visit, job_or_404, result_or_404
 from hepacs_service.console.entries import Strict
-from hepacs_service.console.operations import slices
+from hepacs_service.console.operations import planning, slices
 from hepacs_service.console.operations.editing import changed_outlines
 from hepacs_service.console.operations.volume import (
     MOST_SLICES,
@@ -32,6 +33,15 @@ def _viewed(visit: Visit, job_id: int, result_id: int) -> StoredVolume:
         stored = result_or_404(job_or_404(session, job_id), result_id)
     visit.audit_view("view images", [job_id])
     return open_volume(visit.console, stored)
+
+
+def _planned(visit: Visit, job_id: int, result_id: int) -> tuple[Path, Result]:
+    """The result's folder, and the result."""
+    with visit.database.read() as session:
+        stored = result_or_404(job_or_404(session, job_id), result_id)
+        result = Result.model_validate(stored.document)
+    visit.audit_view("view images", [job_id])
+    return visit.settings.data_dir / stored.folder, result
 
 
 @router.get("/slices", dependencies=_IN_TURN)
@@ -83,3 +93,17 @@ def get_outlines(visit: Viewer, job_id: int, result_id: int) -> Outlines:
 def try_edits(visit: Clinician, job_id: int, result_id: int, tried: TriedEdits) -> Outlines:
     """The lesions after these edits, and the slices that they change. `/changes` saves them."""
     return changed_outlines(_viewed(visit, job_id, result_id), tried.edits)
+
+
+@router.get("/surfaces", dependencies=[one_at_a_time("planning")])
+def get_surfaces(visit: Viewer, job_id: int, result_id: int) -> planning.LiverModel:
+    """The segments, lesions and veins as triangle meshes."""
+    return planning.liver_model(*_planned(visit, job_id, result_id))
+
+
+@router.get("/resection", dependencies=[one_at_a_time("planning")])
+def try_resection(
+    visit: Viewer, job_id: int, result_id: int, segments: Annotated[tuple[int, ...], Query(max_length=8)] = ()
+) -> planning.TriedResection:
+    """What removing these segments, numbered 1 to 8, would leave. With none, it is the wedge resection."""
+    return planning.tried_resection(*_planned(visit, job_id, result_id), segments)

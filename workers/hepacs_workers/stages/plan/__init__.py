@@ -1,6 +1,6 @@
 """Where the lesions lie, and the resections that would remove them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
@@ -11,7 +11,7 @@ from hepacs.domain.result import AnatomySummary, Answer, Criterion, Lesion, Live
 from hepacs_workers.stages.anatomy.maps import Anatomy
 from hepacs_workers.stages.plan.geometry import ResectionGeometry
 
-__all__ = ["Plan", "ResectionGeometry", "plan_resections"]
+__all__ = ["Plan", "ResectionGeometry", "plan_resections", "resection_of"]
 
 CONTACT_MM = 3
 """The grid's voxels cannot show a gap that is narrower."""
@@ -72,6 +72,18 @@ def plan_resections(anatomy: Anatomy, *, margin_mm: float) -> Plan:
         resections,
         _margin_criterion(resections, min(to_veins, default=None)) if resections else None,
     )
+
+
+def resection_of(
+    segments: Collection[int], listed: Sequence[Resection], geometry: ResectionGeometry
+) -> Resection:
+    """That of any segments, or the wedge for none. Raises InputError for all eight, or for other numbers."""
+    for each in listed:
+        if frozenset(segments) == (couinaud.numbers(each.segments) if each.kind == "AR" else frozenset()):
+            return each
+    found = geometry.anatomical(segments)
+    cautions = ["it leaves tumour behind"] if geometry.leaves_tumour(segments) else []
+    return found.model_copy(update={"cautions": cautions})
 
 
 def _parts(geometry: ResectionGeometry, parts: Mapping[str, Sequence[int]]) -> list[LiverPart]:

@@ -68,6 +68,9 @@ class ResectionGeometry:
         counts = np.bincount(self._segments[self._anatomy.lesion_map == lesion], minlength=9)
         return frozenset(np.flatnonzero(counts > least_share * counts.sum()).tolist())
 
+    def leaves_tumour(self, segments: Collection[int]) -> bool:
+        return any(not self.reached_by(number) <= set(segments) for number in self._facts.counted)
+
     def location_of(self, lesion: int) -> frozenset[int]:
         return self.reached_by(lesion, _LISTED_SHARE)
 

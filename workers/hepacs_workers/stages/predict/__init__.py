@@ -9,7 +9,7 @@ from hepacs.clinical.record import ClinicalRecord
 from hepacs.domain.result import Prediction
 from hepacs.models.registry import Registry
 from hepacs_workers.stages.predict import families
-from hepacs_workers.stages.predict.operation import operation_for
+from hepacs_workers.stages.predict.operation import operation_for, with_choice
 from hepacs_workers.stages.predict.patient_inputs import PatientInputs, ScanEvidence
 
 __all__ = ["ScanEvidence", "predict"]
@@ -25,6 +25,7 @@ def predict(record: ClinicalRecord, registry: Registry, scan: ScanEvidence | Non
     parts = [contribute(case, registry) for contribute in _families()]
     recommendation = next((part.recommendation for part in parts if part.recommendation), None)
     resections, referral = operation_for(case, recommendation)
+    resections, unmeasured = with_choice(case, resections)
     return Prediction(
         hcc_recorded=record.flag("hcc") is True,
         recommendation=recommendation,
@@ -32,7 +33,7 @@ def predict(record: ClinicalRecord, registry: Registry, scan: ScanEvidence | Non
         resections=resections,
         survival=[estimate for part in parts for estimate in part.survival],
         findings=[finding for part in parts for finding in part.findings],
-        withheld=[figure for part in parts for figure in part.withheld] + case.set_aside,
+        withheld=[figure for part in parts for figure in part.withheld] + case.set_aside + unmeasured,
         unchecked=[condition for part in parts for condition in part.unchecked],
         inputs=case.used_inputs(),
         models=[model for part in parts for model in part.models],

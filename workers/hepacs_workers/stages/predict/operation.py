@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from hepacs.clinical.observation import Observation
 from hepacs.clinical.scores import with_scores
 from hepacs.domain.couinaud import LEAST_REMNANT
+from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import Evidence, weakest
-from hepacs.domain.result import Choice, Recommendation, Referral, Resection
+from hepacs.domain.result import Choice, Recommendation, Referral, Resection, Withheld
 from hepacs_workers.stages.predict.families.treatment import first_treatment
 from hepacs_workers.stages.predict.patient_inputs import MASK, PatientInputs
 
@@ -29,6 +30,33 @@ def operation_for(
     from_image = [case.scan.anatomy.evidence] if remnant and case.scan and case.scan.anatomy else []
     evidence = weakest(case.evidence(Evidence.PUBLISHED, *["tumour_size"] * bool(guideline)), *from_image)
     return marked, Referral(reasons=[*risks, *remnant], guideline=guideline, evidence=evidence)
+
+
+def with_choice(case: PatientInputs, options: list[Resection]) -> tuple[list[Resection], list[Withheld]]:
+    """With the surgeon's own choice marked, or why it cannot be. It has no say in the advice."""
+    kind, named = case.record.text("planned_operation"), case.record.text("planned_segments")
+    if case.scan is None or not (kind or named):
+        return options, []
+    case.use("planned_operation", *["planned_segments"] * (kind != "NAR"))
+    try:
+        if case.scan.resect is None:
+            raise InputError("This scan has no resections to choose from.")
+        chosen = _for_patient(case, case.scan.resect(() if kind == "NAR" else _whole_segments(named)))
+    except InputError as error:
+        return options, [Withheld(what="the figures of the chosen operation", reason=str(error))]
+    same = (chosen.kind, chosen.segments)
+    if all((each.kind, each.segments) != same for each in options):
+        options = [*options, chosen]
+    return [each.model_copy(update={"is_chosen": (each.kind, each.segments) == same}) for each in options], []
+
+
+def _whole_segments(named: str | None) -> set[int]:
+    if not named:
+        raise InputError("Its segments are not named.")
+    parts = set(named.split(","))
+    if "4" not in parts and len(parts & {"4a", "4b"}) == 1:
+        raise InputError("Segment IV is not divided into IVa and IVb here.")
+    return {int(part[0]) for part in parts}
 
 
 def _for_patient(case: PatientInputs, resection: Resection) -> Resection:

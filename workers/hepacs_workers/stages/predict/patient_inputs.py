@@ -1,7 +1,7 @@
 """All that is known of one patient, how far each value may be trusted, and which values were used."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from hepacs.clinical import scores
@@ -35,6 +35,8 @@ class ScanEvidence:
     mask_evidence: Evidence
     anatomy: AnatomySummary | None = None
     resections: Sequence[Resection] = ()
+    resect: Callable[[Collection[int]], Resection] | None = None
+    """Gives the resection of any segments, or the wedge for none."""
 
     @classmethod
     def of(cls, result: Result) -> "ScanEvidence":

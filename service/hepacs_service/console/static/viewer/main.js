@@ -5,22 +5,26 @@ import { startEditing } from "./editing.js";
 import { TOOLS, listenTo } from "./gestures.js";
 import { Outlines } from "./outlines.js";
 import { Pane } from "./pane.js";
+import { startPlanning } from "./planning.js";
 import { ANALYSED_PHASE, View } from "./view.js";
 
 const viewer = document.querySelector(".viewer");
 const part = (selector) => viewer.querySelector(selector);
 const controls = part("form").elements;
 const tools = { ...TOOLS };
+let planning;
 
 function arrange(view) {
   const [layout, phase] = [controls.layout.value, controls.phase.value];
   const layouts = {
     planes: ["axial", "coronal", "sagittal"].map((plane) => [plane, phase]),
     phases: [...view.phases.keys()].map((each) => [viewer.dataset.plane ?? "axial", each]),
+    "3d": [],
   };
+  if (layout === "3d") planning ??= startPlanning(viewer, view.path, controls);
   if (!(layout in layouts)) viewer.dataset.plane = layout;
   viewer.dataset.layout = layout;
-  controls.phase.hidden = view.phases.size < 2 || layout === "phases";
+  controls.phase.hidden = view.phases.size < 2 || ["phases", "3d"].includes(layout);
   view.panes = (layouts[layout] ?? [[layout, phase]]).map(([plane, shown]) => {
     const pane = new Pane(view, part(".pane-parts").content.firstElementChild.cloneNode(true), plane, shown);
     pane.voxels.problem = null; // Choosing a layout tries again.
@@ -85,6 +89,7 @@ function connectLesions(view) {
   document.addEventListener("click", ({ target }) => {
     const lesion = view.outlines?.lesions.find((each) => each.number === Number(target.dataset.lesion));
     if (!lesion) return;
+    if (!view.panes.length) part('[value="axial"]').click();
     view.showLesion(lesion);
     part(".screen").scrollIntoView({ block: "nearest" });
   });
