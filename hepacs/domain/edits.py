@@ -10,6 +10,8 @@ from hepacs.domain.result import Phase, Value
 
 MAX_EDITS = 300
 MAX_STROKE_MM = 3000
+EDITED_SUFFIX = ".outlines"
+"""Of the file that stores the outcome, with each lesion's provenance."""
 
 _Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
 _Point = tuple[_Coordinate, _Coordinate, _Coordinate]

@@ -20,8 +20,6 @@ PAGE = ".page.json"
 """What the PDF shows, from which it is set again with a signature."""
 RESULT_JSON = "result.json"
 DRAFT_MASK = "draft-mask.nii.gz"
-EDITED_SUFFIX = ".outlines"
-"""Of a reader's correction from the console, which holds each lesion with its provenance."""
 SURFACES_GLTF = "surfaces.glb"
 SURFACES_STL = "surfaces-stl.zip"
 

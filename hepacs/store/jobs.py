@@ -8,11 +8,11 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from hepacs.domain.edits import EDITED_SUFFIX
 from hepacs.domain.errors import InputError
 from hepacs.settings import Queue, Settings
 from hepacs.store import outbox, pending_deletions
 from hepacs.store.base import after, batches
-from hepacs.store.file_names import EDITED_SUFFIX
 from hepacs.store.review import BROKEN_OFF, Review
 from hepacs.store.tables import Instance, Job, JobStatus, Role, Series, Study, Transfer, TransferState
 from hepacs.system.durable import make_folder, write_durably

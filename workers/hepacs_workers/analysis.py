@@ -10,6 +10,7 @@ from pydicom import Dataset
 
 from hepacs.clinical.header import with_header
 from hepacs.clinical.record import ClinicalRecord
+from hepacs.domain.edits import EDITED_SUFFIX
 from hepacs.domain.header_text import header_text
 from hepacs.domain.identity import software_version
 from hepacs.domain.prompt import Prompt
@@ -18,7 +19,6 @@ from hepacs.imaging.volume import Mask, Segmentation, Volume
 from hepacs.models.registry import Registry
 from hepacs.settings.clinical import Clinical
 from hepacs.settings.jobs import Worker
-from hepacs.store.file_names import EDITED_SUFFIX
 from hepacs_workers.scan import Scan, read_segmentation
 from hepacs_workers.stages.anatomy import Anatomy
 from hepacs_workers.stages.phases import Images, MultiphaseStudy, PhaseChoice, volume_of

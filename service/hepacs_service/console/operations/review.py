@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from hepacs.clinical.record import ClinicalRecord
-from hepacs.domain.edits import VerdictEdit
+from hepacs.domain.edits import EDITED_SUFFIX, VerdictEdit
 from hepacs.domain.errors import InputError
 from hepacs.domain.prompt import PROMPTS, Point
 from hepacs.domain.result import Result
-from hepacs.store.file_names import EDITED_SUFFIX
 from hepacs.store.tables import StoredResult
 from hepacs_service.console.decisions import MaskEdit
 from hepacs_service.console.operations.editing import after_edits, lesions_of
