@@ -111,8 +111,8 @@ def pixels(pane):
 
 
 def orange(picture):
-    """The rows and columns of the lesions' outlines."""
-    return np.argwhere(picture[..., 0] - picture[..., 2] > 120)
+    """The rows and columns of the counted lesions' outlines. Doubtful ones are yellow."""
+    return np.argwhere((picture[..., :1] - picture[..., 1:] > (70, 120)).all(axis=2))
 
 
 def test_voxels_and_outlines_arrive_unchanged(site, case):
