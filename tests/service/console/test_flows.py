@@ -144,13 +144,15 @@ def test_an_admin_watches_a_job_arrive_chooses_its_series_and_resends_it(site, p
     expect(portal).to_contain_text("Chosen")
     expect(portal).to_contain_text("portal venous")
     expect(page.locator("#timeline")).to_contain_text("Radiomics")
-    expect(page.locator("#deliveries .badge", has_text="Sent")).to_have_count(6)
+    # The notice, its withdrawal, and the report's six files.
+    expect(page.locator("#deliveries .badge", has_text="Sent")).to_have_count(8)
 
     first = {each.SOPInstanceUID for each in received(site, job)}
     site.pacs.received.clear()
     press(page, "Resend")
-    expect(page.locator("#deliveries .badge", has_text="Sent")).to_have_count(12)
-    assert {each.SOPInstanceUID for each in received(site, job)} == first and len(first) == 6
+    expect(page.locator("#deliveries .badge", has_text="Sent")).to_have_count(14)
+    again = {each.SOPInstanceUID for each in received(site, job)}
+    assert again < first and (len(first), len(again)) == (8, 6)
 
     with site.database.write() as session:
         session.query(Delivery).order_by(Delivery.id.desc()).first().status = DeliveryStatus.HELD
@@ -189,7 +191,7 @@ def test_a_surgeon_accepts_reads_corrects_and_signs_a_case(site, page):
 
     result = page.get_by_role("tabpanel")
     expect(result.locator("svg circle")).to_have_count(len(accepted.survival))
-    expect(result).to_contain_text("Risk of recurrence by the French AFP model")
+    expect(result).to_contain_text("Up-to-seven criteria")
     press(page, "Copy text")
     expect(page.locator("#toast")).to_have_text("Copied.")
     assert "Overall survival at 3 years: about" in page.evaluate("navigator.clipboard.readText()")

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from hepacs.domain.errors import InputError
 from hepacs.domain.result import Result, Status
+from hepacs.domain.evidence import Evidence
 from hepacs.models.bundle import Bundle
 from hepacs.models.registry import Registry
 from hepacs.store import accounts, jobs
@@ -213,7 +214,9 @@ def test_the_models_page_says_which_answers_whatever_became_of_a_card(site, tmp_
 
     shutil.copytree(shipped.folder, tmp_path / "own")
     (tmp_path / "own/CARD.md").write_text("As sealed.")
-    own = Bundle.seal(tmp_path / "own", shipped.manifest.model_copy(update={"name": "own"}))
+    own = Bundle.seal(
+        tmp_path / "own", shipped.manifest.model_copy(update={"name": "own", "evidence": Evidence.SITE})
+    )
     hepacs_here("models", "activate", own.folder, "--config", site.config)
     (registry.find("own").folder / "CARD.md").write_text("Changed.")
     assert "is tried first" in models()[own.label]["answers"][0]

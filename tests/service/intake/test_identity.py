@@ -79,7 +79,7 @@ def test_a_corrected_name_accession_and_date_give_a_new_version_under_them(repor
     reported.send(images)
     job = reported.work()
     assert (job["status"], job["accession_number"], str(job["study_date"])) == ("done", "RIGHT", "2024-02-29")
-    assert [{name: str(each.get(name)) for name in values} for each in newer(reported)] == [values] * 5
+    assert [{name: str(each.get(name)) for name in values} for each in newer(reported)] == [values] * 6
     assert list(rejections(reported.pacs).values()) == [reported.first]
     assert reported.hl7("OBR", 25) == ["P", "X", "P"]
     assert ["RIGHT" in each for each in reported.hl7("OBR", 18)] == [False, False, True]
@@ -117,7 +117,7 @@ def test_a_merged_study_is_held_once_and_can_be_accepted_under_its_new_patient(r
     rejected = set().union(*rejections(reported.pacs).values()) if newer(reported) else set()
     assert [each.PatientID for each in reports(reported) if each.SOPInstanceUID not in rejected] == [
         "SURVIVOR"
-    ] * 5
+    ] * 6
     assert list(zip(reported.hl7("PID", 3), reported.hl7("OBR", 25), strict=True))[-2:] == [
         ("PHANTOM-1", "X"),
         ("SURVIVOR", "P"),
@@ -168,7 +168,7 @@ def test_a_rejection_note_withdraws_the_report_and_the_corrected_images_get_a_ne
         image.SOPInstanceUID = generate_uid()
     reported.send(corrected)
     assert reported.work()["status"] == "done"
-    assert [each.PatientID for each in newer(reported)] == ["RIGHT"] * 5
+    assert [each.PatientID for each in newer(reported)] == ["RIGHT"] * 6
 
 
 @pytest.mark.parametrize("note_first", [False, True])

@@ -289,9 +289,7 @@ def test_the_whole_archive_is_never_asked_for(conditions):
 def test_a_fetched_study_is_analysed_and_comes_back_after_its_images_were_cleared(
     site_for, orthanc, tmp_path
 ):
-    orthanc.upload(
-        write_study(tmp_path / "study", seed=3, patient_id="LATER", date=dt.date(2020, 1, 1), **SMALL)
-    )
+    orthanc.upload(write_study(tmp_path / "study", patient_id="LATER", date=dt.date(2020, 1, 1), **SMALL))
     site = site_for()
     fetch = ["fetch", "--config", site.config]
     hepacs(*fetch, "--patient", "LATER")
