@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import zipfile
 
 import psutil
 import pytest
@@ -14,7 +15,7 @@ from tests.support.reports import dciodvfy_errors
 from tests.support.servers import Orthanc, Redis, free_port, program, wait_for
 from tests.support.site import Site, hepacs
 
-EVERY_OUTPUT = ["DOC", "OT", "SEG", "SR", "SR"]
+EVERY_OUTPUT = ["DOC", "OT", "SEG", "SEG", "SR", "SR"]
 
 
 def returned(orthanc, study):
@@ -60,6 +61,19 @@ def test_embedded_from_orthanc_to_orthanc_on_the_real_two_phase_ct(with_orthanc,
     for file in (site.settings.data_dir / job["versions"][0]["folder"]).glob("*.dcm"):
         assert dciodvfy_errors(file) == []
     assert_names_nobody(site, job["patient_id"], job["study_instance_uid"])
+
+
+def test_a_real_ct_of_three_series_gets_a_report_or_a_draft_in_orthanc(with_orthanc, real_data, tmp_path):
+    for archive in (real_data / "imaging/dicom/hcc_tace_seg_009").glob("*.zip"):
+        zipfile.ZipFile(archive).extractall(tmp_path / "study" / archive.stem)
+    orthanc, site = with_orthanc(peer={"arterial_only": False}, intake={"quiet_seconds": 3})
+    study = orthanc.upload(files_in(tmp_path / "study"))
+    with site.process("serve"):
+        orthanc.send(study)
+        site.delivered()
+    result = site.result()
+    assert [each.phase for each in result.registrations] == ["unenhanced", "portal venous"]
+    assert returned(orthanc, study) == (["OT", "SEG"] if result.is_draft else EVERY_OUTPUT)
 
 
 def test_on_postgresql_and_redis_from_an_arterial_only_orthanc_on_the_real_mr(

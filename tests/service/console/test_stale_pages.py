@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from hepacs.domain.errors import InputError
-from hepacs.domain.result import Result, Status
 from hepacs.domain.evidence import Evidence
+from hepacs.domain.result import Result, Status
 from hepacs.models.bundle import Bundle
 from hepacs.models.registry import Registry
 from hepacs.store import accounts, jobs

@@ -14,7 +14,7 @@ from tests.support.shell import hepacs_here
 
 @pytest.fixture(scope="module")
 def phantom():
-    return liver_phantom(matrix=128, slices=56)
+    return liver_phantom()
 
 
 @pytest.fixture
