@@ -13,14 +13,13 @@ from hepacs.report.document import Entry, Part, Quantity, Section, Statement
 
 def sections_of(result: Prediction, explanation: Sequence[str]) -> list[Section]:
     """In the order in which they are read. They do not repeat the `explanation` under the headline."""
-    measured = []
+    measured, anatomical = [], []
     if isinstance(result, Result) and result.liver_volume_ml is not None:
-        measured = [_liver(result), _enhancement(result)]
+        measured, anatomical = [_liver(result), _enhancement(result)], anatomy.anatomy_sections(result)
         if result.is_draft:
-            measured = list(map(_as_draft, measured))
+            measured, anatomical = list(map(_as_draft, measured)), list(map(_as_draft, anatomical))
     findings = Section("findings", "Other findings", [_finding(finding) for finding in result.findings])
-    main = [*measured[:1], _recommendation(result), *measured[1:], _survival(result)]
-    main += anatomy.anatomy_sections(result) if isinstance(result, Result) else []
+    main = [*measured[:1], _recommendation(result), *measured[1:], _survival(result), *anatomical]
     foot = [findings, _withheld(result, explanation), _unchecked(result), _inputs(result), _models(result)]
     return [*main, _evidence(result, [*main, findings]), *foot]
 
@@ -28,7 +27,8 @@ def sections_of(result: Prediction, explanation: Sequence[str]) -> list[Section]
 def _as_draft(section: Section) -> Section:
     """For people alone: a program would file the figures of an outline that is in doubt."""
     entries = [replace(entry, statements=()) for entry in section.entries]
-    return replace(section, title=f"{section.title} (draft)", entries=entries, statements=(), place="full")
+    place = "full" if section.place == "half" else section.place
+    return replace(section, title=f"{section.title} (draft)", entries=entries, statements=(), place=place)
 
 
 def _liver(result: Result) -> Section:

@@ -11,7 +11,7 @@ from itertools import count
 import pydicom
 import pytest
 from pydicom.uid import generate_uid
-from pynetdicom import AE, build_context
+from pynetdicom import AE, build_context, evt
 from sqlalchemy import select
 
 from hepacs.domain.result import Result
@@ -24,6 +24,7 @@ from hepacs.store.tables import Job
 from hepacs_service.delivery.sender import delivering
 from hepacs_service.demo.pacs import StandInPacs
 from hepacs_service.dicom.listener.server import listening
+from hepacs_service.dicom.lost_response_patch import reserve_responses_for_requests
 from hepacs_service.intake.inbox import Inbox
 from hepacs_workers.jobs.worker import work_on_next_job
 from hepacs_workers.phantom import write_study
@@ -110,7 +111,8 @@ class Site:
     def associate(self, datasets, ae_title="PACS", called="HEPACS"):
         kinds = {(each.SOPClassUID, each.file_meta.TransferSyntaxUID) for each in datasets}
         contexts = [build_context(*kind) for kind in kinds] + [build_context("1.2.840.10008.1.1")]
-        return AE(ae_title).associate("127.0.0.1", self.port, contexts, ae_title=called)
+        patched = [(evt.EVT_CONN_OPEN, reserve_responses_for_requests)]  # or it loses answers at times
+        return AE(ae_title).associate("127.0.0.1", self.port, contexts, ae_title=called, evt_handlers=patched)
 
     def send(self, files, ae_title="PACS", abort=False, status=0x0000):
         """Store paths or datasets on one association, expecting `status`. Gives the last answer."""

@@ -333,7 +333,8 @@ def test_a_radiologist_rejects_a_lesion_confirms_another_and_makes_it_the_index(
 
 def test_accepted_outlines_can_be_given_back_to_the_model(site):
     job, drawn = send_study(site), site.result()
-    accepted = {"result_id": job["versions"][-1]["id"], "accept_mask": True}
+    rejected = {each.number: "reject" for each in drawn.lesions if each.doubtful}
+    accepted = {"result_id": job["versions"][-1]["id"], "accept_mask": True, "lesions": rejected}
     site.api.post(f"/api/v1/cases/{job['id']}/changes", json=accepted).raise_for_status()
     site.delivered()
     assert site.api.get(f"/api/v1/cases/{job['id']}").json()["can_undo"]

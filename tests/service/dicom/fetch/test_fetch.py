@@ -305,7 +305,7 @@ def test_a_fetched_study_is_analysed_and_comes_back_after_its_images_were_cleare
     assert (job["status"], len(job["versions"])) == ("done", 1)
     assert not site.deliveries()
     hepacs(*fetch, "--patient", "LATER", "--deliver")
-    assert len(site.deliveries(status="pending")) == 5
+    assert len(site.deliveries(status="pending")) == 6
 
 
 @pytest.mark.parametrize("release", ["live send", "signature", "resend"])
