@@ -73,5 +73,5 @@ def test_another_sequence_reaches_the_model_and_outlives_its_images(tmp_path):
         assert result.version == 2 and "nomogram-radiomics" in [each.name for each in result.models]
         newest = max(site.settings.data_dir.rglob("decision.dcm"), key=lambda path: path.stat().st_mtime_ns)
         assert "nomogram.early_recurrence" in str(pydicom.dcmread(newest))
-        (page,) = pypdfium2.PdfDocument(newest.with_name("report.pdf"))
+        page, _anatomy = pypdfium2.PdfDocument(newest.with_name("report.pdf"))
         assert "Points on its nomogram" in page.get_textpage().get_text_range()
