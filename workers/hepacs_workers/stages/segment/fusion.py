@@ -13,7 +13,7 @@ from hepacs.domain.result import ModelUse, Phase
 from hepacs.imaging import large_arrays
 from hepacs.imaging.boxes import Box, bounding_box, grown
 from hepacs.imaging.resampling import within
-from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Segmentation
+from hepacs.imaging.volume import LIVER, TUMOUR, Geometry, Mask, Segmentation
 from hepacs.models.bundle import SegmenterRole
 from hepacs.report import rounding
 from hepacs_workers.stages.measure.enhancement import enhancement_of
@@ -71,7 +71,7 @@ def fuse(outlines: Sequence[Outline], phases: Sequence[AlignedPhase]) -> Fusion:
     geometry, around = first.mask.geometry, bounding_box(first.mask.labels)
     if len(outlines) == 1 or around is None:
         return Fusion(first)
-    box = grown(around, _BULGE_MM / geometry.spacing[::-1], geometry.shape)
+    box = with_room_to_bulge(around, geometry)
     opinions, concerns = _opinions(outlines, phases, box), _unregistered(outlines, phases)
     marked = reduce(np.logical_or, (each.lesion_map > 0 for each in opinions))
     tight = bounding_box(marked) or (slice(0, 1),) * 3
@@ -116,6 +116,11 @@ def fuse(outlines: Sequence[Outline], phases: Sequence[AlignedPhase]) -> Fusion:
         evidence=weakest(*(each.segmentation.evidence for each in outlines)),
     )
     return Fusion(fused, concerns[:_NAMED], models)
+
+
+def with_room_to_bulge(liver: Box, geometry: Geometry) -> Box:
+    """The part of the arterial grid onto which another phase's lesions are brought."""
+    return grown(liver, _BULGE_MM / geometry.spacing[::-1], geometry.shape)
 
 
 def _opinions(outlines: Sequence[Outline], phases: Sequence[AlignedPhase], box: Box) -> list[_Opinion]:

@@ -13,7 +13,7 @@ from hepacs.domain.errors import InputError
 from hepacs.domain.evidence import weakest
 from hepacs.domain.prompt import PROMPTS, Prompt
 from hepacs.domain.result import Modality, Provenance
-from hepacs.imaging.boxes import Box, bounding_box, grown
+from hepacs.imaging.boxes import Box, bounding_box
 from hepacs.imaging.dicom.instances import read_instances
 from hepacs.imaging.dicom.lengths import as_prompts, lengths_in
 from hepacs.imaging.volume import LIVER, TUMOUR, Mask, Segmentation
@@ -22,11 +22,11 @@ from hepacs_workers.stages.phases import MultiphaseStudy
 from hepacs_workers.stages.register import AlignedPhase
 from hepacs_workers.stages.register.transforms import labels_on
 from hepacs_workers.stages.segment.diameter import outline_lesion
+from hepacs_workers.stages.segment.fusion import with_room_to_bulge
 from hepacs_workers.stages.segment.lesions import MAX_LESIONS
 from hepacs_workers.stages.segment.outlines import Outline
 
 _SAME_LESION_SHARE = 0.5
-_BULGE_MM = 20
 
 
 def read_prompts(path: Path, study: MultiphaseStudy) -> list[Prompt]:
@@ -112,9 +112,7 @@ def _outlined(
     own = next(each.segmentation.mask for each in outlines if each.phase is prompt.phase)
     box, inside = outline_lesion(prompt, seen_in.volume, own, bundle)
     geometry = automatic.mask.geometry
-    around = grown(
-        bounding_box(automatic.mask.labels) or box, _BULGE_MM / geometry.spacing[::-1], geometry.shape
-    )
+    around = with_room_to_bulge(bounding_box(automatic.mask.labels) or box, geometry)
     moved = labels_on(
         inside.view(np.uint8), own.geometry.cut(box), seen_in.displacement, geometry.cut(around)
     )
